@@ -201,6 +201,7 @@ def test_estc_warns_if_it_never_commits():
         (jsr.envs.from_arrays([[[1]]], [0], 2), LinUCB(), {}, "cannot run on an MDP"),
         (GAUSSIAN, ESTC(explore="design"), {}, "needs fixed arms or finitely many contexts"),
         (jsr.envs.linear_bandit(3, dim=5), ESTC(), {}, "span.*explore='uniform'"),
+        (LISTED, LinUCB, {}, "not an instance of agents.BanditAgent"),
         (LISTED, LinUCB(ridge=1e-20), {}, "lost to rounding"),
         (LISTED, LinUCB(), {"sampler": "counts"}, "an agent that commits"),
         (LISTED, Uniform(), {"sampler": "counts", "precision": "float32"}, "wrong numbers"),

@@ -11,8 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 import jsparserl as jsr
-from jsparserl.agents import Agent, Needs
-from jsparserl.agents.protocol import Until
+from jsparserl.agents import Agent, Needs, Until
 from jsparserl.cli import main
 
 GUIDE = Path(__file__).parents[1] / "docs" / "agents.md"
@@ -101,6 +100,22 @@ def test_check_agent_uses_the_given_mdp():
 def test_check_agent_refuses_what_is_no_agent(agent, message):
     with pytest.raises(ValueError, match=message):
         jsr.check_agent(agent)
+
+
+def test_an_attribute_that_cannot_be_a_constant_is_named():
+    agent = agent_with()
+    agent.table = [[1, 2], [3, 4]]
+    with pytest.raises(ValueError, match=r"Mine\.table must be a number, an array or a hashable"):
+        jsr.check_agent(agent)
+
+
+@pytest.mark.parametrize(
+    ("record", "message"), [(True, "takes names"), ([["gap"]], "takes names"), ("policy", "listed")]
+)
+def test_what_cannot_be_recorded_is_refused(record, message):
+    mdp = jsr.envs.hard(gates=4, sparsity=2) if record == "policy" else jsr.envs.chain()
+    with pytest.raises(ValueError, match=message):
+        jsr.estimate_regret(mdp, jsr.agents.Uniform(), 10, 2, record=record)
 
 
 @pytest.mark.slow

@@ -184,6 +184,12 @@ def test_the_papers_constants():
     assert q[-1][place] == pytest.approx(R[place] + math.sqrt(27 * math.log(12 * 300 / 0.05)))
 
 
+def test_q_learning_asks_for_float64_before_its_steps_are_lost_to_rounding():
+    assert not QLearningUCB().needs(TABULAR.known, 5000).float64
+    assert QLearningUCB().needs(TABULAR.known, 20_000).float64
+    assert QLearningUCB(0.01).needs(TABULAR.known, 5000).float64
+
+
 @pytest.mark.parametrize(("schedule", "phases"), [("doubling", 41), (1.5, 68)])
 def test_schedules_grow_and_cover_every_episode(schedule, phases):
     agent = RLSVI(schedule=schedule).prepare(LINEAR.known, {}, 10**12)

@@ -53,6 +53,16 @@ def test_regret_is_sublinear(mdp, agent, episodes):
     assert exponent(regret(mdp, agent, episodes)) < 0.6
 
 
+@pytest.mark.slow
+def test_q_learning_is_right_after_float32_would_have_stalled():
+    mdp = jsr.envs.from_arrays(np.ones((1, 3, 1)), [[0.9, 0.898, 0]], 3)
+    auto, exact = (
+        jsr.estimate_regret(mdp, QLearningUCB(), 300_000, 1, precision=precision, batch_size=1)
+        for precision in ("auto", "float64")
+    )
+    assert auto.mean == pytest.approx(exact.mean, rel=0.01)  # float32 gives less than half
+
+
 def masked(states):
     """Dense transitions, or listed successors for 12 states; state 1 lacks action 0."""
     rng = np.random.default_rng(states)

@@ -14,7 +14,7 @@ from .q_learning import QLearningUCB as QLearningUCB
 from .ridge_fqi import RidgeFQI as RidgeFQI
 from .rlsvi import RLSVI as RLSVI
 from .round_protocol import BanditAgent as BanditAgent
-from .round_protocol import RoundNeeds as RoundNeeds
+from .round_protocol import BanditNeeds as BanditNeeds
 from .thresholded_lasso import ThresholdedLasso as ThresholdedLasso
 from .ucbvi import UCBVI as UCBVI
 from .uniform import Uniform as Uniform

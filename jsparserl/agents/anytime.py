@@ -12,12 +12,13 @@ from jsparserl.agents.backward import FittedQ, backward_pass
 from jsparserl.agents.explore_commit import exploring_policy, fit_report
 from jsparserl.agents.protocol import Agent, Needs, Oracles
 from jsparserl.agents.regressors import needs_float64, refitted_lasso
+from jsparserl.agents.value_iteration import require_listed
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
 from jsparserl.mdp.data import Counts
 from jsparserl.mdp.model import Known, Policy
 
-FIRST_EPOCH = 16
+_FIRST_EPOCH = 16
 
 
 class AnytimeState(NamedTuple):
@@ -57,6 +58,7 @@ class AnytimeLassoFQI(Agent):
     explore_power: float = 0.5
     growth: float = 2.0
     explore: str = "exploratory"
+    phase_lengths = ()  # not a parameter: `prepare` sets it
 
     def __post_init__(self) -> None:
         self._set(
@@ -84,7 +86,7 @@ class AnytimeLassoFQI(Agent):
 
     def plan(self, key: Array, state: AnytimeState) -> tuple[Policy, Array]:
         policy = jnp.where(state.phase % 2 == 0, state.exploratory, state.learned.policy)
-        return policy, jnp.asarray(vars(self)["phase_lengths"])[state.phase]
+        return policy, jnp.asarray(self.phase_lengths)[state.phase]
 
     def update(self, key: Array, state: AnytimeState, data: Counts) -> AnytimeState:
         known, counts = state.known, state.counts + Counts.from_dense(data.fold(0).dense()[None])
@@ -102,11 +104,7 @@ class AnytimeLassoFQI(Agent):
         return fit_report(state.learned) | {"unconverged": state.unconverged}
 
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
-        if not known.is_listed:
-            raise ValueError(
-                "AnytimeLassoFQI needs listed actions: it keeps all its data as counts of "
-                "(state, action, next state), and this MDP's actions are structured. Use LassoFQI."
-            )
+        require_listed(self, known, "it keeps all its data as counts of (x, a, x′)")
         prepared = dataclasses.replace(self)
         prepared._set(phase_lengths=self._phase_lengths(episodes))
         return prepared
@@ -121,8 +119,8 @@ class AnytimeLassoFQI(Agent):
 
     def _phase_lengths(self, episodes: int) -> np.ndarray:
         """The one endless schedule, cut off at N. Its shape is the same for every N."""
-        epochs = 1 + math.ceil(math.log(checks.MAX_EPISODES / FIRST_EPOCH, self.growth))
-        ends = np.ceil(FIRST_EPOCH * self.growth ** np.arange(epochs))
+        epochs = 1 + math.ceil(math.log(checks.MAX_EPISODES / _FIRST_EPOCH, self.growth))
+        ends = np.ceil(_FIRST_EPOCH * self.growth ** np.arange(epochs))
         explored = np.ceil(np.minimum(ends / 2, self.explore_scale * ends**self.explore_power))
         switches = np.append(0, ends[:-1]) + np.diff(explored, prepend=0)
         boundaries = np.minimum(np.stack([switches, ends], axis=1).ravel(), episodes)

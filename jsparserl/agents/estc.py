@@ -9,8 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparserl import theory
-from jsparserl.agents.round_protocol import BanditAgent, RoundNeeds
-from jsparserl.bandit.model import Context, Known, ListedContexts, linear_greedy
+from jsparserl.agents.backward import NOISE_MULTIPLE
+from jsparserl.agents.round_protocol import BanditAgent, BanditNeeds
+from jsparserl.bandit.model import Context, Known, ListedContexts
+from jsparserl.bandit.policies import linear_greedy, uniform
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
 from jsparserl.lasso import working_set
@@ -44,6 +46,7 @@ class ESTC(BanditAgent):
     lam: float | None = None
     _: dataclasses.KW_ONLY
     explore: str | None = None
+    design = ()  # not a parameter: `prepare` sets it
 
     def __post_init__(self) -> None:
         if self.explore_episodes is not None:
@@ -60,8 +63,8 @@ class ESTC(BanditAgent):
         if state.fit is not None:
             return linear_greedy(context.features, state.fit.coef)
         if self.explore == "design":
-            return vars(self)["design"][context.number]
-        return jnp.full(len(context.features), 1 / len(context.features))
+            return self.design[context.number]
+        return uniform(context.features)
 
     def commit(self, key: Array, state: ESTCState, data: Regression) -> ESTCState:
         penalty = self._practical_penalty(state.known, data) if self.lam is None else self.lam
@@ -89,16 +92,16 @@ class ESTC(BanditAgent):
             prepared._set(design=_design(known))
         return prepared
 
-    def needs(self, known: Known, episodes: int) -> RoundNeeds:
+    def needs(self, known: Known, episodes: int) -> BanditNeeds:
         length = int(self.explore_episodes)
         lam = 5 * known.noise / math.sqrt(length) if self.lam is None else self.lam
-        return RoundNeeds(length, isinstance(known, ListedContexts) or bool(lam < _FLOAT32_LAM))
+        return BanditNeeds(length, isinstance(known, ListedContexts) or bool(lam < _FLOAT32_LAM))
 
     def _practical_penalty(self, known: Known, data: Regression) -> Array:
         size = jnp.sqrt(jnp.sum(data.sums**2 / jnp.where(data.weights > 0, data.weights, 1)))
         rate = jnp.sqrt(2 * math.log(2 * known.dim) / self.explore_episodes)
         columns = jnp.sqrt(data.design.mean_squares(data.weights))
-        return 1.4 * jnp.maximum(known.noise, size / 100) * rate * columns
+        return NOISE_MULTIPLE * jnp.maximum(known.noise, size / 100) * rate * columns
 
 
 def _design(known: Known) -> np.ndarray:

@@ -5,16 +5,17 @@ from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 
-from jsparserl.agents.round_protocol import BanditAgent, RoundNeeds
+from jsparserl.agents.round_protocol import BanditAgent, BanditNeeds
 from jsparserl.bandit.history import History, empty_history, rows_to_store
-from jsparserl.bandit.model import Context, Known, ListedContexts, greedy
+from jsparserl.bandit.model import Context, Known, ListedContexts
+from jsparserl.bandit.policies import greedy
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
 
 _SMALLEST_RIDGE = 1e-12  # of an arm's squared length
 
 
-class RidgeState(NamedTuple):
+class LinUCBState(NamedTuple):
     """What the learner carries."""
 
     history: History
@@ -34,6 +35,7 @@ class LinUCB(BanditAgent):
     """
 
     bonus: float = 1.0
+    _: dataclasses.KW_ONLY
     ridge: float = 1.0
     stored_rounds = 0  # not a parameter: `prepare` sets it
 
@@ -43,25 +45,23 @@ class LinUCB(BanditAgent):
             ridge=checks.number("ridge", self.ridge, least=0, strict=True),
         )
 
-    def init(self, key: Array, known: Known) -> RidgeState:
-        return RidgeState(
+    def init(self, key: Array, known: Known) -> LinUCBState:
+        return LinUCBState(
             empty_history(known.dim, self.stored_rounds, self.ridge), jnp.zeros(known.dim)
         )
 
-    def act(self, key: Array, state: RidgeState, context: Context) -> Array:
+    def act(self, key: Array, state: LinUCBState, context: Context) -> Array:
         features = context.features
         variances = jnp.sum(features * state.history.inverse_times(features), axis=1)
-        terms, widths = (
-            features * state.weights[None],
-            self.bonus * jnp.sqrt(jnp.maximum(variances, 0)),
-        )
+        widths = self.bonus * jnp.sqrt(jnp.maximum(variances, 0))
+        terms = features * state.weights[None]
         return greedy(terms.sum(axis=1) + widths, jnp.abs(terms).sum(axis=1) + widths)
 
-    def update(self, key: Array, state: RidgeState, features: Array, reward: Array) -> RidgeState:
+    def update(self, key: Array, state: LinUCBState, features: Array, reward: Array) -> LinUCBState:
         solved = state.history.inverse_times(features)
         surprise = reward - jnp.sum(features * state.weights)
         weights = state.weights + solved * surprise / (1 + jnp.sum(features * solved))
-        return RidgeState(state.history.add(features), weights)
+        return LinUCBState(state.history.add(features), weights)
 
     def prepare(self, known: Known, episodes: int) -> Self:
         square = known.dim
@@ -76,9 +76,9 @@ class LinUCB(BanditAgent):
         prepared._set(stored_rounds=rows_to_store(known.dim, episodes))
         return prepared
 
-    def needs(self, known: Known, episodes: int) -> RoundNeeds:
+    def needs(self, known: Known, episodes: int) -> BanditNeeds:
         # V⁻¹ shrinks by subtraction, which cancels most of float32's digits in a long run.
-        return RoundNeeds(float64=True)
+        return BanditNeeds(float64=True)
 
-    def report(self, state: RidgeState) -> dict[str, Array]:
+    def report(self, state: LinUCBState) -> dict[str, Array]:
         return {"weights": state.weights}

@@ -6,15 +6,14 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jsparserl.agents import value_iteration as vi
 from jsparserl.agents.lsvi import LSVI, LSVIState
-from jsparserl.common import checks
+from jsparserl.agents.optimistic import Optimistic
 from jsparserl.common.pytree import Array, matmul
 from jsparserl.mdp.model import Known
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class LSVIUCB(LSVI):
+class LSVIUCB(LSVI, Optimistic):
     """Optimistic least-squares value iteration.
 
     From Provably Efficient Reinforcement Learning with Linear Function Approximation. With
@@ -37,15 +36,10 @@ class LSVIUCB(LSVI):
     """
 
     bonus: Any = 0.3
-    _: dataclasses.KW_ONLY
-    delta: float = 0.05
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set(
-            bonus=vi.scale_or_paper("bonus", self.bonus),
-            delta=checks.number("delta", self.delta, least=0, most=1, strict=True),
-        )
+        LSVI.__post_init__(self)
+        Optimistic.__post_init__(self)
 
     def exploration(self, known: Known, episodes: int) -> tuple[float | str, float]:
         size = known.dim * known.horizon

@@ -1,13 +1,13 @@
 """Q-learning with UCB-Hoeffding: Jin, Allen-Zhu, Bubeck and Jordan (2018)."""
 
 import dataclasses
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import jax.numpy as jnp
 
 from jsparserl.agents import value_iteration as vi
-from jsparserl.agents.protocol import Agent, Oracles
-from jsparserl.common import checks
+from jsparserl.agents.optimistic import Optimistic
+from jsparserl.agents.protocol import Needs, Oracles
 from jsparserl.common.pytree import Array
 from jsparserl.mdp.data import Episodes
 from jsparserl.mdp.model import Known, Policy
@@ -23,7 +23,7 @@ class QLearningState(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class QLearningUCB(Agent):
+class QLearningUCB(Optimistic):
     """Model-free optimistic Q-learning (Is Q-learning Provably Efficient?). It ignores features.
 
     Q_h starts at H − h + 1. On the t-th visit to (x, a) at stage h, with α = (H + 1)/(H + t),
@@ -39,19 +39,12 @@ class QLearningUCB(Agent):
         delta: δ of the paper's bonus.
     """
 
-    bonus: Any = 1.0
-    _: dataclasses.KW_ONLY
-    delta: float = 0.05
-
-    def __post_init__(self) -> None:
-        self._set(
-            bonus=vi.scale_or_paper("bonus", self.bonus),
-            delta=checks.number("delta", self.delta, least=0, most=1, strict=True),
-        )
-
-    def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
-        vi.require_listed(self, known, "it keeps a value for each")
-        return self
+    def needs(self, known: Known, episodes: int) -> Needs:
+        # Q stops moving once α·error is below its last digit, which leaves it about eps·t too high.
+        # That must stay well below the bonus, c/√t.
+        scale = 1.0 if isinstance(self.bonus, str) else self.bonus
+        stalls = jnp.finfo(jnp.float32).eps * episodes**1.5 > scale / 10
+        return super().needs(known, episodes)._replace(float64=bool(stalls))
 
     def init(self, key: Array, known: Known, oracles: Oracles, episodes: Array) -> QLearningState:
         visits = jnp.zeros((known.horizon, *known.rewards.shape), int)

@@ -25,8 +25,8 @@ class RLSVI(LSVI):
     and clips Q_h to [0, H − h + 1].
 
     Args:
-        noise: c in σ_h = c·(H − h): a practical choice with no theorem. "paper" is the tabular
-            constant of Russo (2019) at the last episode, σ_h² = S·H³·log(2·H·S·A·N)/2. Both are
+        noise: c in σ_h = c·(H − h): a practical choice with no theorem. "paper" is
+            σ_h² = S·H³·log(2·H·S·A·N)/2, after the tabular analysis of Russo (2019). Both are
             multiplied by the width of the rewards' range, if that is wider than [0, 1].
         ridge: λ. By default (c·max |φⱼ|)², so that the first draws span the values' range; with
             "paper", max ‖φ‖².

@@ -8,7 +8,7 @@ from jsparserl.common.pytree import Array
 from jsparserl.lasso.working_set import Regression
 
 
-class RoundNeeds(NamedTuple):
+class BanditNeeds(NamedTuple):
     """What a bandit agent asks of the loop, before anything is compiled.
 
     Attributes:
@@ -33,9 +33,9 @@ class BanditAgent:
         """Runs once on the host: checks the bandit, and returns a copy with defaults worked out."""
         return self
 
-    def needs(self, known: Known, episodes: int) -> RoundNeeds:
+    def needs(self, known: Known, episodes: int) -> BanditNeeds:
         """By default `update` follows every round."""
-        return RoundNeeds()
+        return BanditNeeds()
 
     def init(self, key: Array, known: Known) -> Any:
         """The first state: any pytree."""

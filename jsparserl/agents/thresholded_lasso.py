@@ -5,10 +5,11 @@ from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 
-from jsparserl.agents.round_protocol import BanditAgent, RoundNeeds
+from jsparserl.agents.round_protocol import BanditAgent, BanditNeeds
 from jsparserl.bandit.history import rows_to_store
-from jsparserl.bandit.model import Context, GaussianContexts, Known, linear_greedy
+from jsparserl.bandit.model import Context, GaussianContexts, Known
 from jsparserl.bandit.online_lasso import OnlineLasso, empty_lasso, least_squares, refit_lasso
+from jsparserl.bandit.policies import linear_greedy
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
 from jsparserl.lasso.working_set import TOLERANCE
@@ -77,11 +78,11 @@ class ThresholdedLasso(BanditAgent):
         prepared._set(stored_rounds=rows_to_store(known.dim, episodes))
         return prepared
 
-    def needs(self, known: Known, episodes: int) -> RoundNeeds:
+    def needs(self, known: Known, episodes: int) -> BanditNeeds:
         # Listed arms repeat, so their sums round the same way each time and their columns collide.
         benign = isinstance(known, GaussianContexts) and episodes <= _FLOAT32_ROUNDS
         delicate = self.tol * self.lam0 < _FLOAT32_VIOLATION * max(1, float(known.noise))
-        return RoundNeeds(float64=delicate or not benign)
+        return BanditNeeds(float64=delicate or not benign)
 
     def report(self, state: ThresholdedState) -> dict[str, Array]:
         return {

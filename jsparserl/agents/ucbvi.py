@@ -1,14 +1,14 @@
 """UCBVI: Azar, Osband and Munos (2017), Minimax Regret Bounds for Reinforcement Learning."""
 
 import dataclasses
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from jsparserl.agents import value_iteration as vi
-from jsparserl.agents.protocol import Agent, Oracles
-from jsparserl.common import checks
+from jsparserl.agents.optimistic import Optimistic
+from jsparserl.agents.protocol import Oracles
 from jsparserl.common.pytree import Array
 from jsparserl.mdp.data import Episodes
 from jsparserl.mdp.model import Known, Policy
@@ -23,7 +23,7 @@ class UCBVIState(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class UCBVI(Agent):
+class UCBVI(Optimistic):
     """Optimistic value iteration on the empirical model. It ignores the features.
 
     Before each episode, with n = n(x, a) counted over all stages,
@@ -39,20 +39,6 @@ class UCBVI(Agent):
             multiplied by the width of the rewards' range, if that is wider than [0, 1].
         delta: δ of the paper's bonus.
     """
-
-    bonus: Any = 1.0
-    _: dataclasses.KW_ONLY
-    delta: float = 0.05
-
-    def __post_init__(self) -> None:
-        self._set(
-            bonus=vi.scale_or_paper("bonus", self.bonus),
-            delta=checks.number("delta", self.delta, least=0, most=1, strict=True),
-        )
-
-    def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
-        vi.require_listed(self, known, "it counts the visits to each")
-        return self
 
     def init(self, key: Array, known: Known, oracles: Oracles, episodes: Array) -> UCBVIState:
         return UCBVIState(known, episodes, vi.no_counts(known))

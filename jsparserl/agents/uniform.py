@@ -1,10 +1,9 @@
 """The learner that does not learn."""
 
-import jax.numpy as jnp
-
 from jsparserl.agents.protocol import Agent, Needs, Oracles
-from jsparserl.agents.round_protocol import BanditAgent, RoundNeeds
+from jsparserl.agents.round_protocol import BanditAgent, BanditNeeds
 from jsparserl.bandit import model as bandit
+from jsparserl.bandit.policies import uniform
 from jsparserl.common.pytree import Array
 from jsparserl.mdp.model import Known, Policy
 
@@ -25,11 +24,11 @@ class Uniform(Agent):
 class UniformArms(BanditAgent):
     """What `Uniform` stands for on a bandit."""
 
-    def needs(self, known: bandit.Known, episodes: int) -> RoundNeeds:
-        return RoundNeeds(commit_after=0)
+    def needs(self, known: bandit.Known, episodes: int) -> BanditNeeds:
+        return BanditNeeds(commit_after=0)
 
     def init(self, key: Array, known: bandit.Known) -> None:
         return None
 
     def act(self, key: Array, state: None, context: bandit.Context) -> Array:
-        return jnp.full(len(context.features), 1 / len(context.features))
+        return uniform(context.features)

@@ -13,7 +13,6 @@ from jsparserl.common.pytree import Array
 from jsparserl.mdp.data import Counts, Episodes
 from jsparserl.mdp.model import Known, Policy
 
-PAPER = "paper"
 _TIE_ULPS = 4
 
 
@@ -27,7 +26,7 @@ class Plan(NamedTuple):
 def scale_or_paper(name: str, value: Any) -> float | str:
     """A checked scale of exploration: a number, or "paper" for the published constant."""
     if isinstance(value, str):
-        return checks.choice(f"rule for {name}", value, (PAPER,))
+        return checks.choice(f"rule for {name}", value, ("paper",))
     return checks.number(name, value, least=0)
 
 

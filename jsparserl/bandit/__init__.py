@@ -1,1 +1,1 @@
-"""Sparse linear bandits: the model."""
+"""Sparse linear bandits: the model, and the fits that learners update round by round."""

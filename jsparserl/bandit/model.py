@@ -182,15 +182,3 @@ def sparse_theta(seed: Any, dim: int, sparsity: int) -> Array:
 def normals(key: Array, shape: tuple[int, ...]) -> Array:
     """Standard normals that are the same at either precision, up to rounding."""
     return math.sqrt(2) * jax.lax.erf_inv(2 * bits.uniforms(key, shape) - 1)
-
-
-def greedy(scores: Array, size: Array) -> Array:
-    """Uniform over the best arms. `size` is that of the terms that were summed into a score."""
-    best = scores >= scores.max() - 4 * jnp.finfo(scores.dtype).eps * size.max()
-    return best / best.sum(dtype=scores.dtype)
-
-
-def linear_greedy(features: Array, weights: Array) -> Array:
-    """Uniform over the arms that maximise φᵀw."""
-    terms = features * weights[None]
-    return greedy(terms.sum(axis=1), jnp.abs(terms).sum(axis=1))

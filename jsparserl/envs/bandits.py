@@ -49,7 +49,7 @@ def linear_bandit(
     bandit = _listed(features[None], np.ones(1), theta, dim, sparsity, noise, seed)
     if arms is None or theta is not None:
         return bandit
-    return bandit.named(_name("linear_bandit", bandit, {"arms": arms}, seed))
+    return _named(bandit, "linear_bandit", {"arms": arms}, seed)
 
 
 def contextual_bandit(
@@ -88,8 +88,7 @@ def contextual_bandit(
     bandit = _listed(features, chances, theta, dim, sparsity, noise, seed)
     if _is_array(contexts) or theta is not None or probabilities is not None:
         return bandit
-    sizes = {"contexts": len(features), "arms": bandit.num_arms}
-    return bandit.named(_name("contextual_bandit", bandit, sizes, seed))
+    return _named(bandit, "contextual_bandit", {"contexts": contexts, "arms": arms}, seed)
 
 
 def gaussian_bandit(
@@ -117,16 +116,12 @@ def gaussian_bandit(
     limit = math.inf
     if max_norm is not None and max_norm != math.inf:
         limit = checks.number("max_norm", max_norm, least=0, strict=True)
-    noise = checks.number("noise", noise, least=0)
     checks.fits_memory("one round's arms", 64 * arms * dim)
-    known = GaussianContexts(
-        np.asarray(noise), np.asarray(correlation), np.asarray(limit), (arms, dim)
+    known = GaussianContexts(_noise(noise), np.asarray(correlation), np.asarray(limit), (arms, dim))
+    bandit = Bandit(known, None, sparsity)
+    return _named(
+        bandit, "gaussian_bandit", {"arms": arms}, correlation=correlation, max_norm=limit
     )
-    settings = {
-        "arms": arms, "dim": dim, "sparsity": sparsity, "correlation": correlation,
-        "max_norm": limit, "noise": None if noise == 1 else noise,
-    }  # fmt: skip
-    return Bandit(known, None, sparsity).named(call_text("gaussian_bandit", settings))
 
 
 def _listed(
@@ -147,18 +142,24 @@ def _listed(
         raise ValueError(f"theta has {len(theta)} entries, but the arms have {size} features")
     active = int(np.count_nonzero(theta))
     _check_agrees("sparsity", sparsity, active, "theta's nonzero entries number")
-    noise = np.asarray(checks.number("noise", noise, least=0))
-    return Bandit(ListedContexts(noise, features, probabilities), theta, active)
+    return Bandit(ListedContexts(_noise(noise), features, probabilities), theta, active)
 
 
-def _name(constructor: str, bandit: Bandit, sizes: dict[str, Any], seed: Any) -> str:
+def _named(
+    bandit: Bandit, constructor: str, sizes: dict[str, Any], seed: Any = 0, **rest: float
+) -> Bandit:
+    """Named by the call that builds it, without a default noise or seed."""
     noise = float(bandit.known.noise)
     settings = {
-        **sizes, "dim": bandit.dim, "sparsity": bandit.sparsity,
+        **sizes, "dim": bandit.dim, "sparsity": bandit.sparsity, **rest,
         "noise": None if noise == 1 else noise,
         "seed": (seed or None) if np.isscalar(seed) else None,
     }  # fmt: skip
-    return call_text(constructor, settings)
+    return bandit.named(call_text(constructor, settings))
+
+
+def _noise(noise: Any) -> np.ndarray:
+    return np.asarray(checks.number("noise", noise, least=0))
 
 
 def _is_array(value: Any) -> bool:

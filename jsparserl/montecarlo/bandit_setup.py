@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jsparserl.agents.protocol import Agent
 from jsparserl.agents.round_protocol import BanditAgent
 from jsparserl.agents.uniform import Uniform, UniformArms
 from jsparserl.bandit.model import Bandit, GaussianContexts
@@ -13,7 +14,13 @@ from jsparserl.common.pytree import total_bytes
 from jsparserl.montecarlo.fingerprints import fingerprint, plain_values
 from jsparserl.montecarlo.ledger import padded
 from jsparserl.montecarlo.rounds import Inputs, RoundLoop
-from jsparserl.montecarlo.simulation import Parameters, Request, Simulation, choose_float64
+from jsparserl.montecarlo.simulation import (
+    Parameters,
+    Request,
+    Simulation,
+    choose_float64,
+    record_items,
+)
 
 _MOST_ROUNDS = 2**31 - 1
 _HEAVY_BYTES = 16_000
@@ -22,11 +29,15 @@ _HEAVY_BYTES = 16_000
 def simulate_bandit(bandit: Bandit, agent: Any, request: Request) -> Simulation:
     """Sets up the round loop."""
     learner = UniformArms() if type(agent) is Uniform else agent
-    if not isinstance(learner, BanditAgent):
+    if isinstance(learner, Agent):
         raise ValueError(
             f"{agent!r} cannot run on a bandit: MDP agents know the rewards and learn the "
             "transitions, and a bandit has unknown rewards and no transitions. Use ESTC, "
             "ThresholdedLasso, LinUCB, Uniform or your own agents.BanditAgent."
+        )
+    if not isinstance(learner, BanditAgent):
+        raise ValueError(
+            f"{agent!r} cannot run on a bandit: it is not an instance of agents.BanditAgent"
         )
     name, bandit = bandit.name, jax.device_get(bandit)
     known, episodes = bandit.known, request.episodes
@@ -101,7 +112,7 @@ def _samples_counts(agent: Any, request: Request, possible: bool) -> bool:
 
 
 def _names(record: Any) -> tuple[str, ...]:
-    names = (record,) if isinstance(record, str) else record or ()
-    if not isinstance(names, list | tuple | set) or not all(isinstance(x, str) for x in names):
+    names = record_items(record)
+    if not all(isinstance(name, str) for name in names):
         raise ValueError(f"on a bandit, record takes names such as 'weights', got {record!r}")
-    return tuple(names)
+    return names

@@ -12,6 +12,7 @@ from jsparserl.common.pytree import Array, matmul
 from jsparserl.mdp.model import MDP, Policy
 from jsparserl.mdp.planning import optimum, state_gaps
 from jsparserl.montecarlo.oracles import active_set
+from jsparserl.montecarlo.simulation import record_items
 from jsparserl.theory.covariances import has_own_indicators
 
 
@@ -48,6 +49,12 @@ class Recorder:
     def finish(self, notes: Any, ending: Ending) -> dict[str, Array]:
         """What goes into `result.records`."""
         raise NotImplementedError
+
+
+def _policy(ending: Ending) -> Array:
+    if not ending.mdp.known.is_listed:
+        raise ValueError("the record 'policy' needs listed actions, and this MDP's are structured")
+    return ending.last.policy
 
 
 def _value_error(ending: Ending) -> Array:
@@ -91,7 +98,7 @@ _RECOVER = (
 )
 MEASURES: dict[str, Callable[[Ending], Array]] = {
     "gap": lambda ending: ending.last.gap,
-    "policy": lambda ending: ending.last.policy,
+    "policy": _policy,
     "value_error": _value_error,
     "weight_error": _weight_error,
     "missed_features": lambda ending: _support_errors(ending)[0],
@@ -114,11 +121,13 @@ class Named(Recorder):
 
 def as_recorders(record: Any) -> tuple[Recorder, ...]:
     """From a name, a Recorder, or several of them."""
-    wanted = [record] if isinstance(record, str | Recorder) else list(record or ())
+    items = record_items(record)
+    if not all(isinstance(item, str | Recorder) for item in items):
+        raise ValueError(f"record takes names such as 'weights' or 'gap', got {record!r}")
     named = {checks.plain(name): recorder for name, recorder in _of_the_proof().items()}
     return tuple(
-        item if isinstance(item, Recorder) else named.get(checks.plain(str(item)), Named(item))
-        for item in wanted
+        named.get(checks.plain(item), Named(item)) if isinstance(item, str) else item
+        for item in items
     )
 
 

@@ -1,6 +1,7 @@
 """What the batching machinery runs: one pure function of a key, and its inputs."""
 
-from collections.abc import Callable, Hashable
+import reprlib
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -41,6 +42,13 @@ class Simulation(NamedTuple):
     settings: dict[str, Any]  # environment, sampler, oracles and the like, as JSON values
 
 
+def record_items(record: Any) -> tuple[Any, ...]:
+    """`record=` as a tuple, from None, one item or several."""
+    if isinstance(record, Iterable) and not isinstance(record, str):
+        return tuple(record)
+    return () if record is None else (record,)
+
+
 def choose_float64(precision: str, reasons: dict[str, bool]) -> bool:
     """Float64 where asked for or needed. `reasons` names what float32 could not do."""
     needed = [reason for reason, holds in reasons.items() if holds]
@@ -65,11 +73,13 @@ class Parameters(Node):
                 numbers[name] = np.asarray(value)
                 continue
             value = tuple(value) if isinstance(value, list) else value
-            if not isinstance(value, Hashable):
+            try:
+                hash(value)
+            except TypeError:
                 raise ValueError(
                     f"{type(agent).__name__}.{name} must be a number, an array or a hashable "
-                    f"constant, got {type(value).__name__}"
-                )
+                    f"constant, got {reprlib.repr(value)}"
+                ) from None
             constants.append((name, value))
         return cls(numbers, type(agent), tuple(constants))
 

@@ -1,0 +1,28 @@
+"""The parameters that the learners with a bonus share."""
+
+import dataclasses
+from typing import Any, Self
+
+from jsparserl.agents import value_iteration as vi
+from jsparserl.agents.protocol import Agent, Oracles
+from jsparserl.common import checks
+from jsparserl.mdp.model import Known
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Optimistic(Agent):
+    """`bonus` is a scale, or "paper" for the published formula at confidence 1 − `delta`."""
+
+    bonus: Any = 1.0
+    _: dataclasses.KW_ONLY
+    delta: float = 0.05
+
+    def __post_init__(self) -> None:
+        self._set(
+            bonus=vi.scale_or_paper("bonus", self.bonus),
+            delta=checks.number("delta", self.delta, least=0, most=1, strict=True),
+        )
+
+    def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
+        vi.require_listed(self, known, "it counts the visits to each")
+        return self
