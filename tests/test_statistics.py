@@ -27,20 +27,24 @@ def rarely_failing(random, shape, rate=0.025):
     return random.normal(300, 20, shape) + 8000 * (random.random(shape) < rate)
 
 
-def result_of(final, **settings):
+def result_of(final, records=(), **settings):
     final = np.asarray(final, float)
     settings = {
         "environment": "e", "agent": "a", "oracles": [], "sampler": "counts", "episodes": 10,
-        "precision": "float64", "fingerprint": "f", "seed": 0, "first_seed": 0, **settings,
+        "precision": "float64", "fingerprint": "f", "seed": 0, "first_seed": 0,
+        "sizes": {"horizon": 3}, **settings,
     }  # fmt: skip
     curve = np.stack([final / 2, final], axis=1)
-    return Result(np.array([5, 10]), curve, np.zeros(len(final), int), 1.0, {}, settings, {})
+    return Result(
+        np.array([5, 10]), curve, np.zeros(len(final), int), 1.0, dict(records), settings, {}
+    )
 
 
 def test_symmetric_samples_get_students_interval():
     samples = np.array([1.0, 4, 5, 6, 9])
     expected = stats.ttest_1samp(samples, 0).confidence_interval(0.9)
-    np.testing.assert_allclose(statistics.mean_interval(samples, 0.9), expected)
+    estimate = statistics.interval(samples, 0.9, warn=False)
+    np.testing.assert_allclose((estimate.low, estimate.high), expected)
 
 
 @pytest.mark.parametrize(("seeds", "level"), [(5, 0.95), (40, 0.95), (40, 0.8), (300, 0.99)])
@@ -163,6 +167,9 @@ def test_an_exponent_that_rests_on_one_seed_is_unbounded():
         (lambda: statistics.exponent([1, 2], [[1, 0]]), "at x = 2"),
         (lambda: result_of([1]).difference(result_of([1], seed=1)), "values of seed"),
         (lambda: result_of([1]).difference(result_of([1], fingerprint="g")), "environments"),
+        (lambda: result_of([1]).difference(result_of([1], sizes={"horizon": 4})), "environments"),
+        (lambda: result_of([1]).difference(result_of([1], {"optimal_value": 1})), "environments"),
+        (lambda: statistics.exponent([1, 2], [[1, 2]], window=(1, None)), "window must be"),
     ],
 )
 def test_bad_input_names_its_cause(call, message):
@@ -181,6 +188,13 @@ def test_a_result_shows_its_caveat_and_warns_only_when_asked_for_the_interval():
         low, high = result.interval()
     assert type(low) is type(high) is float
     assert 0 < result.mean - low < high - result.mean
+
+
+@pytest.mark.parametrize("edit", [lambda x: x.transpose(), lambda x: x.drop_vars("unconverged")])
+def test_a_result_file_that_was_rearranged_is_refused(edit, tmp_path):
+    edit(result_of([1, 2]).to_xarray()).to_netcdf(tmp_path / "run.nc", engine="h5netcdf")
+    with pytest.raises(ValueError, match="removed or changed"):
+        jsr.load_result(tmp_path / "run.nc")
 
 
 def test_one_seed_has_no_interval():

@@ -37,7 +37,7 @@ def new_axes() -> Any:
 
 
 def plot_result(
-    result: "Result", ax: Any = None, *, label: str | None, log: bool, simultaneous: bool = False
+    result: "Result", ax: Any, *, label: str | None, log: bool, simultaneous: bool
 ) -> Any:
     """The mean with its 95% band over seeds (dark) and the middle 90% of seeds (light)."""
     ax = new_axes() if ax is None else ax
@@ -48,7 +48,8 @@ def plot_result(
         whole = statistics.interval(result.curve, simultaneous=True, warn=False)
         interval = np.array([whole.low, whole.high])
     else:
-        interval = np.array([statistics.mean_interval(column) for column in columns]).T
+        each = (statistics.interval(column, warn=False) for column in columns)
+        interval = np.array([(estimate.low, estimate.high) for estimate in each]).T
     for band, alpha in ((spread, 0.12), (interval, 0.35)):
         ax.fill_between(episodes, *band, color=style["color"], alpha=alpha, linewidth=0)
     label = textwrap.fill(result.settings["agent"] if label is None else label, 48)

@@ -62,10 +62,9 @@ class Result:
 
     def difference(self, other: "Result", level: float = 0.95) -> statistics.Estimate:
         """This mean minus `other`'s, paired seed by seed on the same instances."""
-        mine, theirs = ({**r.settings, "num_seeds": r.num_seeds} for r in (self, other))
-        for name in ("fingerprint", "episodes", "seed", "first_seed", "num_seeds"):
-            if mine[name] != theirs[name]:
-                what = "environments" if name == "fingerprint" else f"values of {name}"
+        mine, theirs = self._pairing(), other._pairing()
+        for what in mine:
+            if mine[what] != theirs[what]:
                 raise ValueError(f"these results cannot be paired: they have different {what}")
         return statistics.paired_difference(self.final, other.final, level)
 
@@ -113,6 +112,17 @@ class Result:
         from jsparserl.montecarlo.storage import save_result
 
         save_result(path, self)
+
+    def _pairing(self) -> dict[str, Any]:
+        """What two results must share for their seeds to be paired."""
+        settings = {**self.settings, "num_seeds": self.num_seeds}
+        # A fingerprint covers arrays alone: not H, nor whether each seed drew its own instance.
+        is_family = "optimal_value" in self.records
+        names = ("episodes", "seed", "first_seed", "num_seeds")
+        return {
+            "environments": (settings["fingerprint"], settings["sizes"], is_family),
+            **{f"values of {name}": settings[name] for name in names},
+        }
 
     def _rows(self) -> dict[str, str]:
         settings, estimate = self.settings, statistics.interval(self.final, warn=False)

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from jsparserl.common import checks
+from jsparserl.montecarlo import intervals
 
 __all__ = [
     "Estimate",
     "FewSeedsWarning",
     "exponent",
     "interval",
-    "mean_interval",
     "paired_difference",
     "quantile",
 ]
@@ -57,11 +57,6 @@ class Estimate:
         )
         note = f"; {self.caveat}" if self.caveat else ""
         return f"{self.quantity}: {value} ({self.kind}: {low} to {high}{note})"
-
-
-def mean_interval(samples: Any, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
-    """The two ends of `interval`, pointwise and without its checks; NaN for one sample."""
-    return _ends(np.asarray(samples, float), _tail(level))
 
 
 def interval(
@@ -150,15 +145,13 @@ def exponent(
         window: the smallest and largest x to fit, both included; all of x by default.
         seed: of the bootstrap.
     """
-    from scipy.special import ndtr, stdtrit
-
     units, x, tail = _units("samples", samples, over), np.asarray(x, float), _tail(level)
     resamples = checks.count("resamples", resamples, least=100, most=10**6)
     checks.finite("x", x)
     if x.ndim != 1 or units.shape[1:] != x.shape:
         raise ValueError(f"samples need one column for each of x's {x.size} values")
     if window is not None:
-        if np.shape(window) != (2,):
+        if np.shape(window) != (2,) or np.asarray(window).dtype.kind not in "iuf":
             raise ValueError(f"window must be the smallest and largest x to fit, got {window!r}")
         inside = (window[0] <= x) & (x <= window[1])
         x, units = x[inside], units[:, inside]
@@ -170,17 +163,8 @@ def exponent(
 
     centred = np.log(x) - np.log(x).mean()
     weights = centred / (centred @ centred)
-    low = high = np.nan
-    if count > 1:
-        random = np.random.default_rng(checks.count("seed", seed, least=0))
-        draws = (random.integers(count, size=count) for _ in range(resamples))
-        again = np.array([np.bincount(rows, minlength=count) @ units for rows in draws]) / count
-        defined = (again > 0).all(axis=1)
-        slopes = np.log(np.where(defined[:, None], again, 1)) @ weights
-        # Percentiles are too narrow in small samples, by as much as z is smaller than Student's t.
-        tail = ndtr(stdtrit(count - 1, tail) * math.sqrt(count / (count - 1)))
-        low = np.quantile(np.where(defined, slopes, -np.inf), tail, method="lower")
-        high = np.quantile(np.where(defined, slopes, np.inf), 1 - tail, method="higher")
+    seed = checks.count("seed", seed, least=0)
+    low, high = intervals.slope_ends(units, weights, tail, resamples, seed)
     influence = 1 + units @ (weights / means)  # to first order, the slope moves as its mean does
     return _estimate(
         (np.log(means) @ weights, low, high),
@@ -195,64 +179,20 @@ def _mean(
 ) -> Estimate:
     tail = _tail(level)
     if checks.flag("simultaneous", simultaneous):
-        tail = _simultaneous_tail(units, tail)
+        tail = intervals.simultaneous_tail(units, tail)
     return _estimate(
-        (units.mean(axis=0), *_ends(units, tail)),
+        (units.mean(axis=0), *intervals.mean_ends(units, tail)),
         quantity,
         _kind("simultaneous" if simultaneous else "pointwise", level, len(units), over),
         _caveat(units, over, warn, 5),
     )
 
 
-def _standardised(units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Columns with mean 0 and mean square 1, or all 0 if constant, and what divided them."""
-    centred = units - units[:1]  # so that a constant column becomes exactly 0
-    centred -= centred.mean(axis=0, keepdims=True)
-    spread = np.sqrt(np.einsum("i...,i...->...", centred, centred) / len(units))
-    centred /= np.where(spread > 0, spread, 1)
-    return centred, spread
-
-
-def _skewness(standard: np.ndarray) -> np.ndarray:
-    return np.einsum("i...,i...,i...->...", standard, standard, standard) / len(standard)
-
-
-def _ends(units: np.ndarray, tail: float) -> tuple[np.ndarray, np.ndarray]:
-    """Student's interval, with each arm stretched by the second-order term of the ABC interval.
-
-    With a = skewness/(6√n) and w = a ± z, that puts an end w + 2a·w² standard errors from the
-    mean. (exp(4aw) − 1)/(4a) agrees to that order, and grows with the level for every a.
-    """
-    from scipy.special import exprel, ndtri, stdtrit
-
-    count, mean = len(units), units.mean(axis=0)
-    if count == 1:
-        return mean * np.nan, mean * np.nan
-    standard, spread = _standardised(units)
-    a, z = _skewness(standard) / (6 * math.sqrt(count)), -ndtri(tail)
-    error = spread / math.sqrt(count - 1) * -stdtrit(count - 1, tail) / z
-    low, high = (mean + error * w * exprel(4 * a * w) for w in (a - z, a + z))
-    return np.minimum(low, mean), np.maximum(high, mean)
-
-
-def _simultaneous_tail(units: np.ndarray, tail: float) -> float:
-    """The pointwise tail at which Gaussians with the columns' correlations are all covered."""
-    from scipy.special import ndtr
-
-    standard, spread = _standardised(units.reshape(len(units), -1))
-    root = np.asarray(np.linalg.qr(standard, mode="r")) / math.sqrt(len(units))
-    random, bonferroni = np.random.default_rng(0), tail / max(1, int((spread > 0).sum()))
-    if tail < 0.001:  # too far out for 10,000 draws
-        return bonferroni
-    largest = [np.abs(random.normal(size=(1000, len(root))) @ root).max(axis=1) for _ in range(10)]
-    return float(np.clip(ndtr(-np.quantile(largest, 1 - 2 * tail)), bonferroni, tail))
-
-
 def _caveat(units: np.ndarray, over: str, warn: bool, depth: int) -> str | None:
     count, over = len(units), _unit(over)
     if count == 1:
         return f"an interval needs two {over}"
-    standard, spread = _standardised(units)
+    standard, spread = intervals.standardised(units)
     varies = spread > _ROUNDING * np.abs(units.mean(axis=0))
     if not varies.any():
         # No warning: for a learner that uses no data, a width of 0 is the truth.
@@ -260,7 +200,7 @@ def _caveat(units: np.ndarray, over: str, warn: bool, depth: int) -> str | None:
             f"all {count:,} {over} agree; unless nothing is random, an outcome as common as "
             f"{100 * -math.expm1(math.log(0.05) / count):.2g}% may have been missed"
         )
-    skewness = float(np.abs(np.where(varies, _skewness(standard), 0)).max())
+    skewness = float(np.abs(np.where(varies, intervals.skewness(standard), 0)).max())
     needed = math.ceil(_FEWEST + _PER_SQUARED_SKEWNESS * skewness**2)
     if count >= needed:
         return None

@@ -42,6 +42,24 @@ def to_dataset(result: Result) -> Any:
     )
 
 
+def _from_dataset(dataset: Any) -> Result:
+    if dataset["regret"].dims != ("seed", "episode"):
+        raise ValueError("the axes have been rearranged")
+    return Result(
+        checkpoints=dataset["episode"].values,
+        curve=dataset["regret"].values,
+        unconverged=dataset["unconverged"].values,
+        optimal_value=float(dataset.attrs["optimal_value"]),
+        records={
+            name.removeprefix(_RECORD): variable.values
+            for name, variable in dataset.data_vars.items()
+            if name.startswith(_RECORD)
+        },
+        settings=json.loads(dataset.attrs["settings"]),
+        versions=json.loads(dataset.attrs["versions"]),
+    )
+
+
 def write_dataset(path: PathLike, dataset: Any) -> None:
     """Replaces `path` only once the new file is whole."""
     # HDF5 reports a full disk late and badly, so it writes to memory and Python to the disk.
@@ -75,16 +93,7 @@ def save_result(path: PathLike, result: Result) -> None:
 def load_result(path: PathLike) -> Result:
     """Reads what `Result.save` wrote."""
     dataset = read_dataset(path, FORMAT, FORMAT_VERSION)
-    return Result(
-        checkpoints=dataset["episode"].values,
-        curve=dataset["regret"].values,
-        unconverged=dataset["unconverged"].values,
-        optimal_value=float(dataset.attrs["optimal_value"]),
-        records={
-            name.removeprefix(_RECORD): variable.values
-            for name, variable in dataset.data_vars.items()
-            if name.startswith(_RECORD)
-        },
-        settings=json.loads(dataset.attrs["settings"]),
-        versions=json.loads(dataset.attrs["versions"]),
-    )
+    try:
+        return _from_dataset(dataset)
+    except (KeyError, ValueError):
+        raise ValueError(f"{path}: parts of this result have been removed or changed") from None
