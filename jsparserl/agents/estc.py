@@ -46,7 +46,7 @@ class ESTC(BanditAgent):
     lam: float | None = None
     _: dataclasses.KW_ONLY
     explore: str | None = None
-    design = ()  # not a parameter: `prepare` sets it
+    design = np.zeros((0, 0))  # not a parameter: `prepare` sets it
 
     def __post_init__(self) -> None:
         if self.explore_episodes is not None:
