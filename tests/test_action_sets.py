@@ -9,10 +9,10 @@ import pytest
 from scipy import stats
 
 import jsparserl as jsr
+from jsparserl.envs.listing import listed_features, listed_policy
 from jsparserl.mdp.action_sets import cube, fixed, product, sparse_signs, units
 from jsparserl.mdp.cube import Cube
 from jsparserl.mdp.sparse_sets import SparseSigns
-from jsparserl.mdp.structured_rules import listed_features, listed_policy
 
 # States 1 and 2 share a part, and the parts of different states overlap.
 SETS = [

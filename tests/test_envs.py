@@ -85,6 +85,7 @@ def test_the_horizon_can_be_given_apart(tmp_path):
         ({"P": P}, "both mean transitions"),
         ({"rewards": np.array(["a", "b", "c"])}, "real numbers"),
         ({"psi": np.ones((2, 3))}, "features @ psi"),
+        ({"transitions": None, "psi": np.ones((2, 3)), "successors": P}, "needs transitions"),
         ({"format_version": 99}, "newer"),
     ],
 )
@@ -159,6 +160,12 @@ def test_a_traced_key_gives_the_same_instance_as_its_integer():
     assert_same(traced, jsr.envs.random_sparse(4, 3, 8, 3, seed=5), atol=1e-6)
 
 
+def test_a_key_is_left_out_of_the_name():
+    mdp = jsr.envs.random_sparse(4, 3, 8, 3, feature_seed=jax.random.key(5))
+    assert mdp.name.endswith("signal=1.0, seed=0)")
+    np.testing.assert_array_equal(mdp.features, jsr.envs.random_sparse(4, 3, 8, 3, seed=5).features)
+
+
 def test_an_mdp_too_large_is_refused_with_its_size():
     with pytest.raises(ValueError, match=r"about [\d.,]+ TB"):
         jsr.envs.random_sparse(1000, 1000, 10**6)
@@ -179,6 +186,13 @@ def test_gymnasium_optimal_values(name, horizon, value):
     )
 
 
+def test_a_table_with_more_actions_in_a_later_state_is_refused():
+    env = gymnasium.make("FrozenLake-v1")
+    env.unwrapped.P[6][4] = [(1.0, 15, 1.0, True)]
+    with pytest.raises(ValueError, match="4 actions in state 0 and 5 in state 6"):
+        jsr.envs.from_gymnasium(env)
+
+
 def test_slippery_cliff_has_gymnasiums_own_outcomes():
     mdp = jsr.envs.from_gymnasium("CliffWalking-v1", 5, is_slippery=True)
     assert mdp.rewards[36, 0] == pytest.approx(-34)
@@ -197,6 +211,7 @@ def test_slippery_cliff_has_gymnasiums_own_outcomes():
         (("Taxi-v4", 5), {"fickle_passenger": True}, "fickle_passenger"),
         (("CartPole-v1", 5), {}, "no transition table"),
         (("FrozenLak-v1", 5), {}, "Did you mean 'FrozenLake-v1'"),
+        ((None, 5), {}, "id or environment"),
         (("CliffWalking-v1",), {}, "pass a horizon"),
         (("FrozenLake-v1", 5), {"map_name": "5x5"}, "cannot make"),
     ],

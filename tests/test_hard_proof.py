@@ -9,9 +9,9 @@ import pytest
 from scipy import special, stats
 
 import jsparserl as jsr
-from jsparserl.agents.protocol import Needs, Until
-from jsparserl.mdp.structured_rules import listed_policy
-from jsparserl.montecarlo.proof_runs import measure_proof
+from jsparserl import measure_proof
+from jsparserl.agents import Needs, Until
+from jsparserl.envs.listing import listed_policy
 from jsparserl.theory import lower_bound
 
 
@@ -182,7 +182,8 @@ def test_the_printed_kl_bound_fails_where_the_corrected_one_holds():
     [
         (lambda: jsr.estimate_regret(jsr.envs.random_sparse(5, 4, 8), jsr.agents.GateSearch()),
          "GateSearch is for envs.hard"),
-        (lambda: measure_proof(jsr.envs.hard_family(), None), "one instance"),
+        (lambda: lower_bound.instance(jsr.envs.random_sparse(5, 128, 12)), "is for envs.hard"),
+        (lambda: measure_proof(jsr.envs.hard_family(), None), "one of its members"),
         (lambda: measure_proof(jsr.envs.hard(alternative=True), None), "alternative already"),
         (lambda: measure_proof(jsr.envs.hard(8, 2, eps=0.5), None), "eps must be at most"),
         (lambda: lower_bound.regret_floor(gates=9, sparsity=2, horizon=3, eps=0.15), "up to"),

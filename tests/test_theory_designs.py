@@ -74,7 +74,7 @@ def test_arms_that_do_not_span():
         (([1, 2],), "shape"),
         (([[np.inf]],), "infinite"),
         ((np.eye(1025),), "limit is 1,024"),
-        (([[[1]], [[2]]], [0.5]), "each context"),
+        (([[[1]], [[2]]], [0.5]), r"\[contexts\] = \[2\]"),
         (([[[1]], [[2]]], [0.5, 0.6]), "sum to 1"),
     ],
 )

@@ -10,8 +10,8 @@ from .gymnasium_table import from_gymnasium as from_gymnasium
 from .hard_instance import hard as hard
 from .hard_instance import hard_family as hard_family
 from .irrelevant import with_irrelevant_features as with_irrelevant_features
+from .listing import to_table as to_table
 from .npz import load as load
 from .npz import save as save
 from .sparse import random_sparse as random_sparse
 from .structured import from_action_sets as from_action_sets
-from .structured import to_table as to_table

@@ -7,11 +7,11 @@ import numpy as np
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array, is_traced, matmul, namespace
 from jsparserl.lasso.design import Matrix
-from jsparserl.mdp.distributions import distribution, real_array
+from jsparserl.mdp.distributions import distribution, mask, real_array, shaped
 from jsparserl.mdp.model import MDP, Known
 from jsparserl.mdp.table import ListedActions, Outcomes
 
-MAX_HORIZON = 100_000
+_MAX_HORIZON = 100_000
 _PSI_ROUNDING = 1e-6  # φᵀψ from float32 factors can fall this far below 0
 
 
@@ -51,48 +51,55 @@ def from_arrays(
             raise ValueError(f"{name} is missing")
     if transitions is None and (psi is None or features is None):
         raise ValueError("transitions is missing (or give both psi and features)")
-    horizon = checks.count("horizon", horizon, most=MAX_HORIZON)
-    transitions, features, psi, rewards = (
-        None if value is None else real_array(name, value, finite=False)
-        for name, value in zip(
-            ("transitions", "features", "psi", "rewards"),
-            (transitions, features, psi, rewards),
-            strict=True,
-        )
-    )
+    if transitions is None and successors is not None:
+        raise ValueError("successors needs transitions, which give their probabilities")
+    horizon, rewards = checked_horizon(horizon), real_array("rewards", rewards, finite=False)
+    if transitions is not None:
+        transitions = real_array("transitions", transitions, finite=False)
+    if features is not None:
+        features = real_array("features", features, finite=False)
     states, actions = _sizes(transitions, features, listed=successors is not None)
-    available = _mask("available", available, (states, actions))
+    available = np.ones((states, actions)) if available is None else available
+    available = mask("available", available, "[S, A]", (states, actions))
     if not is_traced(available) and not available.any(axis=1).all():
         raise ValueError(f"available leaves state {np.argmin(available.any(axis=1))} no action")
     if features is not None:
-        _expect("features", features, "[S, A, d]", (states, actions, *features.shape[-1:]))
+        if features.shape[:-1] != (states, actions):
+            raise ValueError(
+                f"features must have shape [S, A, d] = [{states}, {actions}, d], "
+                f"got {list(features.shape)}"
+            )
         features = _only_available("features", features, available)
     dim = states * actions if features is None else features.shape[-1]
 
     if psi is not None:
-        _expect("psi", psi, "[d, S]", (dim, states))
+        psi = shaped("psi", psi, "[d, S]", (dim, states))
         support = (psi != 0).any(axis=1) if support is None else support
     dynamics = _outcomes(transitions, successors, features, psi, available)
     mean_rewards, dynamics = _with_rewards(rewards, dynamics, available)
     listed = _listed(mean_rewards, available, features)
 
-    initial = real_array("initial", np.arange(states) == 0 if initial is None else initial)
-    _expect("initial", initial, "[S]", (states,))
     if exploratory is not None:
         exploratory = listed.checked(exploratory, horizon, "exploratory")
     return MDP(
         Known(listed, horizon),
         _compact(dynamics),
-        distribution("initial", initial),
+        checked_initial(initial, states),
         listed.uniform() if exploratory is None else exploratory,
         psi,
-        None if support is None else _mask("support", support, (dim,)),
+        None if support is None else mask("support", support, "[d]", (dim,)),
     )
 
 
-def _expect(name: str, array: Array, axes: str, shape: tuple[int, ...]) -> None:
-    if array.shape != shape:
-        raise ValueError(f"{name} must have shape {axes} = {list(shape)}, got {list(array.shape)}")
+def checked_horizon(horizon: Any) -> int:
+    """H, for any constructor."""
+    return checks.count("horizon", horizon, most=_MAX_HORIZON)
+
+
+def checked_initial(initial: Any, states: int) -> Array:
+    """The first state's distribution, for any constructor; state 0 by default."""
+    initial = np.arange(states) == 0 if initial is None else initial
+    return distribution("initial", shaped("initial", initial, "[S]", (states,)))
 
 
 def _sizes(transitions: Any, features: Any, listed: bool) -> tuple[int, int]:
@@ -106,19 +113,11 @@ def _sizes(transitions: Any, features: Any, listed: bool) -> tuple[int, int]:
     return first, second
 
 
-def _mask(name: str, value: Any, shape: tuple[int, ...]) -> Array:
-    array = np.ones(shape) if value is None else real_array(name, value)
-    _expect(name, array, "[S, A]" if len(shape) == 2 else "[d]", shape)
-    if not is_traced(array) and (stray := (array != 0) & (array != 1)).any():
-        raise ValueError(f"{checks.entry(name, checks.first_place(stray))} must be true or false")
-    return array != 0
-
-
 def _only_available(name: str, table: Array, available: Array, filler: Array = 0.0) -> Array:
     """Overwrites what unavailable actions hold, often NaN or −∞, and checks the rest."""
     if is_traced(available) or not available.all():
-        mask = available.reshape(*available.shape, *[1] * (table.ndim - 2))
-        table = namespace(table, available).where(mask, table, filler)
+        kept = available.reshape(*available.shape, *[1] * (table.ndim - 2))
+        table = namespace(table, available).where(kept, table, filler)
     if not is_traced(table):
         checks.finite(name, table)
     return table
@@ -143,8 +142,7 @@ def _outcomes(
         return Outcomes(linear, None, None)
 
     if successors is not None:
-        successors = real_array("successors", successors)
-        _expect("successors", successors, "[S, A, K]", transitions.shape)
+        successors = shaped("successors", successors, "[S, A, K]", transitions.shape, finite=False)
         successors = _only_available("successors", successors, available)
         if not is_traced(successors) and (stray := ~np.isin(successors, range(states))).any():
             place = checks.entry("successors", checks.first_place(stray))

@@ -6,8 +6,8 @@ import numpy as np
 
 from jsparserl.common import bits, checks
 from jsparserl.common.pytree import Array, namespace
-from jsparserl.common.tables import call_text
 from jsparserl.envs.arrays import from_arrays
+from jsparserl.envs.naming import named
 from jsparserl.mdp.model import MDP
 
 
@@ -34,7 +34,7 @@ def low_rank(
         initial=np.full(states, 1 / states),
     )
     sizes = {"states": states, "actions": actions, "dim": dim, "horizon": mdp.horizon}
-    return mdp.named(call_text("low_rank", {**sizes, "seed": seed if np.isscalar(seed) else None}))
+    return named(mdp, "low_rank", **sizes, seed=seed)
 
 
 def _distributions(seed: Any, shape: tuple[int, ...], stream: int) -> Array:

@@ -23,6 +23,8 @@ def from_gymnasium(env: Any, horizon: int | None = None, **options: Any) -> MDP:
     """
     if isinstance(env, str):
         env = _make(env, options)
+    elif not hasattr(env, "unwrapped"):
+        raise ValueError(f"env must be a Gymnasium id or environment, got {type(env).__name__}")
     elif options:
         raise ValueError("options go with an environment's id, not with an environment")
     name, core = getattr(env.spec, "id", type(env.unwrapped).__name__), env.unwrapped
@@ -38,6 +40,11 @@ def from_gymnasium(env: Any, horizon: int | None = None, **options: Any) -> MDP:
         raise ValueError(f"{name} has no time limit: pass a horizon")
 
     sink, actions = len(core.P), len(core.P[0])
+    if uneven := [x for x in range(sink) if len(core.P[x]) != actions]:
+        raise ValueError(
+            f"{name}'s table has {actions} actions in state 0 and {len(core.P[uneven[0]])} in "
+            f"state {uneven[0]}: use from_arrays, with available="
+        )
     width = max(len(core.P[x][a]) for x in range(sink) for a in range(actions))
     shape = (sink + 1, actions, width)
     probabilities, rewards, successors = np.zeros(shape), np.zeros(shape), np.full(shape, sink)

@@ -8,7 +8,8 @@ import numpy as np
 from jsparserl.common import bits, checks
 from jsparserl.common.pytree import Array, is_traced, namespace
 from jsparserl.common.tables import call_text
-from jsparserl.envs.arrays import MAX_HORIZON
+from jsparserl.envs.arrays import checked_horizon
+from jsparserl.envs.naming import named
 from jsparserl.mdp.action_sets import cube, fixed, product, sparse_signs, units
 from jsparserl.mdp.blocks import Layout
 from jsparserl.mdp.distributions import real_array
@@ -78,13 +79,13 @@ def hard(
     shift_given = np.ndim(alternative) > 0
     shifted = shift_given or checks.flag("alternative", alternative)
     gates, sparsity, eps = checked_sizes(gates, sparsity, eps, shifted)
-    horizon, gated = checks.count("horizon", horizon, most=MAX_HORIZON), checks.flag("gated", gated)
+    horizon, gated = checked_horizon(horizon), checks.flag("gated", gated)
     checks.fits_memory("this MDP", 1000 * gates)
     if gate is not None and not gated:
         raise ValueError("M_0 has no gate: leave out gate, or gated=False")
     settings = {
         "gates": gates, "sparsity": sparsity, "horizon": horizon, "eps": eps,
-        "alternative": shifted or None, "seed": seed if np.isscalar(seed) else None,
+        "alternative": shifted or None, "seed": seed,
         "gate": gate, "support": support, "signs": signs, "gated": None if gated else False,
     }  # fmt: skip
 
@@ -110,7 +111,7 @@ def hard(
     dynamics = LinearDynamics(active.astype(np.int32), rows, known.dim)
     psi, initial = dynamics.psi(), np.eye(len(STATES))[START]
     mdp = MDP(known, dynamics, initial, through_gate(known, gate, gated), psi, psi.any(axis=1))
-    return mdp.named("hard" if is_traced(mdp) else call_text("hard", settings))
+    return named(mdp, "hard", **settings)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -140,8 +141,7 @@ def hard_family(
     """`hard` as a function of a key, so that each seed of `estimate_regret` has its own k and θ."""
     alternative = checks.flag("alternative", alternative)
     gates, sparsity, eps = checked_sizes(gates, sparsity, eps, alternative)
-    horizon = checks.count("horizon", horizon, most=MAX_HORIZON)
-    return _Family(gates, sparsity, horizon, eps, alternative)
+    return _Family(gates, sparsity, checked_horizon(horizon), eps, alternative)
 
 
 def _actions(gates: int, nonzeros: int) -> StructuredActions:

@@ -7,7 +7,9 @@ import numpy as np
 from jsparserl.common import bits, checks
 from jsparserl.common.pytree import namespace
 from jsparserl.envs.arrays import from_arrays
+from jsparserl.mdp.guards import require_listed
 from jsparserl.mdp.model import MDP
+from jsparserl.theory.covariances import has_own_indicators
 
 _FIRST_STREAM = 1000  # past those that generators use, since they often get the same seed
 
@@ -21,26 +23,26 @@ def with_irrelevant_features(mdp: MDP, count: int, seed: Any = 0, *, scale: floa
     Args:
         seed: an integer or a key, which may be traced.
     """
-    if not isinstance(mdp, MDP) or not mdp.known.is_listed:
-        raise ValueError("irrelevant features can be added only to an MDP with listed actions")
+    require_listed(mdp, "with_irrelevant_features")
     count = checks.count("count", count, least=0)
     scale = checks.number("scale", scale, least=0, strict=True)
     states, actions, dim = mdp.num_states, mdp.num_actions, mdp.dim
     checks.fits_memory("this MDP", 40 * states * (actions + 1) * (dim + count))
 
-    xp, listed, dynamics = namespace(mdp, seed), mdp.known.actions, mdp.dynamics
+    xp = namespace(mdp, seed)
+    dynamics: Any = mdp.dynamics
     noise = scale * bits.signs(seed, (states, actions, count), _FIRST_STREAM + dim).astype(float)
     known = from_arrays(
-        dynamics.probabilities,  # type: ignore[attr-defined]
+        dynamics.probabilities,
         mdp.rewards,
         mdp.horizon,
         xp.concatenate([mdp.features, noise], axis=-1),
         available=mdp.available,
-        successors=dynamics.successors,  # type: ignore[attr-defined]
+        successors=dynamics.successors,
     ).known
 
     psi, support = mdp.psi, mdp.support
-    if psi is None and listed.matrix is None:  # type: ignore[attr-defined]
+    if psi is None and has_own_indicators(mdp):
         psi = (mdp.transitions * mdp.available[..., None]).reshape(dim, states)
     if support is None:
         support = np.ones(dim, bool) if psi is None else (psi != 0).any(axis=1)

@@ -11,8 +11,9 @@ import numpy as np
 from jsparserl.common import checks
 from jsparserl.common.files import PathLike, replacing
 from jsparserl.envs.arrays import from_arrays
+from jsparserl.mdp.guards import require_listed
 from jsparserl.mdp.model import MDP
-from jsparserl.mdp.table import Outcomes
+from jsparserl.theory.covariances import has_own_indicators
 
 FORMAT_VERSION = 1
 
@@ -87,9 +88,7 @@ def _array(archive: Any, name: str) -> Any:
 
 def save(path: PathLike, mdp: MDP) -> None:
     """Writes an MDP with listed actions, so that `load` gives it back."""
-    dynamics: Any = mdp.dynamics
-    if not isinstance(dynamics, Outcomes):
-        raise ValueError("only an MDP with listed actions can be saved")
+    dynamics: Any = require_listed(mdp, "save").dynamics
     # A full table would merge outcomes that share a state and differ in their reward.
     listed = dynamics.successors is not None and (
         dynamics.rewards is not None or mdp.num_states > 1024
@@ -100,7 +99,7 @@ def save(path: PathLike, mdp: MDP) -> None:
         "successors": dynamics.successors if listed else None,
         "rewards": mdp.rewards if dynamics.rewards is None else dynamics.rewards,
         "horizon": mdp.horizon,
-        "features": None if mdp.known.actions.matrix is None else mdp.features,  # type: ignore[attr-defined]
+        "features": None if has_own_indicators(mdp) else mdp.features,
         "initial": mdp.initial,
         "available": mdp.available,
         "exploratory": mdp.exploratory,

@@ -7,9 +7,10 @@ import numpy as np
 
 from jsparserl.common import bits, checks
 from jsparserl.common.pytree import Array, is_traced, namespace
-from jsparserl.common.tables import call_text
 from jsparserl.envs.arrays import from_arrays
+from jsparserl.envs.naming import named
 from jsparserl.mdp.model import MDP
+from jsparserl.mdp.structured import LinearDynamics
 
 
 def random_sparse(
@@ -23,7 +24,7 @@ def random_sparse(
     *,
     correlation: float = 0.0,
     misspecification: float = 0.0,
-    feature_seed: int | None = None,
+    feature_seed: Any = None,
 ) -> MDP:
     """A sparse linear MDP with random sign features, of which feature 0 is constant.
 
@@ -36,7 +37,7 @@ def random_sparse(
     Args:
         signal: in [0, 1]; how much the active features matter.
         seed: an integer or a key, which may be traced.
-        correlation: in [0, 1), between any two of the sign features.
+        correlation: in [0, 1], between any two of the sign features.
         misspecification: the probability that a step ignores the features and goes to a state
             drawn once for each (x, a). It bounds the total variation from the linear model.
         feature_seed: fixes the features, so that a family of instances shares one table.
@@ -67,15 +68,13 @@ def random_sparse(
         stray = strays == np.arange(states)[None, None]
         transitions = (1 - misspecification) * mdp.transitions + misspecification * stray
         mdp = from_arrays(transitions, support=mdp.support, **shared)
-    if is_traced(seed, signal):
-        return mdp.named("random_sparse")
     settings = {
         "states": states, "actions": actions, "dim": dim, "sparsity": sparsity,
-        "horizon": mdp.horizon, "signal": signal, "seed": seed if np.isscalar(seed) else None,
+        "horizon": mdp.horizon, "signal": signal, "seed": seed,
         "correlation": correlation or None, "misspecification": misspecification or None,
         "feature_seed": feature_seed,
     }  # fmt: skip
-    return mdp.named(call_text("random_sparse", settings))
+    return named(mdp, "random_sparse", **settings)
 
 
 def _features(seed: Any, shape: tuple[int, int, int], correlation: float) -> Array:
@@ -98,8 +97,4 @@ def _psi(seed: Any, states: int, dim: int, sparsity: int, signal: Array) -> Arra
     tilts = signal * bits.signs(seed, (others, 1), stream=5).astype(float) * (rich - poor)
     rows = xp.concatenate([(rich + poor).sum(axis=0, keepdims=True), tilts]) / (2 * others)
     places = xp.concatenate([xp.zeros(1, active.dtype), active])
-    if xp is not np:
-        return xp.zeros((dim, states), rows.dtype).at[places].set(rows)
-    psi = np.zeros((dim, states))
-    psi[places] = rows
-    return psi
+    return LinearDynamics(places, rows, dim).psi()

@@ -7,15 +7,13 @@ import numpy as np
 
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array, is_traced
-from jsparserl.envs.arrays import MAX_HORIZON, from_arrays
-from jsparserl.mdp.action_sets import ActionSet, count_text
+from jsparserl.envs.arrays import checked_horizon, checked_initial
+from jsparserl.mdp.action_sets import ActionSet
 from jsparserl.mdp.blocks import Layout
-from jsparserl.mdp.distributions import distribution, real_array
+from jsparserl.mdp.distributions import shaped
 from jsparserl.mdp.model import MDP, Known
 from jsparserl.mdp.structured import LinearDynamics, StructuredActions
-from jsparserl.mdp.structured_rules import listed_features, listed_policy
 
-MAX_LISTED = 2**22  # actions in one state
 _ROUNDING = 1e-6  # rows cannot be rescaled one by one, so ψ itself must be this exact
 
 
@@ -41,22 +39,20 @@ def from_action_sets(
         reward_weights: ρ[d], which adds φᵀρ to the reward.
         exploratory: a dict from states to rules, or a list of H dicts; uniform elsewhere.
 
-    >>> from jsparserl.mdp.action_sets import cube, fixed, product
+    >>> from jsparserl import action_sets as sets
     >>> from_action_sets(
-    ...     [product(cube(2), fixed([1]))] * 2,
+    ...     [sets.product(sets.cube(2), sets.fixed([1]))] * 2,
     ...     psi=[[0.25, -0.25], [0, 0], [0.5, 0.5]], rewards=[0, 1], horizon=3,
     ... )
     <custom MDP: states 2, actions structured, up to 4, features 3, horizon 3>
     """
-    horizon, layout = checks.count("horizon", horizon, most=MAX_HORIZON), _layout(action_sets)
+    horizon, layout = checked_horizon(horizon), _layout(action_sets)
     states, dim = len(action_sets), layout.dim
-    psi = _shaped("psi", psi, "[d, S]", (dim, states))
+    psi = shaped("psi", psi, "[d, S]", (dim, states))
     if reward_weights is not None:
-        reward_weights = _shaped("reward_weights", reward_weights, "[d]", (dim,))
-    actions = StructuredActions(
-        layout, _shaped("rewards", rewards, "[S]", (states,)), reward_weights
-    )
-    initial = np.arange(states) == 0 if initial is None else initial
+        reward_weights = shaped("reward_weights", reward_weights, "[d]", (dim,))
+    rewards = shaped("rewards", rewards, "[S]", (states,))
+    actions = StructuredActions(layout, rewards, reward_weights)
     support = (psi != 0).any(axis=1)
     if not is_traced(psi):
         _check_transitions(actions, psi)
@@ -64,7 +60,7 @@ def from_action_sets(
     return MDP(
         Known(actions, horizon),
         LinearDynamics(active.astype(np.int32), psi[active], dim),
-        distribution("initial", _shaped("initial", initial, "[S]", (states,))),
+        checked_initial(initial, states),
         actions.checked({} if exploratory is None else exploratory, horizon, "exploratory"),
         psi,
         support,
@@ -87,13 +83,6 @@ def _layout(sets: Any) -> Layout:
     return Layout.of(sets)
 
 
-def _shaped(name: str, value: Any, axes: str, shape: tuple[int, ...]) -> Array:
-    array = real_array(name, value)
-    if array.shape != shape:
-        raise ValueError(f"{name} must have shape {axes} = {list(shape)}, got {list(array.shape)}")
-    return array
-
-
 def _check_transitions(actions: StructuredActions, psi: np.ndarray) -> None:
     """Each probability and their sum are linear in φ, so their extremes have closed forms."""
     lowest = np.stack([-actions.highest(-column) for column in psi.T], axis=1)
@@ -111,40 +100,3 @@ def _check_transitions(actions: StructuredActions, psi: np.ndarray) -> None:
                 f"features @ psi must sum to 1, but for some action of state {state} it sums to "
                 f"{sums[state]:.8g}"
             )
-
-
-def to_table(mdp: MDP) -> MDP:
-    """The same MDP with every action listed, for agents that need a table.
-
-    A state's actions are ordered with the last part of its set varying fastest. An MDP that is
-    listed already comes back as it is, and one that is too large is refused.
-    """
-    if not isinstance(mdp, MDP):
-        raise ValueError(f"to_table takes an MDP, got {type(mdp).__name__}")
-    actions = mdp.known.actions
-    if not isinstance(actions, StructuredActions):
-        return mdp
-    layout, states = actions.layout, mdp.num_states
-    counts = [layout.count(state) for state in range(states)]
-    if (most := max(counts)) > MAX_LISTED:
-        raise ValueError(
-            f"state {counts.index(most)} has {count_text(most)} actions, and a table lists at "
-            f"most {MAX_LISTED:,}"
-        )
-    checks.fits_memory("this MDP as a table", 40 * states * most * (mdp.dim + states))
-    features = np.zeros((states, most, mdp.dim))
-    for state, count in enumerate(counts):
-        features[state, :count] = listed_features(layout, state)
-    rewards = actions.state_rewards
-    if actions.reward_weights is not None:
-        rewards = rewards[:, None] + (features * actions.reward_weights[None, None]).sum(axis=-1)
-    table = from_arrays(
-        rewards=rewards,
-        horizon=mdp.horizon,
-        features=features,
-        initial=mdp.initial,
-        psi=mdp.psi,
-        available=np.arange(most)[None] < np.array(counts)[:, None],
-        exploratory=listed_policy(layout, mdp.exploratory),
-    )
-    return table.named(mdp.name)

@@ -53,8 +53,8 @@ def to_gymnax(mdp: MDP, *, observation: str = "index", with_time: bool = False) 
     """An MDP with listed actions as gymnax's `(env, params)`, for use under `jit` and `vmap`.
 
     It behaves as `to_gymnasium`'s environment does, with gymnax's reset in the same step. The MDP
-    is `params.mdp`, so others of its shape can be swapped in or vmapped over. An action outside
-    0…A−1 cannot raise under `jit`: its reward is NaN.
+    is `params.mdp`, so others of its shape and horizon can be swapped in or vmapped over. An action
+    outside 0…A−1 cannot raise under `jit`: its reward is NaN.
 
     Args:
         observation: as for `to_gymnasium`.

@@ -41,8 +41,8 @@ class MDPEnv(gymnasium.Env):
         # With a spec, gymnasium.make and make_vec can build more of the same.
         self.spec = EnvSpec(
             "jsparserl/MDP-v0",
-            entry_point="jsparserl.interop.adapters:to_gymnasium",
-            vector_entry_point="jsparserl.interop.adapters:to_gymnasium_vector",
+            entry_point="jsparserl.interop:to_gymnasium",
+            vector_entry_point="jsparserl.interop:to_gymnasium_vector",
             kwargs={"mdp": mdp, "observation": observation, "with_time": with_time},
         )
         self._state: Any = None

@@ -6,25 +6,15 @@ import numpy as np
 
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
+from jsparserl.mdp.guards import require_listed
 from jsparserl.mdp.model import MDP
-
-
-def require_listed(mdp: Any) -> None:
-    """Other libraries number their actions."""
-    if not isinstance(mdp, MDP):
-        raise ValueError(f"the adapters take an MDP from jsparserl.envs, got {type(mdp).__name__}")
-    if not mdp.known.is_listed:
-        raise ValueError(
-            "the adapters need listed actions, and this MDP's are structured. "
-            "jsparserl.envs.to_table lists those of a small one."
-        )
 
 
 class Observer:
     """Turns states and times of any one shape into observations."""
 
     def __init__(self, mdp: MDP, observation: str, with_time: bool) -> None:
-        require_listed(mdp)
+        require_listed(mdp, "an adapter")
         self.kind = checks.choice("observation", observation, ("index", "one-hot", "features"))
         self.with_time = checks.flag("with_time", with_time)
         self.states, self.horizon = mdp.num_states, mdp.horizon

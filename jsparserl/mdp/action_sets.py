@@ -1,5 +1,7 @@
 """Sets of feature vectors that are too large to list, for `envs.from_action_sets`.
 
+A set has `.count` vectors of length `.dim`.
+
 >>> product(cube(100, scale=0.5), units(3), fixed([1]))
 <action set: about 2^102 vectors of length 104>
 """
@@ -17,7 +19,7 @@ from jsparserl.mdp.distributions import real_array
 from jsparserl.mdp.factor import Factor
 from jsparserl.mdp.sparse_sets import SparseSigns, Units
 
-__all__ = ["ActionSet", "cube", "fixed", "product", "sparse_signs", "units"]
+__all__ = ["cube", "fixed", "product", "sparse_signs", "units"]
 
 MAX_SIZE = 2**24
 MAX_NONZEROS = 4096  # a draw costs their square
@@ -29,11 +31,6 @@ class Part(NamedTuple):
     factor: Factor
     scale: float
     start: int
-
-    @property
-    def span(self) -> slice:
-        """Its features."""
-        return slice(self.start, self.start + self.factor.size)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

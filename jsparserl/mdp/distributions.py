@@ -1,4 +1,4 @@
-"""Checking arrays that users give as probabilities."""
+"""Checking users' arrays: numbers, shapes, masks and probabilities."""
 
 from typing import Any
 
@@ -27,6 +27,24 @@ def real_array(name: str, value: Any, *, finite: bool = True) -> Array:
     if finite:
         checks.finite(name, array)
     return array.astype(np.float64)
+
+
+def shaped(
+    name: str, value: Any, axes: str, shape: tuple[int, ...], *, finite: bool = True
+) -> Array:
+    """`real_array` of one shape, which the message also gives as `axes`, such as "[S, A]"."""
+    array = real_array(name, value, finite=finite)
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {axes} = {list(shape)}, got {list(array.shape)}")
+    return array
+
+
+def mask(name: str, value: Any, axes: str, shape: tuple[int, ...]) -> Array:
+    """Booleans of one shape, also when written as 0 and 1."""
+    array = shaped(name, value, axes, shape)
+    if not is_traced(array) and (stray := (array != 0) & (array != 1)).any():
+        raise ValueError(f"{checks.entry(name, checks.first_place(stray))} must be true or false")
+    return array != 0
 
 
 def distribution(name: str, array: Array, *, negligible: float = 1e-12) -> Array:

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparserl.common import checks
-from jsparserl.common.pytree import Array, is_traced
+from jsparserl.common.pytree import Array, is_traced, namespace
 from jsparserl.mdp.data import Counts, Episodes, Transitions
 from jsparserl.mdp.distributions import real_array
 from jsparserl.mdp.model import Known
 from jsparserl.mdp.simulate import Episode
+from jsparserl.mdp.visits import Visits
 
 
 def as_folds(known: Known, data: Any) -> Counts | Transitions:
@@ -25,16 +26,29 @@ def as_folds(known: Known, data: Any) -> Counts | Transitions:
         data = Episodes.cut(data, known.horizon)
     if isinstance(data, Episodes):
         data = data.transitions()
+    if isinstance(data, Visits):  # an agent that asked for counts may be handed these
+        data = Counts(data.tallies, data._successors)
     if isinstance(data, Transitions):
         data = _from_transitions(known, data)
-    elif not isinstance(data, Counts):
+    elif isinstance(data, Counts):
+        data = _from_counts(known, data)
+    else:
         data = _from_table(known, real_array("data", data))
-    elif data.tallies.ndim == 3:
-        data = data.replace(tallies=data.tallies[None])
     folds = len(jax.tree.leaves(data)[0])
     if folds not in (1, known.horizon):
         raise ValueError(f"data must have one fold or H = {known.horizon}, got {folds}")
     return data
+
+
+def _from_counts(known: Known, data: Counts) -> Counts:
+    tallies, pairs = real_array("counts", data.tallies), (known.num_states, known.num_actions)
+    if tallies.shape[-2:] != pairs or tallies.ndim not in (3, 4):
+        raise ValueError(
+            f"these Counts are not of an MDP with [S, A] = {list(pairs)}. "
+            "Pass a table [S, A, S] as it is."
+        )
+    _check_range("counts", tallies, np.inf, whole=False)
+    return data if tallies.ndim == 4 else data.replace(tallies=data.tallies[None])
 
 
 def _from_table(known: Known, counts: Array) -> Counts:
@@ -49,6 +63,8 @@ def _from_table(known: Known, counts: Array) -> Counts:
 
 
 def _from_transitions(known: Known, data: Transitions) -> Counts | Transitions:
+    if real_array("states", data.states).ndim not in (1, 2):
+        raise ValueError(f"states must have shape [n] or [H, n], got {list(np.shape(data.states))}")
     listed = {"actions": known.num_actions} if known.is_listed else {}
     limits = {"states": known.num_states, "next_states": known.num_states, **listed}
     for name, limit in (limits | ({} if data.counts is None else {"counts": np.inf})).items():
@@ -57,6 +73,7 @@ def _from_transitions(known: Known, data: Transitions) -> Counts | Transitions:
             raise ValueError(f"{name} has shape {column.shape}, and states {np.shape(data.states)}")
         _check_range(name, column, limit, whole=True)
         data = data.replace(**{name: jnp.asarray(column, float if name == "counts" else jnp.int32)})
+    data = data.replace(actions=namespace(data.actions).asarray(data.actions))
     if data.states.ndim == 1:
         data = jax.tree.map(lambda leaf: leaf[None], data)
     if not listed:

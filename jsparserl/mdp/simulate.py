@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from jsparserl.common import bits, categorical
 from jsparserl.common.pytree import Array
+from jsparserl.mdp.guards import require_mdp
 from jsparserl.mdp.model import MDP, Policy
 from jsparserl.mdp.table import Outcomes
 
@@ -30,7 +31,7 @@ class Episode(NamedTuple):
 @jax.jit
 def reset(key: Array, mdp: MDP) -> State:
     """Draws the first state."""
-    chex.assert_shape(mdp.initial, (mdp.num_states,))
+    chex.assert_shape(require_mdp(mdp).initial, (mdp.num_states,))
     return State(categorical.draw(bits.words(key, ()), mdp.initial), jnp.int32(0))
 
 
@@ -38,16 +39,21 @@ def reset(key: Array, mdp: MDP) -> State:
 def step(key: Array, mdp: MDP, state: State, action: Any) -> tuple[State, Array, Array]:
     """Takes one action, and returns (state, reward, done). It never resets.
 
-    A listed action that the state does not have leaves it in place with a reward of NaN.
+    An action that the state lacks, or a state that the MDP lacks, stays with a reward of NaN.
     """
-    index, reward = mdp.dynamics.sample(key, mdp.known.actions, state.index, action)
+    actions, action = require_mdp(mdp).known.actions, jnp.asarray(action)
+    if not jnp.issubdtype(action.dtype, jnp.integer):
+        raise ValueError(f"action must be of an integer type, got {action.dtype}")
+    index, reward = mdp.dynamics.sample(key, actions, state.index, action)
+    exists = (state.index >= 0) & (state.index < mdp.num_states)  # JAX clamps an index silently
+    index, reward = jnp.where(exists, index, state.index), jnp.where(exists, reward, jnp.nan)
     time = state.time + 1
     return State(index.astype(state.index.dtype), time), reward, time >= mdp.horizon
 
 
 def rollout(key: Array, mdp: MDP, policy: Policy) -> Episode:
     """Plays one episode: `.states[H+1]`, `.actions[H]` and `.rewards[H]`."""
-    return _rollout(key, mdp, mdp.known.actions.checked(policy, mdp.horizon))
+    return _rollout(key, mdp, require_mdp(mdp).known.actions.checked(policy, mdp.horizon))
 
 
 @jax.jit

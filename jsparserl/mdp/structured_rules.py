@@ -1,4 +1,4 @@
-"""Users' policies for structured actions: reading them, checking them and listing them."""
+"""Users' policies for structured actions: reading and checking them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -62,29 +62,3 @@ def checked(layout: Layout, policy: Any, horizon: int, name: str) -> Array:
                     raise ValueError(f"{name} in state {state} must be {block.factor.rule_text}")
                 rule[:] = block.factor.normalised(rule)
     return policy
-
-
-def listed_features(layout: Layout, state: int) -> np.ndarray:
-    """The features of all of a state's actions, with the last part's choice varying fastest."""
-    features = np.zeros((1, layout.dim))
-    features[0, layout.columns] = layout.constants[state]
-    for block in layout.blocks_of(state):
-        choices = np.tile(block.scale * block.factor.vectors(), (len(features), 1))
-        features = np.repeat(features, block.factor.count, axis=0)
-        features[:, block.span] = choices
-    return features
-
-
-def listed_policy(layout: Layout, policy: Array) -> Array:
-    """A policy as probabilities [S, A] or [H, S, A], in the order of `listed_features`."""
-    xp, rows = namespace(policy), []
-    if policy.ndim == 2:
-        return xp.stack([listed_policy(layout, rule) for rule in policy])
-    for state in range(len(layout.constants)):
-        row = xp.ones(1)
-        for block in layout.blocks_of(state):
-            own = block.factor.probabilities(block.rules(policy)[block.rows[state]])
-            row = xp.outer(row, own).reshape(-1)
-        rows.append(row)
-    most = max(map(len, rows))
-    return xp.stack([xp.pad(row, (0, most - len(row))) for row in rows])

@@ -68,7 +68,7 @@ def measure_proof(
     stopping_time, found = (result.records[x].mean() for x in ("stopping_time", "found_gate"))
     sizes: dict[str, Any] = {"gates": gates, "sparsity": sparsity, "eps": eps}
     floor = None
-    if 8 * (sparsity - 1) * eps <= 1 + 1e-12 and mdp.horizon >= 3:
+    if lower_bound.floor_is_proved(sparsity, mdp.horizon, eps):
         floor = lower_bound.regret_floor(**sizes, horizon=mdp.horizon, episodes=episodes)
     bound = lower_bound.kl_bound(**sizes, episodes=stopping_time - found)
     kl = float(result.records["kl"].mean())

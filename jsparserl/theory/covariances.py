@@ -14,6 +14,7 @@ import scipy.linalg
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array, in_float64, is_traced
 from jsparserl.mdp import planning
+from jsparserl.mdp.guards import require_mdp
 from jsparserl.mdp.model import MDP, Policy
 from jsparserl.mdp.structured import Moment
 
@@ -121,14 +122,6 @@ def rounding_level(eigenvalues: np.ndarray) -> float:
 def has_own_indicators(mdp: MDP) -> bool:
     """Whether feature x·A + a indicates the pair (x, a), so that Σ^π is diag(μ^π)."""
     return mdp.known.is_listed and mdp.known.actions.matrix is None  # type: ignore[attr-defined]
-
-
-def require_mdp(mdp: MDP) -> MDP:
-    """Refuses a bandit or a family."""
-    if not isinstance(mdp, MDP):
-        hint = ": call the family with a seed for one of its members" * callable(mdp)
-        raise ValueError(f"expected an MDP from jsparserl.envs, got {type(mdp).__name__}{hint}")
-    return mdp
 
 
 def require_small(dim: int) -> None:

@@ -7,9 +7,10 @@ import numpy as np
 import scipy.linalg
 
 from jsparserl.common import checks
-from jsparserl.common.pytree import Array, in_float64, is_traced
+from jsparserl.common.pytree import Array, in_float64
 from jsparserl.lasso.solve import ConvergenceWarning
-from jsparserl.mdp.distributions import distribution, real_array
+from jsparserl.mdp.distributions import distribution, real_array, shaped
+from jsparserl.mdp.guards import require_concrete, require_listed
 from jsparserl.mdp.model import MDP, Known
 from jsparserl.mdp.table import ListedActions, Outcomes
 from jsparserl.theory import ascent, covariances
@@ -51,20 +52,14 @@ def optimal_design(
     >>> optimal_design([[1, 0], [0, 2]]).weights.round(2)
     array([0.8, 0.2])
     """
-    if is_traced(arms, probabilities):
-        raise ValueError("optimal_design runs on the host: call it outside jit and vmap")
+    require_concrete("optimal_design", arms, probabilities)
     arms = real_array("arms", arms)
     if arms.ndim not in (2, 3):
         raise ValueError(f"arms must have shape [K, d] or [C, K, d], got {list(arms.shape)}")
     contexts, count, dim = shape = arms.shape if arms.ndim == 3 else (1, *arms.shape)
     if probabilities is None:
         probabilities = np.full(contexts, 1 / contexts)
-    probabilities = real_array("probabilities", probabilities)
-    if probabilities.shape != (contexts,):
-        raise ValueError(
-            f"probabilities must have one entry for each context, shape [{contexts}], "
-            f"got {list(probabilities.shape)}"
-        )
+    probabilities = shaped("probabilities", probabilities, "[contexts]", (contexts,))
     # A bandit is an MDP of one step, whose states are the contexts.
     actions = ListedActions(np.zeros(shape[:2]), np.ones(shape[:2], bool), None, None, True)
     stay = Outcomes(np.ones((contexts, count, 1)), np.zeros((contexts, count, 1), np.int32), None)
@@ -89,12 +84,7 @@ def exploratory_policy(
         within_span: where σ_min is 0 for every policy, maximise the smallest eigenvalue on the
             span of the features that can be reached.
     """
-    if is_traced(covariances.require_mdp(mdp)):
-        raise ValueError("exploratory_policy runs on the host: call it outside jit and vmap")
-    if not mdp.known.is_listed:
-        raise ValueError(
-            "exploratory_policy needs listed actions: envs.to_table converts a small MDP"
-        )
+    require_concrete("exploratory_policy", require_listed(mdp, "exploratory_policy"))
     checks.fits_memory("the search over policies", 800 * mdp.horizon * mdp.rewards.size)
     reached = covariances.occupancy(mdp, mdp.known.actions.uniform()).reshape(-1) > 0
     subject = f"the features that can be reached in {mdp.horizon} steps"

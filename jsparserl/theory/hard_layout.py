@@ -59,7 +59,9 @@ def gates_of(known: Known, user: str) -> int:
     gates, odd = divmod(known.dim - 4, 2)
     fits = known.num_states == len(STATES) and gates >= 2 and not odd
     if fits and known.is_listed:
-        fits = known.num_actions >= 2 ** (2 * gates - 1)
+        fits = known.num_actions == 2 ** (2 * gates - 1)
+        if not is_traced(known.available):
+            fits = fits and known.available.sum(axis=1)[START] == gates
     elif fits:
         blocks_of = known.actions.layout.blocks_of  # type: ignore[attr-defined]
         opening, second = ([b.factor for b in blocks_of(x)] for x in (START, UNINFORMATIVE))

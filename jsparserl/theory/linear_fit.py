@@ -9,8 +9,9 @@ import numpy as np
 import scipy.linalg
 
 from jsparserl.common import checks
-from jsparserl.common.pytree import Array, in_float64, is_traced
-from jsparserl.mdp.distributions import real_array
+from jsparserl.common.pytree import Array, in_float64
+from jsparserl.mdp.distributions import mask
+from jsparserl.mdp.guards import require_concrete, require_listed, require_mdp
 from jsparserl.mdp.model import MDP
 from jsparserl.theory import covariances
 
@@ -65,12 +66,11 @@ def linearity(mdp: MDP, *, support: Array | None = None, tolerance: float = 1e-6
         support: [d], true for the only features that the fit may use; for listed actions.
         tolerance: the total variation that counts as rounding.
     """
-    if is_traced(covariances.require_mdp(mdp), support):
-        raise ValueError("linearity runs on the host: call it outside jit and vmap")
+    require_concrete("linearity", require_mdp(mdp), support)
     tolerance = checks.number("tolerance", tolerance, least=0, strict=True)
+    if support is not None:
+        support = mask("support", support, "[d]", (require_listed(mdp, "support=").dim,))
     if not mdp.known.is_listed:
-        if support is not None:
-            raise ValueError("support= needs listed actions: envs.to_table converts a small MDP")
         return _structured(mdp)
     available = np.asarray(mdp.available).reshape(-1)
     if support is None and covariances.has_own_indicators(mdp):
@@ -78,7 +78,7 @@ def linearity(mdp: MDP, *, support: Array | None = None, tolerance: float = 1e-6
         psi = _transition_rows(mdp) * available[:, None] if small else None
         return Linearity(0.0, True, True, available, psi)
 
-    allowed = np.ones(mdp.dim, bool) if support is None else _mask(support, mdp.dim)
+    allowed = np.ones(mdp.dim, bool) if support is None else support
     covariances.require_small(int(min(available.sum(), allowed.sum())))
     checks.fits_memory("the fit of ψ", 40 * available.size * (mdp.dim + mdp.num_states))
     rows = np.asarray(mdp.features, np.float64).reshape(-1, mdp.dim)[available] * allowed
@@ -110,13 +110,6 @@ def _every_action(actions: Any) -> Any:
 
 def _transition_rows(mdp: MDP) -> np.ndarray:
     return np.asarray(mdp.transitions, np.float64).reshape(-1, mdp.num_states)
-
-
-def _mask(support: Array, dim: int) -> np.ndarray:
-    mask = real_array("support", support)
-    if mask.shape != (dim,) or not np.isin(mask, (0, 1)).all():
-        raise ValueError(f"support must be d = {dim} values, each true or false")
-    return mask > 0
 
 
 def _least_squares(rows: np.ndarray, targets: np.ndarray, used: np.ndarray) -> _Fit:

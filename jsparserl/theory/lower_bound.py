@@ -11,6 +11,7 @@ import numpy as np
 from jsparserl.common import checks
 from jsparserl.common.pytree import in_float64
 from jsparserl.mdp.distributions import real_array
+from jsparserl.mdp.guards import require_concrete, require_mdp
 from jsparserl.mdp.model import MDP, Policy
 from jsparserl.mdp.sparse_sets import SparseSigns
 from jsparserl.theory import hard_measures
@@ -55,8 +56,7 @@ class LeastMeasured(NamedTuple):
 
 def instance(mdp: MDP) -> Instance:
     """Reads d, s, ε, k and θ from `envs.hard`, or from its table."""
-    if not isinstance(mdp, MDP):
-        raise ValueError(f"this takes one instance from envs.hard, got {type(mdp).__name__}")
+    require_concrete("instance", require_mdp(mdp))
     theta = np.asarray(hard_measures.theta_of(mdp), np.float64)
     size = len(theta)
     if mdp.known.is_listed:
@@ -95,8 +95,8 @@ def regret_floor(
     10.548
     """
     gates, sparsity, eps = checked_sizes(gates, sparsity, eps, alternative=True)
-    gap = (sparsity - 1) * eps
-    if 8 * gap > 1 + 1e-12:
+    horizon, gap = _horizon(horizon), (sparsity - 1) * eps
+    if not floor_is_proved(sparsity, horizon, eps):
         raise ValueError(
             f"this floor is proved for eps up to 1/(8·(sparsity − 1)) = "
             f"{1 / (8 * (sparsity - 1)):g}, got {eps:g}"
@@ -105,7 +105,12 @@ def regret_floor(
     before = np.arange(min(episodes, gates))
     divergence = before * kl_bound(gates=gates, sparsity=sparsity, episodes=1, eps=eps)
     confused = 1 - (sparsity - 1) / (2 * (gates - sparsity)) - np.sqrt(divergence / 2)
-    return float((_horizon(horizon) - 2) * gap * ((1 - before / gates) @ np.maximum(confused, 0)))
+    return float((horizon - 2) * gap * ((1 - before / gates) @ np.maximum(confused, 0)))
+
+
+def floor_is_proved(sparsity: int, horizon: int, eps: float) -> bool:
+    """Whether `regret_floor` takes these."""
+    return horizon >= 3 and 8 * (sparsity - 1) * eps <= 1 + 1e-12
 
 
 def two_sparse_floor(*, gates: int, horizon: int, eps: Any = None) -> float:
@@ -118,9 +123,9 @@ def two_sparse_floor(*, gates: int, horizon: int, eps: Any = None) -> float:
 
 
 def _horizon(horizon: int) -> int:
-    if checks.count("horizon", horizon) < 3:
+    if (horizon := checks.count("horizon", horizon)) < 3:
         raise ValueError(f"the floors need H ≥ 3: with H = {horizon} no reward can be reached")
-    return checks.count("horizon", horizon)
+    return horizon
 
 
 def kl_bound(

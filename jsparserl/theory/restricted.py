@@ -11,8 +11,9 @@ import numpy as np
 import scipy.linalg
 
 from jsparserl.common import checks
-from jsparserl.common.pytree import Array, is_traced
+from jsparserl.common.pytree import Array
 from jsparserl.mdp.distributions import real_array
+from jsparserl.mdp.guards import require_concrete
 from jsparserl.mdp.model import MDP, Policy
 from jsparserl.theory import covariances
 
@@ -43,8 +44,7 @@ def restricted_eigenvalue(matrix: Array, sparsity: int) -> RestrictedEigenvalue:
     >>> restricted_eigenvalue([[2, 0], [0, 3]], 1)[:2]
     (2.0, 2.0)
     """
-    if is_traced(matrix):
-        raise ValueError("restricted_eigenvalue runs on the host: call it outside jit and vmap")
+    require_concrete("restricted_eigenvalue", matrix)
     matrix = real_array("matrix", matrix)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"matrix must be square, got shape {list(matrix.shape)}")

@@ -1,0 +1,75 @@
+"""A structured MDP with every action listed."""
+
+import numpy as np
+
+from jsparserl.common import checks
+from jsparserl.common.pytree import Array, namespace
+from jsparserl.envs.arrays import from_arrays
+from jsparserl.mdp.action_sets import count_text
+from jsparserl.mdp.blocks import Layout
+from jsparserl.mdp.guards import require_mdp
+from jsparserl.mdp.model import MDP
+from jsparserl.mdp.structured import StructuredActions
+
+_MAX_LISTED = 2**22  # actions in one state
+
+
+def to_table(mdp: MDP) -> MDP:
+    """The same MDP with every action listed, for agents that need a table.
+
+    A state's actions are ordered with the last part of its set varying fastest. An MDP that is
+    listed already comes back as it is, and one that is too large is refused.
+    """
+    actions = require_mdp(mdp).known.actions
+    if not isinstance(actions, StructuredActions):
+        return mdp
+    layout, states = actions.layout, mdp.num_states
+    counts = [layout.count(state) for state in range(states)]
+    if (most := max(counts)) > _MAX_LISTED:
+        raise ValueError(
+            f"state {counts.index(most)} has {count_text(most)} actions, and a table lists at "
+            f"most {_MAX_LISTED:,}"
+        )
+    checks.fits_memory("this MDP as a table", 40 * states * most * (mdp.dim + states))
+    features = np.zeros((states, most, mdp.dim))
+    for state, count in enumerate(counts):
+        features[state, :count] = listed_features(layout, state)
+    rewards = actions.state_rewards
+    if actions.reward_weights is not None:
+        rewards = rewards[:, None] + (features * actions.reward_weights[None, None]).sum(axis=-1)
+    table = from_arrays(
+        rewards=rewards,
+        horizon=mdp.horizon,
+        features=features,
+        initial=mdp.initial,
+        psi=mdp.psi,
+        available=np.arange(most)[None] < np.array(counts)[:, None],
+        exploratory=listed_policy(layout, mdp.exploratory),
+    )
+    return table.named(mdp.name)
+
+
+def listed_features(layout: Layout, state: int) -> np.ndarray:
+    """The features of all of a state's actions, with the last part's choice varying fastest."""
+    features = np.zeros((1, layout.dim))
+    features[0, layout.columns] = layout.constants[state]
+    for block in layout.blocks_of(state):
+        choices = np.tile(block.scale * block.factor.vectors(), (len(features), 1))
+        features = np.repeat(features, block.factor.count, axis=0)
+        features[:, block.span] = choices
+    return features
+
+
+def listed_policy(layout: Layout, policy: Array) -> Array:
+    """A policy as probabilities [S, A] or [H, S, A], in the order of `listed_features`."""
+    xp, rows = namespace(policy), []
+    if policy.ndim == 2:
+        return xp.stack([listed_policy(layout, rule) for rule in policy])
+    for state in range(len(layout.constants)):
+        row = xp.ones(1)
+        for block in layout.blocks_of(state):
+            own = block.factor.probabilities(block.rules(policy)[block.rows[state]])
+            row = xp.outer(row, own).reshape(-1)
+        rows.append(row)
+    most = max(map(len, rows))
+    return xp.stack([xp.pad(row, (0, most - len(row))) for row in rows])

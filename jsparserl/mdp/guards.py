@@ -1,0 +1,30 @@
+"""Refusing an argument that is not the kind of MDP that a function needs."""
+
+from typing import Any
+
+from jsparserl.common.pytree import is_traced
+from jsparserl.mdp.model import MDP
+
+
+def require_mdp(mdp: Any) -> MDP:
+    """Refuses a bandit, a family or anything else."""
+    if not isinstance(mdp, MDP):
+        hint = ": call the family with a seed for one of its members" * callable(mdp)
+        raise ValueError(f"expected an MDP from jsparserl.envs, got {type(mdp).__name__}{hint}")
+    return mdp
+
+
+def require_listed(mdp: Any, user: str) -> MDP:
+    """Also refuses structured actions."""
+    if not require_mdp(mdp).known.is_listed:
+        raise ValueError(
+            f"{user} needs listed actions, and this MDP's are structured. "
+            "jsparserl.envs.to_table lists those of a small one."
+        )
+    return mdp
+
+
+def require_concrete(user: str, *trees: Any) -> None:
+    """Refuses traced arguments."""
+    if is_traced(*trees):
+        raise ValueError(f"{user} runs on the host: call it outside jit and vmap")
