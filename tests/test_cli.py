@@ -58,6 +58,8 @@ def test_run_on_a_file_and_on_gymnasium():
         ("run --env random-spars", "Did you mean 'random-sparse'"),
         ("run -e dimm=4", "Did you mean 'dim'"),
         ("run -a lam", "NAME=VALUE"),
+        ("run --horizon 3 -e horizon=4", "given twice"),
+        ("run --agent :Mine", "module:name"),
         ("run --episodes -3", "at least 1"),
         ("run --num-seeds 2.5", "whole number"),
         ("run --env missing.npz", "missing.npz"),
@@ -72,6 +74,11 @@ def test_bad_input_exits_with_2_and_harms_no_file(tmp_path, line, message):
     assert (ran.exit_code, ran.stdout) == (2, "")
     assert message in ran.stderr
     assert (tmp_path / "run.nc").read_bytes() == b"earlier"
+
+
+def test_output_survives_an_encoding_without_greek():
+    ran = CliRunner(charset="cp1252").invoke(main, ["inspect", "gaussian-bandit", "-e", "dim=8"])
+    assert (ran.exit_code, "u03c3_min" in ran.stdout) == (0, True)
 
 
 def python(script, **environment):

@@ -1,8 +1,6 @@
 """Each figure runs from its own study file, shrunk, and is held against direct runs."""
 
 import re
-import subprocess
-import sys
 import tomllib
 
 import numpy as np
@@ -17,7 +15,7 @@ from jsparserl.studies.paper import FIGURES
 from jsparserl.studies.paper.bandits import costly_information
 from jsparserl.studies.paper.reproducing import reproduce, study_text
 from jsparserl.studies.paper.worst_case import find_saddle
-from jsparserl.studies.plan import read_plan
+from jsparserl.studies.reading import read_plan
 
 TINY = {"states": 2, "actions": 8, "dim": 4, "num_seeds": 8, "batch_size": 8}
 OPTIONS = {"sampler": "counts", "precision": "float64", "batch_size": 8}
@@ -67,7 +65,7 @@ def rate(tmp_path_factory):
 @pytest.mark.parametrize("name", FIGURES)
 def test_every_study_is_an_ordinary_one_in_both_sizes(name):
     default, full = (tomllib.loads(study_text(name, size)) for size in (False, True))
-    plans = [read_plan(study, {}) for study in (default, full)]
+    plans = [read_plan(study) for study in (default, full)]
     runs = [len(make_grid(plan).cells) * plan.num_seeds * plan.instances for plan in plans]
     assert default.keys() == full.keys()
     assert runs[1] >= 16 * runs[0]
@@ -132,9 +130,12 @@ def test_an_unknown_figure_is_refused_before_any_work(tmp_path, figure, message)
     assert message in outcome.output
 
 
-def test_the_command_loads_no_jax_until_it_runs():
-    code = "import sys, jsparserl.cli.reproduce; sys.exit('jax' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+@pytest.mark.parametrize("edit", [{"gates": 32}, {"horizon": [3, 4]}, {"eps": '["default"]'}])
+def test_other_axes_than_the_figures_are_refused_before_any_work(tmp_path, edit):
+    file = shrink(tmp_path, "chicken-egg", **edit)
+    with pytest.raises(ValueError, match=r"this figure needs \['gates'\]"):
+        made(file)
+    assert list(tmp_path.iterdir()) == [file]
 
 
 def test_the_bandits_informative_arms_are_few_and_poor():

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import optax
 import pytest
 import xarray as xr
 from click.testing import CliRunner
@@ -221,6 +222,11 @@ def test_edits_to_a_users_code_are_noticed(old, new, matters):
         return Identity(namespace["agent"]).digest
 
     assert (digest(NOTEBOOK) != digest(NOTEBOOK.replace(old, new))) == matters
+
+
+def test_the_settings_of_a_librarys_functions_are_noticed():
+    first, again, other = (Identity(Coin(), optax.adam(x)).digest for x in (0.1, 0.1, 0.2))
+    assert first == again != other
 
 
 def flip_a_bit(path):

@@ -103,6 +103,21 @@ def test_exponent_of_linear_regret(saved):
         saved[0].exponent("episodes")
 
 
+@pytest.mark.filterwarnings(FEW)
+def test_fixed_values_may_be_numpys_but_must_exist(saved):
+    study = saved[0]
+    gap = study.dataset["gap"].values[0]
+    assert study.exponent("episodes", agent=LABELS[0], gap=gap, miss=0.5).value == pytest.approx(1)
+    with pytest.raises(ValueError, match="no cell has"):  # the other agent has no such axis
+        study.exponent("episodes", gap=1, miss=0.3)
+
+
+def test_candidates_that_move_together():
+    agent = {"name": Coin, "tune": {"miss": [0.3, 0.1], "noise": [0.0, 0.1]}}
+    study = sweep(agents=agent, together=["miss", "noise"])
+    assert study.tuning["candidate"].tolist() == ["miss=0.3, noise=0", "miss=0.1, noise=0.1"]
+
+
 def test_axes_that_move_together():
     study = sweep(
         {"gap": [3, 1]},
@@ -228,6 +243,14 @@ def test_negative_numbers_are_not_taken_for_formulas(tmp_path):
         jsr.studies.write_table(tmp_path / name, table)
     assert (tmp_path / "t.csv").read_text() == "agent,difference\n'-x,-1.5\n[1],2e-09\n"
     assert r"{[1]} & $2\times10^{-9}$" in (tmp_path / "t.tex").read_text()
+
+
+def test_a_grouped_table_keeps_its_labels(tmp_path):
+    table = pd.DataFrame({"agent": ["=a", "b", "b"], "regret": [1, 2, 4]})
+    jsr.studies.write_table(tmp_path / "t.csv", table.groupby("agent")["regret"].mean())
+    assert (tmp_path / "t.csv").read_text() == "agent,regret\n'=a,1.0\nb,3.0\n"
+    jsr.studies.write_table(tmp_path / "t.csv", table[table["regret"] > 2])
+    assert (tmp_path / "t.csv").read_text() == "agent,regret\nb,4\n"
 
 
 def test_curves_have_the_band_that_they_name():

@@ -38,6 +38,8 @@ def cells(folder, text):
         ("[1000000]", "1_000_000"),
         ("[1000000]", '["1e6"]'),
         ("[8]", "[8.0]"),
+        ("[8]", '["8"]'),
+        ('"lasso-fqi"', '{name = "lasso-fqi", explore_episodes = "1e3", lam = "0.1"}'),
         ("lasso-fqi", "Lasso-FQI"),
         ("num_seeds", "Num-Seeds"),
         ("name", "Name"),
@@ -63,6 +65,7 @@ def top(text):
         (top("num_seeds = 8.5"), "num_seeds must be a whole number"),
         (top("num_seeds = 8\nnum-seeds = 9"), "'num_seeds' is given twice"),
         (top("num_seeds ="), "not valid TOML.*line 2"),
+        (top("num_seeds =\xa08"), r"not valid TOML.*'num_seeds =\\xa08'"),
         (top("title = 3"), "title must be text"),
         (top("tuning = 3"), "tuning must be a table"),
         (top("tuning = {trails = 3}"), "Did you mean 'trials'"),
@@ -105,6 +108,29 @@ def test_lists_that_move_together_need_one_length():
         jsr.sweep(
             environment=environment, agents="uniform", episodes=[1, 2], together=["gap", "episodes"]
         )
+
+
+def test_environments_of_one_name_are_not_taken_for_each_other():
+    keys = {"agents": "uniform", "episodes": [1, 2], "together": ["episodes", "environment"]}
+    with pytest.raises(ValueError, match="two environments are called 'custom MDP'"):
+        jsr.studies.list_cells(environment=[two_arms(1), two_arms(2)], **keys)
+
+
+def test_a_module_is_the_one_beside_the_study(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    for folder in ("a", "b"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "beside_a_study.py").write_text(f"def make(): return {folder!r}")
+    assert catalog.agent_factory("./a/beside_a_study.py:make", tmp_path)() == "a"
+    with pytest.raises(ValueError, match="rename the file"):
+        catalog.agent_factory("beside_a_study:make", tmp_path / "b")
+
+
+def test_the_catalog_lists_every_agent_and_nothing_else():
+    bases = jsr.agents.Agent, jsr.agents.BanditAgent
+    public = {name: getattr(jsr.agents, name) for name in jsr.agents.__all__}
+    classes = {name: x for name, x in public.items() if isinstance(x, type) and x not in bases}
+    assert set(catalog.AGENTS.values()) == {k for k, x in classes.items() if issubclass(x, bases)}
 
 
 def test_irrelevant_features_give_a_file_instances(tmp_path):

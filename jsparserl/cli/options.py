@@ -14,7 +14,7 @@ def parse_value(text: str) -> Any:
     """A Python literal (3, 1e6, 0.1,0.2), true, false or none; anything else is a name."""
     try:
         return _WORDS[text.lower()] if text.lower() in _WORDS else ast.literal_eval(text)
-    except (ValueError, SyntaxError):
+    except (ValueError, TypeError, SyntaxError):
         return text
 
 
@@ -54,6 +54,8 @@ def make_environment(name: str, parameters: dict[str, Any], horizon: str | None)
     from jsparserl.studies import catalog
 
     if horizon is not None:
+        if "horizon" in parameters:
+            raise ValueError("the horizon is given twice, by --horizon and by -e")
         parameters = {**parameters, "horizon": parse_value(horizon)}
     return catalog.build_environment(catalog.environment_factory(name), parameters, name)
 

@@ -1,8 +1,10 @@
 """What every command shares: errors, warnings, Ctrl-C and the compilation cache."""
 
 import contextlib
+import io
 import os
 import signal
+import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -21,6 +23,8 @@ class Commands(click.Group):
     """Turns the library's errors and warnings into lines on standard error."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a redirected one may have no σ or λ
+            sys.stdout.reconfigure(errors="backslashreplace")
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)
             warnings.showwarning = lambda message, *_, **__: click.echo(

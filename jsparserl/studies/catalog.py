@@ -110,15 +110,24 @@ def constant(value: Any) -> Callable[..., Any]:
 
 
 def _imported(reference: str, folder: Path) -> Callable[..., Any]:
-    """`module:name`, where the module may lie in `folder`."""
-    module_name, _, name = reference.rpartition(":")
-    module_name = module_name.removesuffix(".py")
-    if str(folder.resolve()) not in sys.path:
-        sys.path.append(str(folder.resolve()))
+    """`module:name` or `path/to/module.py:name`, which may lie in `folder`."""
+    path, _, name = reference.rpartition(":")
+    file = folder.resolve() / f"{path.removesuffix('.py')}.py"
+    module_name = file.stem
+    if module_name.startswith("."):
+        raise ValueError(f"{reference} must be module:name, as in my_agents:Greedy")
+    if str(file.parent) not in sys.path:
+        sys.path.append(str(file.parent))
     try:
         module = importlib.import_module(module_name)
     except ModuleNotFoundError as error:
         raise ValueError(f"cannot import {reference}: {error}") from None
+    loaded = getattr(module, "__file__", None) or "Python itself"
+    if file.is_file() and Path(loaded).resolve() != file.resolve():
+        raise ValueError(
+            f"cannot import {file}, since a module called {module_name} comes from {loaded}; "
+            "rename the file"
+        )
     if not hasattr(module, name):
         public = [item for item in vars(module) if not item.startswith("_")]
         name = checks.choice(f"name in {module_name}", name, public)

@@ -11,7 +11,8 @@ from jsparserl.montecarlo import statistics
 from jsparserl.montecarlo.ledger import choose_checkpoints
 from jsparserl.montecarlo.result import Result, library_versions
 from jsparserl.studies.grid import Cell, Grid
-from jsparserl.studies.plan import Plan, describe, settings_text
+from jsparserl.studies.plan import Plan
+from jsparserl.studies.values import describe, settings_text
 
 FORMAT = "jsparserl study"
 FORMAT_VERSION = 1
@@ -58,9 +59,9 @@ class Cube:
         for name, values in result.records.items():
             if values.ndim > 1:
                 raise ValueError(f"a study records one number for each seed, unlike {name!r}")
-        for name, values in result.records.items():
-            self._array(RECORD + name, "instance", "seed")[self._at(cell, instance)] = values
         at = self._at(cell, instance)
+        for name, values in result.records.items():
+            self._array(RECORD + name, "instance", "seed")[at] = values
         self._array("regret", "instance", "seed")[at] = result.final
         for name, curve in (
             ("curve", band.value),

@@ -6,23 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from jsparserl.common import checks
 from jsparserl.montecarlo import statistics
 from jsparserl.montecarlo.plots import line_style, literal, new_axes
-from jsparserl.studies.plan import describe, settings_text
-from jsparserl.studies.tables import Cells, Index
+from jsparserl.studies.cells import CURVES, Cells, Index
+from jsparserl.studies.values import settings_text
 
-CURVES = "episode"
 _MOST_LINES = 8
 _MARKERS = "os^vDPX<>"
+
+
+def marker(number: int) -> str:
+    """Lines with points differ in these too."""
+    return _MARKERS[number % len(_MARKERS)]
 
 
 def plot_study(
     cells: Cells, x: str | None, ax: Any, log: bool | None, fixed: dict[str, Any]
 ) -> Any:
     """One line for each agent and each value of the axes that are neither x nor fixed."""
-    x = _default_x(cells, fixed) if x is None else _column(cells, x, CURVES)
-    chosen = lines(cells, x, fixed)
+    x = _default_x(cells, fixed) if x is None else cells.column(x, CURVES)
+    chosen = cells.lines(x, fixed)
     crowded = ax is None and len(chosen) > 4
     ax = new_axes() if ax is None else ax
     curves = x == CURVES
@@ -36,7 +39,7 @@ def plot_study(
             ax.fill_between(xs, low, high, color=style["color"], alpha=0.25, linewidth=0)
         else:
             style |= {} if numeric else {"linestyle": "none"}
-            ax.plot(xs, mean, label=label, marker=_MARKERS[number % 9], markersize=4, **style)
+            ax.plot(xs, mean, label=label, marker=marker(number), markersize=4, **style)
             ax.vlines(xs, low, high, color=style["color"], linewidth=1)
 
     for axis, column, applies in ((ax.set_xscale, 0, numeric), (ax.set_yscale, 1, True)):
@@ -65,43 +68,18 @@ def overview(cells: Cells) -> Any:
     x = cells.layout["plot"].get("x") or _default_x(cells, {})
     fixed: dict[str, Any] = {}
     for name in reversed(cells.dimensions[1:]):
-        if name != _along(cells, x) and len(lines(cells, x, fixed)) > _MOST_LINES:
+        if name != cells.along(x) and len(cells.lines(x, fixed)) > _MOST_LINES:
             narrower = fixed | {name: cells.value(name, {name: 0})}
             with contextlib.suppress(ValueError):  # no cell has all of these values
-                left = {line[0]["agent"] for line in lines(cells, x, narrower).values()}
+                left = {line[0]["agent"] for line in cells.lines(x, narrower).values()}
                 fixed = narrower if len(left) == len(cells.agents) else fixed
     return plot_study(cells, x, None, cells.layout["plot"].get("log"), fixed).figure
-
-
-def _column(cells: Cells, name: str, *more: str) -> str:
-    return checks.choice("axis", name, [*cells.columns, *more])
 
 
 def _default_x(cells: Cells, fixed: dict[str, Any]) -> str:
     """The first axis of numbers, or else of names, that has several values."""
     free = [x for x in cells.dimensions[1:] if x not in fixed and cells.dataset.sizes[x] > 1]
     return min(free, key=lambda x: cells.dataset[x].dtype.kind not in "if", default=CURVES)
-
-
-def _along(cells: Cells, x: str) -> str:
-    """The dimension that x moves with."""
-    return x if x == CURVES else cells.dataset[x].dims[-1]
-
-
-def lines(cells: Cells, x: str, fixed: dict[str, Any]) -> dict[str, list[Index]]:
-    """By label, the cells that have the fixed values and differ only in x."""
-    wanted = {_column(cells, k, "agent"): str(describe(value)) for k, value in fixed.items()}
-    apart = [name for name in cells.dimensions[1:] if name != _along(cells, x)]
-    apart = [name for name in apart if name not in wanted and cells.dataset.sizes[name] > 1]
-    found: dict[str, list[Index]] = {}
-    for index in cells:
-        point = {"agent": cells.agents[index["agent"]], **cells.point(index)}
-        if all(str(describe(point.get(name, value))) == value for name, value in wanted.items()):
-            rest = settings_text({name: point[name] for name in apart if name in point})
-            found.setdefault(point["agent"] + f", {rest}" * bool(rest), []).append(index)
-    if not found:
-        raise ValueError(f"no cell has {settings_text(fixed)}")
-    return found
 
 
 def _interval(cells: Cells, samples: np.ndarray, simultaneous: bool = False) -> Any:

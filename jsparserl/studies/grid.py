@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from jsparserl.common import checks
-from jsparserl.studies.plan import MAX_JOBS, Entrant, Plan, describe, settings_text
+from jsparserl.studies.plan import Entrant, Plan
+from jsparserl.studies.values import MAX_JOBS, describe, settings_text
 
 Axis = dict[str, list[Any]]  # columns that move together; the first names the dimension
 
@@ -66,7 +67,8 @@ def make_grid(plan: Plan) -> Grid:
     ]
     check_jobs(plan.instances * sum(map(size, axes)))
 
-    cells, dimensions = [], {}  # type: ignore[var-annotated]
+    cells: list[Cell] = []
+    dimensions: dict[str, dict[Any, None]] = {}
     for agent, its_axes in zip(plan.agents, axes, strict=True):
         for axis in its_axes:
             name, values = next(iter(axis.items()))
@@ -118,13 +120,14 @@ def _followers(
 ) -> dict[str, str]:
     groups = [[checks.choice("name in together", x, known) for x in group] for group in together]
     names = list(itertools.chain(*groups))
-    followers: dict[str, Any] = {}
+    followers: dict[str, str] = {}
     for group in groups:
         if twice := [name for name in group if names.count(name) > 1]:
             raise ValueError(f"together names {twice[0]} twice")
         # A dimension that every agent has goes first.
         members = sorted((name for name in group if name in swept), key=lambda x: x not in shared)
-        followers |= dict.fromkeys(members[1:], members[0])
+        if members:  # none where the group is for tune tables
+            followers |= dict.fromkeys(members[1:], members[0])
     return followers
 
 

@@ -19,6 +19,7 @@ import numpy as np
 from jsparserl.common.pytree import Node
 
 _SPECIAL_METHODS = ("__init__", "__post_init__", "__call__")
+_EMPTY_CELL = types.CellType()
 
 
 class Identity:
@@ -32,9 +33,8 @@ class Identity:
         self.modules: set[str] = set()
         self._packages = {str(getattr(root, "__module__", "")).split(".")[0] for root in roots}
         self._hash = hashlib.sha256()
-        self._seen: dict[
-            int, tuple[int, Any]
-        ] = {}  # holds each object, so that its id stays its own
+        # It holds each object, so that no other can take its id.
+        self._seen: dict[int, tuple[int, Any]] = {}
         self._feed(roots)
 
     @property
@@ -106,12 +106,11 @@ class Identity:
 
     def _function_parts(self, function: types.FunctionType) -> Any:
         module = function.__globals__.get("__name__", "__main__")
-        closure = [cell.cell_contents for cell in function.__closure__ or ()]
+        closure = [cell.cell_contents for cell in function.__closure__ or () if cell != _EMPTY_CELL]
         if not self._is_read(module):
-            ours = module.startswith("jsparserl.")
-            return function.__qualname__, closure if ours else getattr(
-                function, "__wrapped__", None
-            )
+            # A function that a library made, such as optax.sgd(0.1), has its settings in a closure.
+            made = module.startswith("jsparserl.") or "<locals>" in function.__qualname__
+            return function.__qualname__, vars(function).get("__wrapped__"), made and closure
         codes = list(_nested(function.__code__))
         names = sorted({name for code in codes for name in code.co_names})
         used = [function.__globals__[name] for name in names if name in function.__globals__]

@@ -104,10 +104,10 @@ def _add_linearity(facts: Facts, mdp: MDP) -> None:
         reason = f"the check is slow for {mdp.dim:,} features; theory.linearity makes it"
         _skip(facts, reason, "linear", "distance_from_linear", "recovered_sparsity", "identifiable")
 
-    covered = fit is not None and fit.support is not None and support is not None
+    recovered = None if fit is None else fit.support
     if support is None:
-        support = None if fit is None else fit.support
-    elif mdp.known.is_listed and not (covered and np.all(support >= fit.support)):  # type: ignore[union-attr]
+        support = recovered
+    elif mdp.known.is_listed and (recovered is None or not np.all(support >= recovered)):
         if not covariances.has_own_indicators(mdp) and affordable(int(support.sum())):
             stated = linearity(mdp, support=support)
             facts |= {"linear_on_support": stated.is_linear, "distance_on_support": stated.distance}

@@ -1,40 +1,12 @@
-"""Reading and checking what a study asks for."""
+"""What a study asks for."""
 
 import dataclasses
-import os
-import tomllib
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from jsparserl.common import checks
-from jsparserl.montecarlo.job import MAX_SEEDS
-from jsparserl.montecarlo.simulation import PRECISIONS, SAMPLERS
 from jsparserl.studies import catalog
-
-MAX_JOBS = 100_000
-DEFAULT = "default"  # stands for a parameter left out, since TOML has no None
-
-_KEYS: dict[str, Any] = {
-    "title": "",
-    "environment": None,
-    "agents": None,
-    "episodes": 20_000,
-    "num_seeds": 256,
-    "instances": 1,
-    "seed": 0,
-    "together": [],
-    "tuning": {},
-    "checkpoints": None,
-    "record": [],
-    "band": "pointwise",
-    "plot": {},
-    "sampler": "auto",
-    "precision": "auto",
-    "batch_size": None,
-}
+from jsparserl.studies.values import DEFAULT
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,13 +45,17 @@ class Plan:
     options: dict[str, Any]  # for Job.create
     given: dict[str, Any]
 
-    def build_environment(self, parameters: Mapping[str, Any], instance: int | None) -> Any:
+    def build_environment(self, parameters: Mapping[str, Any], instance: int = 0) -> Any:
         """The environment with one value for each parameter; instances differ in its seed."""
         values = _given(parameters)
         name = values.pop("name")
-        if instance is not None:
+        if self.instances > 1:
             values["seed"] = checks.count("seed", values.get("seed", 0), least=0) + instance
         return catalog.build_environment(self.environments[name], values, name)
+
+    def seed_of(self, instance: int) -> int:
+        """The root of an instance's runs, so that instances draw independently of each other."""
+        return self.seed + (instance << 32)
 
     def checkpoints_of(self, episodes: int) -> Any:
         """Of a list, those that a run of this length reaches."""
@@ -88,222 +64,5 @@ class Plan:
         return self.checkpoints
 
 
-def read_plan(study: Any, overrides: Mapping[str, Any]) -> Plan:
-    """From a TOML file's path, a mapping or None, with some keys replaced."""
-    folder = Path()
-    if isinstance(study, str | os.PathLike):
-        study, folder = _read(Path(study)), Path(study).parent
-    if not isinstance(study, Mapping | None):
-        raise ValueError(
-            "a study is a TOML file's path or a dictionary; pass an environment as environment="
-        )
-    given = catalog.spelled(_KEYS, study or {}, "key") | catalog.spelled(_KEYS, overrides, "key")
-    keys: dict[str, Any] = _KEYS | given
-    environments, environment = _environment(keys["environment"], folder)
-    episodes = _each(lambda value: checks.count("episodes", value), keys["episodes"])
-    num_seeds = checks.count("num_seeds", keys["num_seeds"], most=MAX_SEEDS)
-    instances = checks.count("instances", keys["instances"], most=MAX_JOBS)
-    if instances > 1:
-        _check_instances(environments, environment)
-
-    budget = {"trials": None, "num_seeds": min(num_seeds, 64), "instances": instances}
-    budget |= catalog.spelled(budget, _table("tuning", keys["tuning"]), "key of tuning")
-    trials, batch_size = budget["trials"], keys["batch_size"]
-    tuning_instances = checks.count("tuning.instances", budget["instances"], most=MAX_JOBS)
-    if instances == 1 < tuning_instances:
-        raise ValueError("tuning.instances must be 1 where instances is 1")
-    agents = _agents(keys["agents"], folder)
-    if keys["tuning"] and not any(agent.tune for agent in agents):
-        raise ValueError("tuning is given, but no agent has a tune table of candidates")
-    groups = listed(keys["together"])
-    return Plan(
-        title=_text("title", keys["title"]),
-        environments=environments,
-        environment=environment,
-        agents=agents,
-        episodes=episodes,
-        num_seeds=num_seeds,
-        instances=instances,
-        seed=checks.count("seed", keys["seed"], least=0, most=2**32 - 1),
-        together=[listed(group) for group in groups] if all(map(_is_list, groups)) else [groups],
-        trials=None if trials is None else checks.count("tuning.trials", trials, most=MAX_JOBS),
-        tuning_seeds=checks.count("tuning.num_seeds", budget["num_seeds"], most=MAX_SEEDS),
-        tuning_instances=tuning_instances,
-        checkpoints=_checkpoints(keys["checkpoints"], max(listed(episodes), default=1)),
-        band=checks.choice("band", keys["band"], ("pointwise", "simultaneous")),
-        plot=catalog.spelled(("x", "log"), _table("plot", keys["plot"]), "key of plot"),
-        options={
-            "record": listed(keys["record"]),
-            "sampler": checks.choice("sampler", keys["sampler"], SAMPLERS),
-            "precision": checks.choice("precision", keys["precision"], PRECISIONS),
-            "batch_size": None if batch_size is None else checks.count("batch_size", batch_size),
-        },
-        given=given,
-    )
-
-
-def listed(value: Any) -> list[Any]:
-    """A list, also from a single value."""
-    if not _is_list(value):
-        return [value]
-    if len(value) > MAX_JOBS:
-        raise ValueError(f"a list has {len(value):,} values, and the limit is {MAX_JOBS:,}")
-    return [item.item() if isinstance(item, np.generic) else item for item in value]
-
-
-def _is_list(value: Any) -> bool:
-    return isinstance(value, list | tuple | range) or getattr(value, "ndim", None) == 1
-
-
-def _each(function: Callable[[Any], Any], value: Any) -> Any:
-    return [function(item) for item in listed(value)] if _is_list(value) else function(value)
-
-
 def _given(parameters: Mapping[str, Any]) -> dict[str, Any]:
     return {k: x for k, x in parameters.items() if not (isinstance(x, str) and x == DEFAULT)}
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise ValueError(f"{path}: cannot be read: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise ValueError(f"{path}: a study file is TOML text, saved as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"{path}: it is not valid TOML: {error}") from None
-
-
-def _text(key: str, value: Any) -> str:
-    if not isinstance(value, str):
-        raise ValueError(f"{key} must be text in quotes, got {value!r}")
-    return value
-
-
-def _table(key: str, value: Any) -> Mapping[str, Any]:
-    if not isinstance(value, Mapping):
-        raise ValueError(f"{key} must be a table, got {value!r}")
-    return value
-
-
-def _checkpoints(value: Any, longest: int) -> Any:
-    if value is None:
-        return None
-    return _each(lambda point: checks.count("checkpoints", point, most=longest), value)
-
-
-def _split(key: str, table: Mapping[str, Any], own: list[str]) -> tuple[dict, dict]:
-    """A table's own keys, in any spelling, and the rest: a constructor's parameters."""
-    ours = {name: value for name, value in table.items() if checks.plain(name) in own}
-    found = catalog.spelled(own, ours, f"key of {key}")
-    if "name" not in found:
-        raise ValueError(f'{key} needs name = "..."; it has only {", ".join(table) or "nothing"}')
-    return found, {name: value for name, value in table.items() if name not in ours}
-
-
-def _parameters(
-    names: list[str] | None, values: Mapping[str, Any], owner: str, own: list[str]
-) -> dict[str, Any]:
-    known = {checks.plain(name) for name in names or ()}
-    for key in values:
-        if key in _KEYS and checks.plain(key) not in known and (names is not None or key != "seed"):
-            raise ValueError(
-                f"{key} is a key of the study, not a parameter of {owner}: move it above the "
-                "first [table]"
-            )
-    spelled = catalog.spelled(names and names + own, values, f"parameter of {owner}")
-    return {name: listed(value) if _is_list(value) else value for name, value in spelled.items()}
-
-
-def _environment(entry: Any, folder: Path) -> tuple[dict[str, Callable[..., Any]], dict[str, Any]]:
-    if entry is None:
-        raise ValueError('the key environment is missing, as in environment = "random-sparse"')
-    if not isinstance(entry, Mapping):  # here a function is a family; as a name, a constructor
-        entry = {"name": _each(lambda item: _Built(item) if callable(item) else item, entry)}
-    own, values = _split("environment", entry, ["name"])
-    factories: dict[str, Callable[..., Any]] = {}
-
-    def register(item: Any) -> str:
-        if isinstance(item, str | os.PathLike):
-            name = os.fspath(item)
-            factory = catalog.environment_factory(name, folder)
-        elif callable(item):
-            name, factory = getattr(item, "__name__", type(item).__name__), item
-        elif isinstance(item, int | float | Mapping | list):
-            raise ValueError(f"the environment's name must be text in quotes, got {item!r}")
-        else:
-            built = item.value if isinstance(item, _Built) else item
-            name = getattr(built, "name", None) or getattr(built, "__name__", type(built).__name__)
-            factory = catalog.constant(built)
-        factories[name] = factory
-        return name
-
-    names, parameters = _each(register, own["name"]), {}
-    for name, factory in factories.items():
-        parameters = _parameters(catalog.environment_parameters(factory), values, name, [])
-    return factories, {"name": names, **parameters}
-
-
-@dataclasses.dataclass
-class _Built:
-    value: Any
-
-
-def _check_instances(factories: Mapping[str, Any], environment: Mapping[str, Any]) -> None:
-    if isinstance(environment.get("seed"), list):
-        raise ValueError("instances differ in the environment's seed, so it cannot be a list too")
-    for name, factory in factories.items():
-        takes_seed = "seed" in (catalog.parameters_of(factory) or environment)
-        if not takes_seed and catalog.IRRELEVANT not in environment:
-            raise ValueError(f"instances must be 1, since {name} has no seed to tell them apart")
-
-
-def _agents(entries: Any, folder: Path) -> list[Entrant]:
-    if entries is None or not listed(entries):
-        raise ValueError('the key agents is missing or empty; try agents = ["lasso-fqi"]')
-    agents = [_agent(entry, folder) for entry in listed(entries)]
-    labels = [agent.label for agent in agents]
-    for label in labels:
-        if labels.count(label) > 1:
-            raise ValueError(f"two agents are called {label!r}; give each its own label")
-    return agents
-
-
-def _agent(entry: Any, folder: Path) -> Entrant:
-    table = entry if isinstance(entry, Mapping) else {"name": entry}
-    own, values = _split("an agent", table, ["name", "label", "tune"])
-    item = own["name"]
-    if isinstance(item, str):
-        factory = catalog.agent_factory(item, folder)
-        label = item.rpartition(":")[2] if ":" in item else factory.__name__
-    elif callable(item):
-        factory, label = item, getattr(item, "__name__", type(item).__name__)
-    elif hasattr(item, "init"):
-        factory, label = catalog.constant(item), repr(item).removesuffix("()")
-    else:
-        raise ValueError(f"an agent's name must be text in quotes, got {item!r}")
-    label = _text("label", own.get("label", "")) or label
-    names = catalog.parameters_of(factory)
-    parameters = _parameters(names, values, label, ["label", "tune"])
-    tune = _parameters(names, _table(f"tune of {label}", own.get("tune", {})), label, [])
-    if both := parameters.keys() & tune.keys():
-        raise ValueError(f"{label} has {min(both)} both as a parameter and in tune; keep one")
-    return Entrant(label, factory, parameters, {name: listed(x) for name, x in tune.items()})
-
-
-def describe(value: Any) -> Any:
-    """A value as tables show it: a number or text."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**62:
-        return int(value)
-    if isinstance(value, int | float | str):
-        return value
-    if _is_list(value):
-        return f"[{', '.join(str(describe(item)) for item in value)}]"
-    return DEFAULT if value is None else getattr(value, "__name__", None) or repr(value)
-
-
-def settings_text(values: Mapping[str, Any]) -> str:
-    """`a=1, b=x`."""
-    return ", ".join(f"{name}={describe(value)}" for name, value in values.items())

@@ -15,8 +15,9 @@ from jsparserl.montecarlo import statistics
 from jsparserl.montecarlo.plots import save_figure
 from jsparserl.montecarlo.storage import read_dataset, write_dataset
 from jsparserl.studies import figures, tables, writing
+from jsparserl.studies.cells import Cells
 from jsparserl.studies.cube import FORMAT, FORMAT_VERSION
-from jsparserl.studies.plan import settings_text
+from jsparserl.studies.values import settings_text
 
 _SPREADSHEET_ROWS = 1_048_575
 _QUANTILES = (0.05, 0.5, 0.95)
@@ -63,8 +64,8 @@ class Study:
     ) -> statistics.Estimate:
         """The slope of log(mean final regret) on log(x), for the one line that `fixed` selects."""
         cells = self._cells
-        x = checks.choice("axis", x, cells.columns)
-        lines = list(figures.lines(cells, x, fixed).items())
+        x = cells.column(x)
+        lines = list(cells.lines(x, fixed).items())
         if len(lines) > 1:
             raise ValueError(
                 "an exponent needs one line; fix agent= and the other axes to choose from: "
@@ -121,8 +122,8 @@ class Study:
             save_figure(folder / name, figures.overview(cells))
 
     @property
-    def _cells(self) -> tables.Cells:
-        return tables.Cells(self.dataset)
+    def _cells(self) -> Cells:
+        return Cells(self.dataset)
 
     def _summary(self) -> Any:
         return tables.summary(self._cells, 0.95, _QUANTILES)

@@ -15,10 +15,12 @@ from jsparserl.studies import tuning
 from jsparserl.studies.cluster import executor
 from jsparserl.studies.cube import Cube
 from jsparserl.studies.grid import Cell, check_jobs, make_grid
-from jsparserl.studies.plan import Plan, describe, read_plan, settings_text
+from jsparserl.studies.plan import Plan
+from jsparserl.studies.reading import read_plan
 from jsparserl.studies.runs import Executor, Order, Run, Tally
 from jsparserl.studies.store import CannotStore, locked, writing_to
 from jsparserl.studies.study import Study
+from jsparserl.studies.values import describe, settings_text
 
 
 def sweep(
@@ -40,7 +42,7 @@ def sweep(
         keys: keys of the study, such as `environment`, `agents`, `episodes` and `num_seeds`.
             They replace those in `study`.
     """
-    work = _Work(read_plan(study, keys))
+    work = _Work(read_plan(study, **keys))
     batches = None if out is None else Path(out) / "batches"
     with contextlib.ExitStack() as stack:
         if batches:
@@ -60,7 +62,7 @@ def list_cells(study: Any = None, **keys: Any) -> Any:
     """Checks a study as `sweep` does, runs nothing, and returns a pandas table of its cells."""
     import pandas as pd
 
-    work = _Work(read_plan(study, keys))
+    work = _Work(read_plan(study, **keys))
     rows = [
         {"agent": cell.agent.label, **{name: describe(x) for name, x in cell.point.items()}}
         for cell in work.grid.cells
@@ -104,12 +106,8 @@ class _Work:
             own = (cell.parameters for cell in cells if cell.agent is agent)
             extras = self.candidates.get(agent.label, [{}])
             _try_every_value(agent.label, agent.build, (x | y for x in own for y in extras))
-        instance = 0 if plan.instances > 1 else None
-        _try_every_value(
-            "environment",
-            lambda values: plan.build_environment(values, instance),
-            (cell.environment for cell in cells),
-        )
+        environments = (cell.environment for cell in cells)
+        _try_every_value("environment", plan.build_environment, environments)
 
     def tune(self, runner: "_Runner") -> dict[Cell, dict[str, Any] | None]:
         """Each tuned cell's candidate of least mean regret, or None if all of them failed."""
@@ -201,17 +199,17 @@ class _Runner:
 
     def _order(self, task: _Task) -> Order:
         plan, cell, reported = self._plan, task.cell, task.trial is None
-        if self._built[0] != _environment_key(task):
-            instance = task.instance if plan.instances > 1 else None
-            self._built = _environment_key(task), plan.build_environment(cell.environment, instance)
+        # By identity, since two arrays or functions can look alike as text.
+        wanted = task.instance, [id(value) for value in cell.environment.values()]
+        if self._built[0] != wanted:
+            self._built = wanted, plan.build_environment(cell.environment, task.instance)
         options = plan.options if reported else {**plan.options, "record": ()}
         return Order(
             self._built[1],
             cell.agent.build(cell.parameters | task.tuned),
             cell.episodes,
             plan.num_seeds if reported else plan.tuning_seeds,
-            # Instances draw independently of each other, and so does tuning of the report.
-            plan.seed + (task.instance << 32),
+            plan.seed_of(task.instance),
             checkpoints=plan.checkpoints_of(cell.episodes) if reported else [],
             **options,
         )

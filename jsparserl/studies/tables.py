@@ -1,53 +1,15 @@
 """A study's Dataset as pandas tables."""
 
 import itertools
-import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jsparserl.montecarlo import statistics
+from jsparserl.studies.cells import Cells, Index
 from jsparserl.studies.cube import RECORD
-
-Index = dict[str, int]
-
-
-class Cells:
-    """Finds the cells in a Dataset, which repeats an agent along the axes that it lacks."""
-
-    def __init__(self, dataset: Any) -> None:
-        self.dataset, self.layout = dataset, json.loads(dataset.attrs["layout"])
-        self.dimensions: tuple[str, ...] = dataset["is_cell"].dims
-        self.agents = [str(label) for label in dataset["agent"].values]
-        self.columns = list(dict.fromkeys(itertools.chain(*self.layout["columns"].values())))
-        self.over = "instances" if dataset.sizes["instance"] > 1 else "seeds"
-
-    def __iter__(self) -> Iterator[Index]:
-        for place in np.argwhere(self.dataset["is_cell"].values):
-            yield dict(zip(self.dimensions, place.tolist(), strict=True))
-
-    def value(self, name: str, index: Index) -> Any:
-        """A variable or coordinate at a cell."""
-        variable = self.dataset.variables[name]
-        found = variable.values[tuple(index.get(x, slice(None)) for x in variable.dims)]
-        return found.item() if isinstance(found, np.generic) else found
-
-    def point(self, index: Index) -> dict[str, Any]:
-        """The cell's values on the axes that its agent has."""
-        own = self.layout["columns"][self.agents[index["agent"]]]
-        return {name: self.value(name, index) for name in own}
-
-    def row(self, index: Index) -> dict[str, Any]:
-        """The columns that say which cell this is."""
-        agent = self.agents[index["agent"]]
-        return {"agent": agent, **dict.fromkeys(self.columns), **self.point(index)}
-
-    def samples(self, index: Index) -> np.ndarray:
-        """Final regret as `statistics` takes it for `self.over`."""
-        regret = self.value("regret", index)
-        return regret if self.over == "instances" else regret[0]
 
 
 def _frame(rows: Iterable[dict[str, Any]], cells: Cells) -> Any:

@@ -8,7 +8,7 @@ from jsparserl.common import checks
 from jsparserl.studies import grid
 from jsparserl.studies.plan import Entrant, Plan
 
-# Tuning counts its instances from here, past any that a report can have.
+# Tuning counts its instances from here, past any of a report's, which gives it other seeds too.
 FIRST_INSTANCE = 1_000_000
 
 

@@ -15,11 +15,15 @@ _LATEX = str.maketrans({"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\tex
 def write_table(path: PathLike, table: Any) -> None:
     """Writes a pandas table as .csv, at full precision, or as .tex, for booktabs.
 
-    In CSV, text that a spreadsheet would run as a formula gets an apostrophe in front.
+    An index becomes columns, unless it only numbers the rows. In CSV, text that a spreadsheet
+    would run as a formula gets an apostrophe in front.
     """
     writers = {".csv": _csv, ".tex": _latex}
     if (suffix := Path(path).suffix.lower()) not in writers:
         raise ValueError(f"{path}: a table's name must end in .csv or .tex")
+    table = pd.DataFrame(table)
+    if any(table.index.names) or table.index.dtype.kind != "i":
+        table = table.reset_index()
     with replacing(path) as scratch:
         scratch.write_text(writers[suffix](table), encoding="utf-8", newline="")
 

@@ -16,6 +16,7 @@ from jsparserl.studies.paper.experiment import Experiment, Finding
 TITLE = "Bandits need no oracle"
 
 
+# Users' copies of the study file name this function, so it must stay here.
 def costly_information(dim: int = 32, signal: float = 0.5, seed: int = 0) -> Bandit:
     """Many arms that touch two features each, and d poor ones that measure every feature.
 
@@ -35,8 +36,8 @@ def costly_information(dim: int = 32, signal: float = 0.5, seed: int = 0) -> Ban
 def find(experiment: Experiment) -> Finding:
     """Each agent's regret curve."""
     dataset, labels = experiment.dataset, experiment.axis("agent")
-    if dataset["curve"].shape[1:-1] != (1,):
-        raise ValueError("the bandits' figure shows one environment: it takes no axes or instances")
+    if experiment.plan.instances > 1:
+        raise ValueError("the bandits' figure shows one environment, so it needs instances = 1")
     tuned = {label: dataset["tuned"].sel(agent=label).item() for label in labels}
     ends = {"mean": "curve", "low": "curve_low", "high": "curve_high"}
     table = pd.concat(

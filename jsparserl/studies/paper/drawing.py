@@ -10,6 +10,7 @@ import numpy as np
 
 from jsparserl.montecarlo.plots import line_style, literal
 from jsparserl.montecarlo.statistics import Estimate
+from jsparserl.studies.figures import marker
 from jsparserl.studies.paper.experiment import Experiment
 
 # Drawn at the width of a journal's column, so that text is read at the size it is set in.
@@ -30,21 +31,19 @@ STYLE: Any = {
     "pdf.fonttype": 42,  # journals refuse Type 3
 }
 REFERENCE: Any = {"color": "black", "linewidth": 0.8}
-_MARKERS = "os^vDPX"
 
 
 def panels(count: int, inches: float, **options: Any) -> Any:
     """A column of axes, with this height in all."""
     size = (COLUMN_INCHES, inches)
-    return plt.subplots(count, figsize=size, layout="constrained", squeeze=False, **options)[1][
-        :, 0
-    ]
+    _, axes = plt.subplots(count, figsize=size, layout="constrained", squeeze=False, **options)
+    return axes[:, 0]
 
 
 def draw(ax: Any, number: int, label: str, x: Any, value: Any, low: Any, high: Any) -> None:
     """A line with its intervals, told from the others by colour, dashes and marker."""
     style = line_style(number)
-    ax.plot(x, value, label=literal(label), marker=_MARKERS[number % len(_MARKERS)], **style)
+    ax.plot(x, value, label=literal(label), marker=marker(number), **style)
     ax.vlines(x, low, high, color=style["color"], linewidth=1)
 
 

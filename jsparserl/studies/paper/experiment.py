@@ -8,7 +8,8 @@ import numpy as np
 
 from jsparserl.montecarlo import statistics
 from jsparserl.montecarlo.progress import progress_bar
-from jsparserl.studies.plan import Entrant, Plan, read_plan
+from jsparserl.studies.plan import Entrant, Plan
+from jsparserl.studies.reading import read_plan
 from jsparserl.studies.runs import Order, Run, Tally
 from jsparserl.studies.store import locked
 from jsparserl.studies.sweeping import sweep
@@ -43,7 +44,7 @@ class Experiment:
                 f"said: {failures['failure'].iloc[0]}"
             )
         unconverged = study.dataset["unconverged"].where(study.dataset["is_cell"]).sum()
-        return cls(read_plan(file, {}), study.dataset, folder, int(unconverged))
+        return cls(read_plan(file), study.dataset, folder, int(unconverged))
 
     @property
     def over(self) -> str:
@@ -74,8 +75,6 @@ class Experiment:
 
     def axis(self, name: str) -> list[Any]:
         """An axis of the grid."""
-        if name not in self.dataset.dims:
-            raise KeyError(f"list of {name}")
         return self.dataset[name].values.tolist()
 
     def fresh_regret(
@@ -87,11 +86,11 @@ class Experiment:
         with locked(batches), progress_bar(seeds * plan.instances, None) as bar:
             for instance in range(plan.instances):
                 order = Order(
-                    plan.build_environment(plan.environment | environment, instance or None),
+                    plan.build_environment(plan.environment | environment, instance),
                     agent.build(agent.parameters | parameters),
                     episodes,
                     seeds,
-                    plan.seed + (instance << 32),
+                    plan.seed_of(instance),
                     first_seed=plan.num_seeds,
                     checkpoints=[],
                     **plan.options,

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import re
+import tomllib
 from collections.abc import Callable, Iterable
 from importlib import resources
 from pathlib import Path
@@ -12,9 +13,11 @@ import matplotlib.pyplot as plt
 from jsparserl.common import checks
 from jsparserl.common.files import PathLike, replacing
 from jsparserl.montecarlo.plots import save_figure
+from jsparserl.studies.grid import make_grid
 from jsparserl.studies.paper import FIGURES
 from jsparserl.studies.paper.drawing import STYLE
 from jsparserl.studies.paper.experiment import Experiment
+from jsparserl.studies.reading import read_plan
 from jsparserl.studies.writing import write_table
 
 _INTRODUCTION = """# Online sparse reinforcement learning, measured
@@ -22,6 +25,7 @@ _INTRODUCTION = """# Online sparse reinforcement learning, measured
 Hao, Lattimore, Szepesvári and Wang (2021) prove bounds and run no experiments. Every number below
 was computed from the data in this folder. Brackets hold 95% intervals.
 """
+_ADVICE = "Delete the file to get the original back, or run it with jsparserl sweep."
 
 
 def reproduce(
@@ -77,16 +81,14 @@ def _make(out: Path, full: bool, name: str) -> str:
     file = folder.with_suffix(".toml")
     if not file.exists():
         _write(file, shipped)
+    _check_axes(file, shipped)
     experiment = Experiment.run(file, folder)
     module = importlib.import_module(f"jsparserl.studies.paper.{name.replace('-', '_')}")
     with plt.rc_context(STYLE):
         try:
             finding = module.find(experiment)
         except KeyError as error:
-            raise ValueError(
-                f"{file} has no {error}, which this figure needs. Delete the file to get the "
-                "original back, or run it with jsparserl sweep."
-            ) from None
+            raise ValueError(f"{file} has no {error}, which this figure needs. {_ADVICE}") from None
         for suffix in (".png", ".pdf"):
             save_figure(folder.with_suffix(suffix), finding.figure)
     write_table(folder.with_suffix(".csv"), finding.table)
@@ -100,6 +102,17 @@ def _make(out: Path, full: bool, name: str) -> str:
     parts = [heading, f"![{module.TITLE}]({folder.name}.png)", *finding.paragraphs, source]
     _write(folder / "section.md", "\n\n".join(filter(None, parts)) + "\n")
     return folder.name
+
+
+def _check_axes(file: Path, shipped: str) -> None:
+    """A figure would mix up the cells of an axis that it does not know."""
+    axes, needed = (make_grid(read_plan(x)).dimensions for x in (file, tomllib.loads(shipped)))
+    numeric = not any(isinstance(value, str) for values in axes.values() for value in values)
+    if axes.keys() != needed.keys() or not numeric:
+        raise ValueError(
+            f"{file} has the axes {list(axes)}, and this figure needs {list(needed)}, with only "
+            f"numbers on them. {_ADVICE}"
+        )
 
 
 def _write(path: Path, text: str) -> None:

@@ -71,7 +71,7 @@ def find(experiment: Experiment) -> Finding:
 def _rows(experiment: Experiment, **point: Any) -> list[dict[str, Any]]:
     """One MDP's cells."""
     plan, rows = experiment.plan, []
-    mdp = plan.build_environment(plan.environment | point, None)
+    mdp = plan.build_environment(plan.environment | point)
     constants = {k: np.asarray(x).item() for k, x in consult(mdp, ("sparsity", "c_min")).items()}
     for agent, episodes in itertools.product(plan.agents, experiment.axis("episodes")):
         cell = experiment.dataset.sel(agent=agent.label, episodes=episodes, instance=0, **point)

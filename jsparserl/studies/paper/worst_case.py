@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jsparserl.studies.paper.experiment import Experiment
-from jsparserl.studies.plan import Entrant, listed
+from jsparserl.studies.plan import Entrant
+from jsparserl.studies.values import listed
 
 METHOD = (
     "The best N1 is the one on the grid whose worst signal costs least. Both are chosen on the "
@@ -53,6 +54,8 @@ def worst_case(
 
     An agent that reads N only to stop gives its regret at every smaller N along the way.
     """
+    if agent.tune:
+        raise ValueError(f"this figure chooses N1 itself, so {agent.label} can have no tune table")
     curves = experiment.dataset["curve"].sel(agent=agent.label, **environment).mean("instance")
     means = curves.isel(checkpoint=curves["episode"].values.tolist().index(episodes))
     signals, lengths = experiment.axis("signal"), [None]
@@ -60,8 +63,6 @@ def worst_case(
         lengths = sorted(listed(agent.parameters["explore_episodes"]))
     if "explore_episodes" in means.dims:  # an agent without this axis is repeated along it
         means = means.dropna("explore_episodes").isel(explore_episodes=slice(len(lengths)))
-    if others := set(means.dims) - {"signal", "explore_episodes"}:
-        raise KeyError(f"single value of {min(others)}")
     table = means.transpose("signal", ...).values.reshape(len(signals), -1)
     saddle = find_saddle(table, signals, lengths)
     parameters = {"explore_episodes": saddle.explore_episodes} if saddle.explore_episodes else {}

@@ -1,0 +1,81 @@
+"""Finding cells in a study's Dataset."""
+
+import itertools
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from jsparserl.common import checks
+from jsparserl.studies.values import describe, settings_text
+
+Index = dict[str, int]
+CURVES = "episode"  # in place of an axis of the grid
+
+
+class Cells:
+    """A view that meets each cell once, though the Dataset repeats an agent along axes it lacks."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset, self.layout = dataset, json.loads(dataset.attrs["layout"])
+        self.dimensions: tuple[str, ...] = dataset["is_cell"].dims
+        self.agents = [str(label) for label in dataset["agent"].values]
+        self.columns = list(dict.fromkeys(itertools.chain(*self.layout["columns"].values())))
+        self.over = "instances" if dataset.sizes["instance"] > 1 else "seeds"
+
+    def __iter__(self) -> Iterator[Index]:
+        for place in np.argwhere(self.dataset["is_cell"].values):
+            yield dict(zip(self.dimensions, place.tolist(), strict=True))
+
+    def value(self, name: str, index: Index) -> Any:
+        """A variable or coordinate at a cell."""
+        variable = self.dataset.variables[name]
+        found = variable.values[tuple(index.get(x, slice(None)) for x in variable.dims)]
+        return found.item() if isinstance(found, np.generic) else found
+
+    def point(self, index: Index) -> dict[str, Any]:
+        """The cell's values on the axes that its agent has."""
+        own = self.layout["columns"][self.agents[index["agent"]]]
+        return {name: self.value(name, index) for name in own}
+
+    def row(self, index: Index) -> dict[str, Any]:
+        """The columns that say which cell this is."""
+        agent = self.agents[index["agent"]]
+        return {"agent": agent, **dict.fromkeys(self.columns), **self.point(index)}
+
+    def samples(self, index: Index) -> np.ndarray:
+        """Final regret as `statistics` takes it for `self.over`."""
+        regret = self.value("regret", index)
+        return regret if self.over == "instances" else regret[0]
+
+    def column(self, name: str, *more: str) -> str:
+        """The axis that a user's name spells."""
+        return checks.choice("axis", name, [*self.columns, *more])
+
+    def along(self, x: str) -> str:
+        """The dimension that x moves with."""
+        return x if x == CURVES else self.dataset[x].dims[-1]
+
+    def lines(self, x: str, fixed: Mapping[str, Any]) -> dict[str, list[Index]]:
+        """By label, the cells that differ only in x, and have the fixed values or lack the axes."""
+        wanted = {self.column(name, "agent"): _text(value) for name, value in fixed.items()}
+        apart = [name for name in self.dimensions[1:] if name not in (self.along(x), *wanted)]
+        apart = [name for name in apart if self.dataset.sizes[name] > 1]
+        found: dict[str, list[Index]] = {}
+        for index in self:
+            point = {"agent": self.agents[index["agent"]], **self.point(index)}
+            if all(_text(point.get(name, value)) == value for name, value in wanted.items()):
+                rest = settings_text({name: point[name] for name in apart if name in point})
+                found.setdefault(point["agent"] + f", {rest}" * bool(rest), []).append(index)
+        # An agent that lacks an axis matches any value, and must not answer for a mistyped one.
+        if not found or not all(self._has(name, value) for name, value in wanted.items()):
+            raise ValueError(f"no cell has {settings_text(fixed)}")
+        return found
+
+    def _has(self, name: str, value: str) -> bool:
+        return value in map(_text, self.dataset[name].values.ravel())
+
+
+def _text(value: Any) -> str:
+    return str(describe(value))
