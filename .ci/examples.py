@@ -1,4 +1,4 @@
-"""Runs the manual's `python` blocks and the package's docstring examples, all in one process.
+"""Runs the manual's Python blocks and the package's docstring examples, all in one process.
 
 Each page runs from top to bottom in one namespace, in an empty folder of its own.
 """
@@ -27,7 +27,7 @@ FENCE = re.compile(r"^ *(`{3,})([^`\n]*)\n(.*?)^ *\1 *$", re.MULTILINE | re.DOTA
 def blocks(text: str) -> Iterator[str]:
     """A page's examples, padded so that tracebacks give the page's own line numbers."""
     for fence in FENCE.finditer(text):
-        if fence[2].split()[:1] == ["python"]:
+        if fence[2].split()[:1] in (["python"], ["py"]):
             yield "\n" * text.count("\n", 0, fence.start(3)) + textwrap.dedent(fence[3])
 
 
@@ -78,6 +78,7 @@ def passes(name: str, run: Callable[[], int]) -> bool:
 def main() -> int:
     pages = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     runs = {page.stem: functools.partial(run_page, page) for page in pages}
+    del runs["api"]  # its blocks are signatures, and its examples are the docstrings'
     runs["docstrings"] = run_docstrings
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pages", nargs="*", help=f"any of {', '.join(runs)}; by default all")
