@@ -114,7 +114,7 @@ def test_fixed_values_may_be_numpys_but_must_exist(saved):
 
 def test_candidates_that_move_together():
     agent = {"name": Coin, "tune": {"miss": [0.3, 0.1], "noise": [0.0, 0.1]}}
-    study = sweep(agents=agent, together=["miss", "noise"])
+    study = sweep(agents=agent, together=["miss", "noise"], record=None)
     assert study.tuning["candidate"].tolist() == ["miss=0.3, noise=0", "miss=0.1, noise=0.1"]
 
 

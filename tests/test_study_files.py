@@ -86,6 +86,7 @@ def top(text):
         (agent("lable = 'x'"), "Did you mean 'label'"),
         (agent("pool = [true, 'yes']"), "pool must be true or false"),
         (agent("tune = {explore_episodes = [10, 0.5]}"), "explore_episodes must be a whole"),
+        (agent("tune = {lam = [1, 1.0]}"), "a candidate twice"),
         (agent("lam = 1, tune = {lam = [1, 2]}"), "lam both as a parameter and in tune"),
     ],
 )

@@ -26,7 +26,7 @@ _KEYS: dict[str, Any] = {
     "together": [],
     "tuning": {},
     "checkpoints": None,
-    "record": [],
+    "record": None,
     "band": "pointwise",
     "plot": {},
     "sampler": "auto",
@@ -80,7 +80,7 @@ def read_plan(study: Any, /, **overrides: Any) -> Plan:
         band=checks.choice("band", keys["band"], ("pointwise", "simultaneous")),
         plot=catalog.spelled(("x", "log"), _table("plot", keys["plot"]), "key of plot"),
         options={
-            "record": listed(keys["record"]),
+            "record": [] if keys["record"] is None else listed(keys["record"]),
             "sampler": checks.choice("sampler", keys["sampler"], SAMPLERS),
             "precision": checks.choice("precision", keys["precision"], PRECISIONS),
             "batch_size": None if batch_size is None else checks.count("batch_size", batch_size),

@@ -65,6 +65,8 @@ class Study:
         """The slope of log(mean final regret) on log(x), for the one line that `fixed` selects."""
         cells = self._cells
         x = cells.column(x)
+        if cells.dataset[x].dtype.kind not in "if":
+            raise ValueError(f"an exponent needs an axis of numbers, and {x} has text on it")
         lines = list(cells.lines(x, fixed).items())
         if len(lines) > 1:
             raise ValueError(

@@ -7,6 +7,7 @@ import numpy as np
 from jsparserl.common import checks
 from jsparserl.studies import grid
 from jsparserl.studies.plan import Entrant, Plan
+from jsparserl.studies.values import settings_text
 
 # Tuning counts its instances from here, past any of a report's, which gives it other seeds too.
 FIRST_INSTANCE = 1_000_000
@@ -30,6 +31,8 @@ def candidates(plan: Plan) -> dict[str, list[dict[str, Any]]]:
         # A prefix of one shuffle, so that more trials keep the earlier ones.
         drawn = np.random.default_rng(plan.seed).permutation(sizes[label])[:trials]
         points = grid.points(its_axes)
+        if len(set(map(settings_text, points))) < len(points):
+            raise ValueError(f"the tune table of {label} has a candidate twice")
         found[label] = [points[index] for index in sorted(drawn)]
     return found
 
