@@ -72,21 +72,25 @@ def backward_pass(
         score = actions.score(weights, fitted)
         return FittedQ(weights, actions.best(score), actions.greedy(score), converged)
 
-    def back_up(carry: tuple[Array, Solution], index: Array) -> tuple[Any, FittedQ]:
-        stage, previous = pose(index, carry[0]), carry[1]
+    def fit(index: Array, following: Array, previous: Solution) -> Solution:
+        stage = pose(index, following)
         hint = jax.lax.cond(
             index == horizon - 2, lambda: _first_hint(known, stage), lambda: previous.gradient
         )
-        solution = regress(stage, previous._replace(gradient=hint))
+        return regress(stage, previous._replace(gradient=hint))
+
+    # Stage H is a step of the scan too, so that the policy is written once and never copied.
+    def back_up(carry: tuple[Array, Solution], index: Array) -> tuple[Any, FittedQ]:
+        solution = jax.lax.cond(index == horizon - 1, lambda *_: carry[1], fit, index, *carry)
         learned = conclude(solution.coef, solution.fitted, solution.converged)
         return (learned.values, solution), learned
 
-    last = conclude(jnp.zeros(known.dim, dtype), None, jnp.bool_(True))
     if horizon == 1:
+        last = conclude(jnp.zeros(known.dim, dtype), None, jnp.bool_(True))
         return jax.tree.map(lambda leaf: leaf[None], last)
-    start = working_set.cold_start(pose(0, last.values).regression, hint=0.0)
-    _, earlier = jax.lax.scan(back_up, (last.values, start), jnp.arange(horizon - 1), reverse=True)
-    return jax.tree.map(lambda many, one: jnp.concatenate([many, one[None]]), earlier, last)
+    zeros = jnp.zeros(known.num_states, dtype)
+    start = working_set.cold_start(pose(0, zeros).regression, hint=0.0)
+    return jax.lax.scan(back_up, (zeros, start), jnp.arange(horizon), reverse=True)[1]
 
 
 def _first_hint(known: Known, stage: Stage) -> Array:

@@ -47,7 +47,7 @@ class Matrix(Design):
         return self.transposed.shape[0]
 
     def correlate(self, residual: Array) -> Array:
-        return matmul(residual, self.transposed.T)
+        return matmul(self.transposed, residual)  # a CPU repacks the right factor each time
 
     def predict(self, coef: Array) -> Array:
         return matmul(coef, self.transposed)
@@ -56,7 +56,7 @@ class Matrix(Design):
         return self.transposed.at[indices].get(mode="promise_in_bounds")
 
     def mean_squares(self, weights: Array) -> Array:
-        return matmul(weights, jnp.square(self.transposed).T)
+        return matmul(jnp.square(self.transposed), weights)
 
     def magnitudes(self, weights: Array) -> Array:
         return super().magnitudes(weights) if self.scales is None else self.scales

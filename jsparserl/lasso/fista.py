@@ -1,6 +1,8 @@
 """Proximal gradient for a quadratic plus a weighted ℓ₁ norm."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +14,14 @@ def violations(coef: Array, gradient: Array, penalty: Array) -> Array:
     """How far each coordinate is from its optimality condition; negative where it has slack."""
     moving = jnp.abs(gradient + jnp.sign(coef) * penalty)
     return jnp.where(coef == 0, moving - penalty, moving)
+
+
+class _Iterate(NamedTuple):
+    coef: Array
+    gradient: Array
+    ahead: Array  # the coefficients pushed on by the momentum
+    ahead_gradient: Array
+    scalars: Array  # momentum, curvature, iterations, violators: one array is one kernel to compile
 
 
 def fista(
@@ -34,42 +44,40 @@ def fista(
     inverse = jnp.where(live, 1 / jnp.where(live, diagonal, 1), 0)
     trace = float(len(diagonal))  # of the scaled Hessian, so a curvature that is always safe
 
-    # The state is two arrays, and the sums are one, because XLA compiles a kernel for each.
-    def iterate(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        (old, old_gradient, ahead, ahead_gradient), (momentum, curvature, iterations, _) = state
+    def iterate(at: _Iterate) -> _Iterate:
+        momentum, curvature, iterations, _ = at.scalars
         length = inverse / curvature
-        moved = ahead - length * ahead_gradient
+        moved = at.ahead - length * at.ahead_gradient
         coef = moved - jnp.clip(moved, -length * penalty, length * penalty)
         gradient = gradient_at(coef)
 
-        step = coef - ahead
-        terms = (
-            step * (gradient - ahead_gradient),
-            diagonal * step**2,
-            diagonal * step * (coef - old),
-            (violations(coef, gradient, penalty) > aim).astype(step.dtype),
-        )
-        bend, norm, descent, violators = jnp.stack(terms).sum(axis=1)
+        step = coef - at.ahead
+        bend, norm = jnp.sum(step * (gradient - at.ahead_gradient)), jnp.sum(diagonal * step**2)
+        uphill = jnp.sum(diagonal * step * (coef - at.coef)) < 0
+        violators = jnp.sum(violations(coef, gradient, penalty) > aim, dtype=step.dtype)
         accepted = (bend <= 1.25 * curvature * norm) | (curvature >= trace) | (violators == 0)
-        steeper = jnp.minimum(jnp.minimum(bend / norm, 8 * curvature), trace)
+        felt = bend / jnp.where(norm > 0, norm, 1)
+        flatter = jnp.clip(felt, 0.9 * curvature, curvature)
+        steeper = jnp.minimum(jnp.minimum(1.2 * felt, 8 * curvature), trace)
 
-        restarted = jnp.where(descent < 0, 1, momentum)
+        restarted = jnp.where(uphill, 1, momentum)
         following = (1 + jnp.sqrt(1 + 4 * restarted**2)) / 2
         push = (restarted - 1) / following if accelerate else 0
-        here = jnp.stack([coef, gradient])
-        vectors = jnp.concatenate([here, here + push * (here - jnp.stack([old, old_gradient]))])
+        pushed = coef + push * (coef - at.coef), gradient + push * (gradient - at.gradient)
+        vectors = jax.tree.map(partial(jnp.where, accepted), (coef, gradient, *pushed), at[:4])
         scalars = (
             jnp.where(accepted, following, momentum),
-            jnp.where(accepted, curvature, steeper),
+            jnp.where(accepted, flatter, steeper),
             iterations + 1,
             violators,
         )
-        return jnp.where(accepted, vectors, state[0]), jnp.stack(scalars)
+        return _Iterate(*vectors, jnp.stack(scalars))
 
-    def unfinished(state: tuple[Array, Array]) -> Array:
-        return (state[1][3] > 0) & (state[1][2] < budget)
+    def unfinished(at: _Iterate) -> Array:
+        return (at.scalars[3] > 0) & (at.scalars[2] < budget)
 
     start = jnp.where(live, start, 0)
-    first = jnp.stack([start, gradient_at(start)] * 2), jnp.array([1, 1, 0, 1], start.dtype)
-    vectors, scalars = jax.lax.while_loop(unfinished, iterate, first)
-    return vectors[0], scalars[2].astype(jnp.int32)
+    gradient = gradient_at(start)
+    first = _Iterate(start, gradient, start, gradient, jnp.array([1, 1, 0, 1], start.dtype))
+    last = jax.lax.while_loop(unfinished, iterate, first)
+    return last.coef, last.scalars[2].astype(jnp.int32)

@@ -102,8 +102,7 @@ def _solve_on_set(size: int, accelerate: bool, problem: _Problem, at: _Progress)
     chosen = jax.lax.top_k(promise.astype(jnp.float32), size)[1]
 
     columns = design.columns(chosen)
-    weighted = columns * jnp.sqrt(weights)[None]
-    hessian = 2 * matmul(weighted, weighted.T)
+    hessian = 2 * matmul(columns * weights[None], columns.T)
     pull = 2 * matmul(columns, sums)
     allowed, rounding = problem.limits(chosen)
     part, used = fista(
@@ -129,7 +128,7 @@ def _solve_on_all(accelerate: bool, problem: _Problem, at: _Progress) -> _Progre
         2 * regression.design.mean_squares(regression.weights),
         problem.penalty,
         at.coef,
-        jnp.maximum(allowed / 2, 2 * rounding),
+        jnp.maximum(0.9 * allowed - rounding, 2 * rounding),
         problem.max_iterations - at.status.iterations,
         accelerate,
     )
@@ -195,11 +194,11 @@ def solve(
     for size in sizes:
         step = partial(_solve_on_set, size, accelerate)
         pending = partial(_is_pending, 2 * size if size == design.dim else size)
-        at = drain(pending, step, problem, at, share=size // 2 or 1)
+        at = drain(pending, step, problem, at, share=size)
         at = at._replace(counters=at.counters.at[1].set(0))
     if design.dim not in sizes:
         step = partial(_solve_on_all, accelerate)
-        at = drain(partial(_is_pending, 2 * design.dim), step, problem, at, share=8)
+        at = drain(partial(_is_pending, 2 * design.dim), step, problem, at, share=4)
     return Solution(
         at.coef, at.fitted, at.gradient, at.status.iterations, at.status.uncertified == 0
     )

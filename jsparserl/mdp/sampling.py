@@ -53,25 +53,23 @@ def _player(key: Array, mdp: MDP, policy: Array, folds: int) -> Callable[[Array]
         tables = jax.vmap(categorical.alias_table)(joint)
         starts = categorical.alias_table(mdp.initial)[None]
     stream = bits.key_words(key)
-    slots = (mdp.horizon + 1) * np.arange(folds, dtype=np.uint32)[:, None]
+    steps = np.arange(mdp.horizon + 1, dtype=np.uint32)[:, None, None]
+    slots = steps + len(steps) * np.arange(folds, dtype=np.uint32)[None, :, None]
+
+    def advance(state: Array, stage: Any) -> tuple[Array, Array]:
+        time, words = stage
+        drawn = categorical.alias_draw(words, tables, state + (len(rules) > 1) * time * states)
+        outcome = jax.lax.div(drawn, np.int32(actions))
+        cell = (outcome * states + state - outcome) * actions + drawn
+        return outcome if successors is None else look_up(successors, cell), cell
 
     def play(episodes: Array) -> Array:
-        def words(time: Array) -> tuple[Array, Array]:
-            counters = slots + jnp.uint32(time), episodes.astype(jnp.uint32)[None]
-            return bits.threefry(stream, *jnp.broadcast_arrays(*counters))
-
-        # A step's word is made one step early: fused into the look-up, it would not vectorise.
-        def advance(carry: tuple[Array, Array], time: Array) -> tuple[Any, Array]:
-            state, random = carry
-            drawn = categorical.alias_draw(random, tables, state + (len(rules) > 1) * time * states)
-            outcome = jax.lax.div(drawn, np.int32(actions))
-            cell = (outcome * states + state - outcome) * actions + drawn
-            following = outcome if successors is None else look_up(successors, cell)
-            return (following, words(time + 1)[0]), cell
-
-        random, spare = words(0)
-        first = categorical.alias_draw(spare, starts, len(starts) - 1)
-        return jax.lax.scan(advance, (first, random), np.arange(mdp.horizon, dtype=np.int32))[1]
+        # All words are made ahead: fused into a look-up, the cipher would not vectorise.
+        counters = jnp.broadcast_arrays(slots, episodes.astype(jnp.uint32)[None, None])
+        words = bits.threefry(stream, *counters)[0]
+        first = categorical.alias_draw(words[-1], starts, len(starts) - 1)
+        times = np.arange(mdp.horizon, dtype=np.int32)
+        return jax.lax.scan(lambda x, t: advance(x, (t, words[t])), first, times)[1]
 
     return play
 
