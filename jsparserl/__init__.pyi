@@ -4,6 +4,7 @@ from . import interop as interop
 from . import studies as studies
 from . import theory as theory
 from .agents.backward import fitted_q as fitted_q
+from .bandit.model import Bandit as Bandit
 from .lasso.solve import ConvergenceWarning as ConvergenceWarning
 from .lasso.solve import solve_lasso as solve_lasso
 from .mdp import action_sets as action_sets

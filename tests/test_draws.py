@@ -98,3 +98,10 @@ def test_multinomial_with_a_certain_outcome(weights):
     with jax.enable_x64(True):
         drawn = np.asarray(many_multinomials(np.int64(10**15), np.array(weights, float)))
     assert np.all(10**15 * np.array(weights, int) == drawn.T)
+
+
+def test_a_float_seed_and_a_batch_of_keys_are_refused():
+    with pytest.raises(ValueError, match="one integer or key"):
+        jax.eval_shape(bits.key_words, 1.5)
+    with pytest.raises(ValueError, match="one key"):
+        bits.key_words(jax.random.split(jax.random.key(0)))

@@ -163,3 +163,13 @@ def test_the_sampler_follows_cost_and_never_the_number_of_seeds():
     for explore, sampler in ((60, "episodes"), (10**6, "counts")):
         jobs = (Job.create(MDP, LassoFQI(explore, 0.1), 10**7, seeds) for seeds in (1, 10**5))
         assert {job.settings["sampler"] for job in jobs} == {sampler}
+
+
+def test_the_fingerprint_tells_horizons_and_families_apart():
+    def family(key, horizon=3):
+        return jsr.envs.random_sparse(4, 8, 32, 3, horizon, signal=0.4, seed=key)
+
+    environments = (MDP, family(0), family(0, horizon=4), family)
+    prints = [Job.create(env, Uniform(), 10, 1).settings["fingerprint"] for env in environments]
+    assert prints[0] == prints[1]
+    assert len(set(prints)) == 3

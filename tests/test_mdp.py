@@ -110,3 +110,8 @@ def test_unavailable_actions_are_never_chosen():
 def test_a_bad_policy_is_refused(policy, message):
     with pytest.raises(ValueError, match=message):
         jsr.policy_value(MDP, policy)
+
+
+def test_a_family_has_no_single_value():
+    with pytest.raises(ValueError, match="call the family"):
+        jsr.optimal_value(lambda key: jsr.envs.chain())

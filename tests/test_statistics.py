@@ -167,8 +167,6 @@ def test_an_exponent_that_rests_on_one_seed_is_unbounded():
         (lambda: statistics.exponent([1, 2], [[1, 0]]), "at x = 2"),
         (lambda: result_of([1]).difference(result_of([1], seed=1)), "values of seed"),
         (lambda: result_of([1]).difference(result_of([1], fingerprint="g")), "environments"),
-        (lambda: result_of([1]).difference(result_of([1], sizes={"horizon": 4})), "environments"),
-        (lambda: result_of([1]).difference(result_of([1], {"optimal_value": 1})), "environments"),
         (lambda: statistics.exponent([1, 2], [[1, 2]], window=(1, None)), "window must be"),
     ],
 )

@@ -16,11 +16,15 @@ _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 def key_words(seed: Any) -> Array:
     """The two uint32 words of an integer seed below 2⁶⁴, or of a JAX key."""
     if isinstance(seed, jax.Array) and jnp.issubdtype(seed.dtype, jax.dtypes.prng_key):
+        if seed.shape:
+            raise ValueError(f"expected one key, got an array of {list(seed.shape)}: use jax.vmap")
         with jax.ensure_compile_time_eval():
             seed = jax.random.key_data(seed)[:2]
     if np.shape(seed) == (2,) and getattr(seed, "dtype", None) == np.uint32:
         return seed if is_traced(seed) else np.asarray(seed)
     if is_traced(seed):
+        if seed.shape or not jnp.issubdtype(seed.dtype, jnp.integer):
+            raise ValueError(f"a seed is one integer or key, got {seed.dtype}{list(seed.shape)}")
         high = seed >> 32 if seed.dtype.itemsize == 8 else 0 * seed
         return jnp.stack([high, seed]).astype(jnp.uint32)
     return np.array(divmod(checks.count("seed", seed, least=0, most=2**64 - 1), 2**32), np.uint32)

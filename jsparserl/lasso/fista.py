@@ -9,6 +9,8 @@ import jax.numpy as jnp
 
 from jsparserl.common.pytree import Array
 
+_FLATTEST = 1e-3  # the least curvature assumed, which keeps steps finite
+
 
 def violations(coef: Array, gradient: Array, penalty: Array) -> Array:
     """How far each coordinate is from its optimality condition; negative where it has slack."""
@@ -35,10 +37,11 @@ def fista(
 ) -> tuple[Array, Array]:
     """Iterates until no violation exceeds `aim`; returns the solution and the iterations.
 
-    Steps are scaled by the Hessian's `diagonal`, so the columns' units do not matter, and their
-    length is found by backtracking. The gradient is affine, so one evaluation an iteration gives
-    the next step, the backtracking test and the stopping rule. Momentum restarts when it points
-    uphill (O'Donoghue and Candès, 2015); without `accelerate` this is ISTA.
+    Steps are scaled by the Hessian's `diagonal`, so the columns' units do not matter. They shrink
+    by backtracking, and grow again where the objective is flatter, as it is once the direction
+    that correlated columns share is settled. The gradient is affine, so one evaluation an
+    iteration gives the next step, the backtracking test and the stopping rule. Momentum restarts
+    when it points uphill (O'Donoghue and Candès, 2015); without `accelerate` this is ISTA.
     """
     live = diagonal > 0
     inverse = jnp.where(live, 1 / jnp.where(live, diagonal, 1), 0)
@@ -57,7 +60,7 @@ def fista(
         violators = jnp.sum(violations(coef, gradient, penalty) > aim, dtype=step.dtype)
         accepted = (bend <= 1.25 * curvature * norm) | (curvature >= trace) | (violators == 0)
         felt = bend / jnp.where(norm > 0, norm, 1)
-        flatter = jnp.clip(felt, 0.9 * curvature, curvature)
+        flatter = jnp.clip(felt, jnp.maximum(0.9 * curvature, _FLATTEST), curvature)
         steeper = jnp.minimum(jnp.minimum(1.2 * felt, 8 * curvature), trace)
 
         restarted = jnp.where(uphill, 1, momentum)

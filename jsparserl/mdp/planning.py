@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jsparserl.common.pytree import Array, in_float64, is_traced
+from jsparserl.mdp.guards import require_mdp
 from jsparserl.mdp.model import MDP, Policy, Rule
 
 
@@ -42,7 +43,7 @@ def exact_optimum(mdp: MDP) -> Optimum:
 
 def optimal_value(mdp: MDP) -> Array:
     """V*, averaged over the initial distribution."""
-    return optimum(mdp).value
+    return optimum(require_mdp(mdp)).value
 
 
 def policy_value(mdp: MDP, policy: Policy) -> Array:
@@ -50,7 +51,7 @@ def policy_value(mdp: MDP, policy: Policy) -> Array:
 
     `policy` comes from `jsparserl.policies`, or is probabilities [S, A] or [H, S, A].
     """
-    return _policy_value(mdp, mdp.known.actions.checked(policy, mdp.horizon))
+    return _policy_value(mdp, require_mdp(mdp).known.actions.checked(policy, mdp.horizon))
 
 
 @jax.jit

@@ -1,4 +1,4 @@
-"""A phase's data, in the form that the agent asked for."""
+"""Playing a phase: its gap, and its data in the form that the agent asked for."""
 
 import dataclasses
 from typing import Any
@@ -12,7 +12,9 @@ from jsparserl.common.pytree import Array
 from jsparserl.mdp import sampling
 from jsparserl.mdp.data import Episodes
 from jsparserl.mdp.model import MDP, Policy
+from jsparserl.mdp.planning import policy_gap
 from jsparserl.mdp.simulate import rollout
+from jsparserl.montecarlo.single_episodes import checked_gap, play_episode
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,9 +28,12 @@ class Collector:
 
     @classmethod
     def choose(
-        cls, mdp: MDP, needs: Needs, episodes: int, sampler: str, stationary: bool
+        cls, mdp: MDP, needs: Needs, episodes: int, sampler: str, *, stationary: bool, shared: bool
     ) -> "Collector":
-        """The cheaper way to meet `needs`, unless `sampler` forces one."""
+        """The cheaper way to meet `needs`, unless `sampler` forces one.
+
+        `stationary` describes the first policy, and `shared` says that all seeds have this MDP.
+        """
         drawn = needs.folds - needs.unused_folds
         if needs.data is None or needs.phases == 1 or drawn == 0:
             return cls(None, 1, 0, 0)
@@ -39,6 +44,8 @@ class Collector:
                 raise ValueError(
                     "sampler='counts' needs listed actions and an agent that uses counts"
                 )
+            if mdp.known.is_listed and shared and needs.folds == longest == 1:
+                return cls("one episode", 1, 1, 1)
             form = "episodes" if needs.data == "episodes" else "transitions"
             return cls(form, needs.folds, drawn, per_fold)
         draws = needs.phases - 1
@@ -66,9 +73,19 @@ class Collector:
         """The name that results record."""
         return {None: "none", "drawn counts": "counts"}.get(self.form, "episodes")
 
+    def gap(self, mdp: MDP, advantages: Any, policy: Policy) -> Array:
+        """The regret of one episode, or NaN if the policy is not a distribution."""
+        if self.form == "one episode":
+            return checked_gap(mdp, advantages, policy)
+        valid = mdp.known.actions.is_valid(policy)
+        return jnp.where(valid, policy_gap(mdp, advantages, policy), jnp.nan)
+
     def __call__(self, key: Array, mdp: MDP, policy: Policy, length: Array) -> Any:
         if self.form is None:
             return None
+        if self.form == "one episode":
+            parts = *play_episode(key, mdp, policy), length > 0
+            return Episodes(*(part[None, None] for part in parts))
         folds = jnp.arange(self.drawn_folds, dtype=length.dtype)
         lengths = length // self.folds + (folds < length % self.folds)
         if self.form == "drawn counts":

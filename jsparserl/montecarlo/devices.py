@@ -13,8 +13,10 @@ from jsparserl.common import checks
 from jsparserl.common.pytree import Array
 from jsparserl.montecarlo.simulation import Outcome
 
-# On a CPU a batch should fill the matrix units and still lie near the caches.
+# On a CPU a batch should fill the vector units. It is halved if it would pass the largest block
+# that glibc's allocator keeps for reuse: beyond that, every batch faults its memory in afresh.
 _CPU_BATCH = 256
+_REUSED_BYTES = 32 * 2**20
 _CPU_BATCH_BYTES = 400e6
 _ACCELERATOR_BATCH = 65_536
 
@@ -54,7 +56,8 @@ def choose_batch_size(
     checks.fits_memory("a single seed of this job", shared_bytes + bytes_per_seed, limit=memory)
     budget, most = (memory - shared_bytes) / (2 * lanes), _ACCELERATOR_BATCH
     if devices[0].platform == "cpu":
-        budget, most = min(budget, _CPU_BATCH_BYTES), _CPU_BATCH
+        budget = min(budget, _CPU_BATCH_BYTES)
+        most = _CPU_BATCH if _CPU_BATCH * bytes_per_seed <= _REUSED_BYTES else _CPU_BATCH // 2
     fitting = max(1, int(budget // bytes_per_seed))
     share = -(-num_seeds // (len(devices) * lanes))
     powers = (fitting.bit_length() - 1, (share - 1).bit_length())

@@ -134,7 +134,7 @@ class Job:
             raise ValueError(
                 f"{self.settings['agent']} has no finite regret: it played a policy that is not a "
                 "distribution over the available actions (NaN, perhaps), or a longer phase than "
-                "it declared. jsparserl.check_agent says more."
+                "it declared. For an MDP agent, jsparserl.check_agent says more."
             )
         return outcome
 

@@ -42,7 +42,9 @@ def simulate_mdp(env: MDP | Callable[[Array], MDP], agent: Agent, request: Reque
     with jax.enable_x64(True):
         state, policy, asked = jax.eval_shape(_first_plan, parameters, mdp, oracles)
     stationary = mdp.known.actions.is_stationary(policy)
-    collect = Collector.choose(mdp, needs, episodes, request.sampler, stationary)
+    collect = Collector.choose(
+        mdp, needs, episodes, request.sampler, stationary=stationary, shared=family is None
+    )
     float64 = choose_float64(
         request.precision,
         {
@@ -74,7 +76,7 @@ def simulate_mdp(env: MDP | Callable[[Array], MDP], agent: Agent, request: Reque
         doubles += total_bytes(data) + rows * (192 + 16 * math.isqrt(mdp.dim))
     settings = {
         "environment": mdp.name if family is None else f"family of {mdp.name.split('(')[0]}",
-        "fingerprint": fingerprint(mdp),
+        "fingerprint": fingerprint((mdp, mdp.horizon, family is None)),
         "sizes": mdp.sizes(),
         "parameters": plain_values(vars(prepared)),
         "oracles": list(agent.oracles),

@@ -10,16 +10,14 @@ import jax.numpy as jnp
 from jsparserl.agents.protocol import Until
 from jsparserl.common import bits
 from jsparserl.common.pytree import Array
-from jsparserl.mdp.data import Episodes
 from jsparserl.mdp.model import MDP
-from jsparserl.mdp.planning import optimum, policy_gap
+from jsparserl.mdp.planning import optimum
 from jsparserl.montecarlo.collect import Collector
 from jsparserl.montecarlo.ledger import Ledger
 from jsparserl.montecarlo.oracles import consult
 from jsparserl.montecarlo.recorders import Ending, Phase, Recorder
 from jsparserl.montecarlo.search import search
 from jsparserl.montecarlo.simulation import Outcome, Parameters
-from jsparserl.montecarlo.single_episodes import checked_gap, play_episode
 
 
 class World(NamedTuple):
@@ -72,9 +70,6 @@ class PhaseLoop:
             advantages, oracles = solved.advantages, consult(mdp, agent.oracles)
             records["optimal_value"] = solved.value
 
-        sizes = self.collect.form, self.collect.folds, self.collect.width
-        singly = sizes == ("episodes", 1, 1) and mdp.known.is_listed and self.family is None
-
         def play(index: Array, carry: _Carry, last: bool) -> tuple[_Carry, Phase]:
             counters = jnp.asarray(index, jnp.uint32), jnp.arange(4, dtype=jnp.uint32)
             keys = jnp.stack(bits.threefry(stream, *counters), axis=-1)
@@ -84,24 +79,18 @@ class PhaseLoop:
             policy = mdp.known.actions.checked(jax.tree.map(jnp.asarray, policy), mdp.horizon)
             start = carry.ledger.played
             left = inputs.episodes - start
-            valid = mdp.known.actions.is_valid(policy)
             data: Any
             if isinstance(asked, Until):
                 if last:
                     raise ValueError("the last phase runs until episode N: it cannot be an Until")
                 data, gaps = search(playing, mdp, advantages, policy, asked, left)
-                length, gaps = data.episodes, jnp.where(valid, gaps, jnp.nan)
-            elif singly and not last:
-                length = jnp.clip(asked, 0, left).astype(left.dtype)
-                gaps = checked_gap(mdp, advantages, policy)
-                gaps = jnp.where(length <= inputs.longest, gaps, jnp.nan)
-                parts = *play_episode(playing, mdp, policy), length > 0
-                data = Episodes(*(part[None, None] for part in parts))
+                length, valid = data.episodes, mdp.known.actions.is_valid(policy)
             else:
                 length = left if last else jnp.clip(asked, 0, left).astype(left.dtype)
-                valid &= last | (length <= inputs.longest)
-                gaps = jnp.where(valid, policy_gap(mdp, advantages, policy), jnp.nan)
                 data = None if last else self.collect(playing, mdp, policy, length)
+                gaps = self.collect.gap(mdp, advantages, policy)
+                valid = last | (length <= inputs.longest)
+            gaps = jnp.where(valid, gaps, jnp.nan)
 
             if gaps.ndim == 0:
                 gap, ledger = gaps, carry.ledger.charge(inputs.checkpoints, length, gaps)

@@ -116,11 +116,9 @@ class Result:
     def _pairing(self) -> dict[str, Any]:
         """What two results must share for their seeds to be paired."""
         settings = {**self.settings, "num_seeds": self.num_seeds}
-        # A fingerprint covers arrays alone: not H, nor whether each seed drew its own instance.
-        is_family = "optimal_value" in self.records
         names = ("episodes", "seed", "first_seed", "num_seeds")
         return {
-            "environments": (settings["fingerprint"], settings["sizes"], is_family),
+            "environments": settings["fingerprint"],
             **{f"values of {name}": settings[name] for name in names},
         }
 
