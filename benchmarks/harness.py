@@ -4,9 +4,10 @@ import os
 import platform
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 
 def seconds(work: Callable[[], Any]) -> float:
@@ -21,6 +22,25 @@ def timed(work: Callable[[], Any], repeats: int = 3) -> tuple[float, float]:
     first = seconds(work)
     best = min(seconds(work) for _ in range(repeats))
     return best, max(0.0, first - best)
+
+
+class Race(NamedTuple):
+    """The medians of two measurements, and the ratio of the first to the second in each round."""
+
+    first: float
+    second: float
+    ratios: np.ndarray
+
+    @property
+    def ratio(self) -> str:
+        """The median, with the range."""
+        return "{:.3g} ({:.3g} to {:.3g})".format(*np.quantile(self.ratios, [0.5, 0, 1]))
+
+
+def race(first: Callable[[], float], second: Callable[[], float], rounds: int = 5) -> Race:
+    """Takes two measurements in turns, so that both see the same spells of a shared machine."""
+    firsts, seconds = np.transpose([(first(), second()) for _ in range(rounds)])
+    return Race(float(np.median(firsts)), float(np.median(seconds)), firsts / seconds)
 
 
 def cores() -> int:

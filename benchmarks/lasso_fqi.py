@@ -15,11 +15,11 @@ from threadpoolctl import threadpool_limits
 
 import jsparserl as jsr
 from benchmarks import numpy_fqi
-from benchmarks.harness import cores, print_table, seconds, timed
+from benchmarks.harness import cores, print_table, race, seconds, timed
 from jsparserl.agents.backward import fitted_q
 
 EPISODES = 10**7
-BASELINE_SECONDS = 3
+BASELINE_SECONDS = 2
 
 
 class Workload(NamedTuple):
@@ -33,8 +33,8 @@ class Workload(NamedTuple):
 
 WORKLOADS = {
     "small": Workload((8, 16, 64, 3), 400, 0.1, 65_536, 50),
-    "standard": Workload((16, 128, 512, 5), 2000, 0.08, 16_384, 40),
-    "wide": Workload((16, 512, 4096, 5), 1000, 0.12, 2048, 12),
+    "standard": Workload((16, 128, 512, 5), 2000, 0.08, 8192, 40),
+    "wide": Workload((16, 512, 4096, 5), 1000, 0.12, 1024, 12),
     "standard, N1 = 1e6": Workload((16, 128, 512, 5), 10**6, 0.004, 256, 5),
     "another size": Workload((24, 48, 1000, 8), 3000, 0.07, 4096),
     "real-valued": Workload((16, 128, 512, 5), 2000, 0.08, 8192, features="real"),
@@ -80,10 +80,10 @@ def fastest_library(workload):
                 for seed in range(3):
                     peer.run(seed, model, violations)
                 if max(violations) <= 0.01:
-                    rate = seeds_per_second(peer, model, 0.6)
-                    candidates.append((rate, library, tol, max(violations)))
+                    candidates.append((model, library, tol, max(violations)))
                     break
-    return max(candidates)[1:]
+        rates = [[seeds_per_second(peer, model, 0.3) for model, *_ in candidates] for _ in range(5)]
+    return candidates[np.argmax(np.median(rates, axis=0))][1:]
 
 
 def baseline_rate(workload, library, tol, barrier):
@@ -117,28 +117,33 @@ def product_rate():
     return 2 * 2048**3 / timed(lambda: product(matrix), repeats=5)[0]
 
 
-def compare(name, workload, pool, barrier, flops):
+def compare(name, workload, pool, barrier):
     mdp, agent = build(workload), jsr.agents.LassoFQI(workload.explore, workload.lam)
     library, tol, their_violation = pool.submit(fastest_library, workload).result()
-    workers = [pool.submit(baseline_rate, workload, library, tol, barrier) for _ in range(cores())]
-    theirs = sum(worker.result() for worker in workers)
+
+    def theirs():
+        task = baseline_rate, workload, library, tol, barrier
+        return sum(worker.result() for worker in [pool.submit(*task) for _ in range(cores())])
 
     def run():
         result = jsr.estimate_regret(mdp, agent, EPISODES, workload.seeds, progress=False)
         assert not result.unconverged.any()
 
-    first, best = seconds(run), min(seconds(run), seconds(run))
-    ours, violation = workload.seeds / best, our_violation(mdp, workload)
+    jax.clear_caches()  # workloads of one shape would share a compilation
+    first = seconds(run)
+    rates, flops = race(lambda: workload.seeds / seconds(run), theirs), product_rate()
+    violation = our_violation(mdp, workload)
     assert violation <= 0.01
     floor = (mdp.horizon - 1) * 2 * 2 * mdp.rewards.size * mdp.dim / flops
     return {
         "workload": name,
-        "jsparserl, seeds/s": ours,
-        "baseline, seeds/s": theirs,
+        "jsparserl, seeds/s": rates.first,
+        "baseline, seeds/s": rates.second,
         "library": library,
-        "ratio": ours / theirs,
+        "ratio": rates.ratio,
         "target": workload.target or "",
-        "compile, s": first - best,
+        "compile, s": first - workload.seeds / rates.first,
+        "GFLOP/s": flops / 1e9,
         "two products a fit, seeds/s": 1 / floor,
         "violation/λ, ours": violation,
         "theirs": their_violation,
@@ -148,12 +153,11 @@ def compare(name, workload, pool, barrier, flops):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), metavar="WORKLOAD")
-    names, flops = parser.parse_args().workloads, product_rate()
+    names = parser.parse_args().workloads
     context = multiprocessing.get_context("spawn")  # forking after JAX has started hangs
     with context.Manager() as manager, ProcessPoolExecutor(cores(), context) as pool:
         barrier = manager.Barrier(cores())
-        print_table([compare(name, WORKLOADS[name], pool, barrier, flops) for name in names])
-    print(f"\nMatrix products: {flops / 1e9:.0f} GFLOP/s in float32.")
+        print_table([compare(name, WORKLOADS[name], pool, barrier) for name in names])
 
 
 if __name__ == "__main__":

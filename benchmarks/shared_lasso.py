@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 import jsparserl as jsr
-from benchmarks.harness import print_table, seconds, timed
+from benchmarks.harness import print_table, race, seconds, timed
 from benchmarks.numpy_fqi import violation
 
 PROBLEMS, ROWS, DIM = 1024, 500, 1000
@@ -41,18 +41,18 @@ def compare(correlation, active, lam):
         return max(violation(X, y, coef, lam, np.ones(ROWS)) for y, coef in pairs)
 
     ours = jax.jit(jax.vmap(lambda X, y: jsr.solve_lasso(X, y, lam).coef, (None, 0)))
-    our_time, compiling = timed(lambda: ours(X, Y))
+    compiling = timed(lambda: ours(X, Y), repeats=1)[1]
     step = ROWS / (2 * float(np.linalg.norm(X, 2)) ** 2)
     for tol in lam * 0.08 / 2.0 ** np.arange(8):  # the loosest that meets the stopping rule
         theirs = jaxopt_solver(X, lam, tol, step)
         if (their_violation := worst(theirs(X, Y))) <= 0.01:
             break
-    their_time = seconds(lambda: theirs(X, Y))
+    times = race(lambda: seconds(lambda: theirs(X, Y)), lambda: seconds(lambda: ours(X, Y)), 3)
     return {
         "active features": active,
-        "jsparserl, s": our_time,
-        "JAXopt, s": their_time,
-        "ratio": their_time / our_time,
+        "jsparserl, s": times.second,
+        "JAXopt, s": times.first,
+        "ratio": times.ratio,
         "compile, s": compiling,
         "violation/λ, ours": worst(ours(X, Y)),
         "theirs": their_violation,

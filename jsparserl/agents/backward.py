@@ -103,12 +103,13 @@ def _first_hint(known: Known, stage: Stage) -> Array:
 
 def practical_penalty(known: Known, stage: Stage) -> Array:
     """1.4·sd(y)·√(2·log(2d)/n), times each column's root mean square; 0 on one-hot features."""
-    design, weights, _ = stage.regression
+    design, weights, sums = stage.regression
     if known.actions.one_hot:
         return jnp.zeros((), weights.dtype)
-    level = stage.target_deviation() * jnp.sqrt(2 * float(np.log(2 * known.dim)) / stage.samples)
+    deviation = stage.target_deviation()
+    level = deviation * jnp.sqrt(2 * float(np.log(2 * known.dim)) / stage.samples)
     # Nearly constant targets would ask for a penalty below what rounding lets the solver certify.
-    size = jnp.sqrt(stage.fold.total(stage.targets**2).sum() / stage.samples)
+    size = jnp.hypot(deviation, sums.sum())
     least = working_set.smallest_penalty(size, jnp.finfo(weights.dtype).eps)
     return jnp.maximum(NOISE_MULTIPLE * level, least) * jnp.sqrt(design.mean_squares(weights))
 

@@ -74,7 +74,7 @@ def fista(
             iterations + 1,
             violators,
         )
-        return _Iterate(*vectors, jnp.stack(scalars))
+        return _Iterate._make((*vectors, jnp.stack(scalars)))
 
     def unfinished(at: _Iterate) -> Array:
         return (at.scalars[3] > 0) & (at.scalars[2] < budget)

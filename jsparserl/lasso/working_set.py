@@ -102,7 +102,10 @@ def _solve_on_set(size: int, accelerate: bool, problem: _Problem, at: _Progress)
     chosen = jax.lax.top_k(promise.astype(jnp.float32), size)[1]
 
     columns = design.columns(chosen)
-    hessian = 2 * matmul(columns * weights[None], columns.T)
+    weighted = (columns * weights[None]).T
+    if size <= _SMALLEST_SET:  # a real transpose: a CPU's product is slow to repack so few columns
+        weighted = jax.lax.optimization_barrier(weighted)
+    hessian = 2 * matmul(columns, weighted)
     pull = 2 * matmul(columns, sums)
     allowed, rounding = problem.limits(chosen)
     part, used = fista(
