@@ -93,6 +93,7 @@ def test_estc_matches_scikit_learn_on_the_same_draws(seeds):
         np.testing.assert_allclose(weights, fits[0], atol=0.02)
 
 
+@pytest.mark.slow
 def test_estc_explores_with_the_design_and_commits_without_a_loop():
     design = jsr.theory.optimal_design(LISTED.features, LISTED.probabilities).weights
     result = run(LISTED, ESTC(10**13, lam=1e-6), 48 * 10**13, 512, record="weights", batch_size=256)

@@ -90,6 +90,7 @@ def python(script, **environment):
     return ran.stdout
 
 
+@pytest.mark.slow
 def test_the_command_line_caches_its_compilations(tmp_path):
     script = "from jsparserl.cli import main; main('run --agent uniform --no-plot'.split())"
     python(script, XDG_CACHE_HOME=str(tmp_path))

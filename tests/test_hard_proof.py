@@ -80,6 +80,7 @@ def test_a_search_stops_and_is_charged_exactly(openings):
     np.testing.assert_allclose(result.curve, expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_gate_search_finds_the_gate_and_then_learns():
     def run(**options):
         mdp, agent = jsr.envs.hard(6, 2, 3, 0.5, **options), jsr.agents.GateSearch(600, 0.01)

@@ -90,6 +90,7 @@ def test_one_n1_must_serve_every_signal():
     assert find_saddle(means, [1, 0.1, 0.01], [1, 2, 3, 4])[:2] == (0.1, 2)
 
 
+@pytest.mark.slow
 def test_the_rate_is_measured_on_seeds_that_did_not_choose_it(rate):
     row = rate[1].iloc[1]
     run = {"env": tiny_mdp(row.signal), "agent": jsr.agents.LassoFQI(row.explore_episodes)}
@@ -100,6 +101,7 @@ def test_the_rate_is_measured_on_seeds_that_did_not_choose_it(rate):
     assert fresh.mean != pytest.approx(search.mean)
 
 
+@pytest.mark.slow
 def test_the_report_fits_what_the_table_holds_and_names_what_it_left_out(rate):
     _, table, report = rate
     assert (table["rejected"] != "").tolist() == [False, False, True]
@@ -109,6 +111,7 @@ def test_the_report_fits_what_the_table_holds_and_names_what_it_left_out(rate):
     assert "differs from the one that this version ships" in report
 
 
+@pytest.mark.slow
 def test_the_command_resumes_and_keeps_an_edited_study(rate):
     file, _, report = rate
     batches = {path: path.stat().st_mtime_ns for path in file.parent.rglob("*.npz")}

@@ -75,6 +75,7 @@ def midway(folder, *arguments):
 
 
 @posix
+@pytest.mark.slow
 def test_a_sweep_survives_ctrl_c_kill_a_rival_and_a_full_disk(tmp_path, no_reports):
     study, out = tmp_path / "study.toml", tmp_path / "out"
     study.write_text(STUDY)

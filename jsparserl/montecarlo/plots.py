@@ -66,7 +66,7 @@ def plot_result(
     if len(ax.lines) == 1:
         ax.set_title(literal(textwrap.fill(result.settings["environment"], 64)), fontsize=9)
     kind = "simultaneous" if simultaneous else "pointwise"
-    key = f"mean; dark: {kind} 95% interval over seeds; light: 5–95% of seeds"
+    key = f"mean; dark: {kind} 95% interval over seeds\nlight: 5–95% of seeds"
     ax.legend(title=key, fontsize=8, title_fontsize=7, framealpha=0.85, alignment="left")
     return ax
 
