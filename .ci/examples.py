@@ -10,30 +10,19 @@ import functools
 import importlib
 import io
 import os
-import re
 import sys
 import tempfile
-import textwrap
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
-# Every fence is matched, so that a `python` fence quoted inside a longer one is not run.
-FENCE = re.compile(r"^ *(`{3,})([^`\n]*)\n(.*?)^ *\1 *$", re.MULTILINE | re.DOTALL)
-
-
-def blocks(text: str) -> Iterator[str]:
-    """A page's examples, padded so that tracebacks give the page's own line numbers."""
-    for fence in FENCE.finditer(text):
-        if fence[2].split()[:1] in (["python"], ["py"]):
-            yield "\n" * text.count("\n", 0, fence.start(3)) + textwrap.dedent(fence[3])
+from manual import PAGES, ROOT, blocks
 
 
 def run_page(page: Path) -> int:
     """Returns the number of blocks that ran."""
-    sources, namespace = list(blocks(page.read_text(encoding="utf-8"))), {"__name__": "__main__"}
+    sources, namespace = list(blocks(page, "python", "py")), {"__name__": "__main__"}
     for source in sources:
         exec(compile(source, page, "exec"), namespace)
     return len(sources)
@@ -76,9 +65,7 @@ def passes(name: str, run: Callable[[], int]) -> bool:
 
 
 def main() -> int:
-    pages = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    runs = {page.stem: functools.partial(run_page, page) for page in pages}
-    del runs["api"]  # its blocks are signatures, and its examples are the docstrings'
+    runs = {name: functools.partial(run_page, page) for name, page in PAGES.items()}
     runs["docstrings"] = run_docstrings
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pages", nargs="*", help=f"any of {', '.join(runs)}; by default all")
