@@ -56,19 +56,24 @@ def _player(key: Array, mdp: MDP, policy: Array, folds: int) -> Callable[[Array]
     steps = np.arange(mdp.horizon + 1, dtype=np.uint32)[:, None, None]
     slots = steps + len(steps) * np.arange(folds, dtype=np.uint32)[None, :, None]
 
-    def advance(state: Array, time: Array, words: Array) -> tuple[Array, Array]:
-        drawn = categorical.alias_draw(words, tables, state + (len(rules) > 1) * time * states)
-        outcome = jax.lax.div(drawn, np.int32(actions))
-        cell = (outcome * states + state - outcome) * actions + drawn
-        return outcome if successors is None else look_up(successors, cell), cell
-
     def play(episodes: Array) -> Array:
-        # The words are made ahead of the scan: fused into its look-up, they would not vectorise.
         counters = jnp.broadcast_arrays(slots, episodes.astype(jnp.uint32)[None, None])
         words = bits.threefry(stream, *counters)[0]
-        first = categorical.alias_draw(words[-1], starts, len(starts) - 1)
-        times = np.arange(mdp.horizon, dtype=np.int32)
-        return jax.lax.scan(lambda state, time: advance(state, time, words[time]), first, times)[1]
+
+        def begin() -> Array:
+            return categorical.alias_draw(words[-1], starts, len(starts) - 1)
+
+        # Even the first look-up is in the scan: with the cipher fused in, it would not vectorise.
+        def advance(state: Array, time: Array) -> tuple[Array, Array]:
+            state = jax.lax.cond(time == 0, begin, lambda: state)
+            row = state + (len(rules) > 1) * time * states
+            drawn = categorical.alias_draw(words[time], tables, row)
+            outcome = jax.lax.div(drawn, np.int32(actions))
+            cell = (outcome * states + state - outcome) * actions + drawn
+            return outcome if successors is None else look_up(successors, cell), cell
+
+        unset = jnp.zeros(words.shape[1:], jnp.int32)
+        return jax.lax.scan(advance, unset, np.arange(mdp.horizon, dtype=np.int32))[1]
 
     return play
 
