@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jsparserl.common.files import PathLike, replacing
-from jsparserl.montecarlo import statistics
+from jsparserl.montecarlo import intervals, statistics
 
 if TYPE_CHECKING:
     from jsparserl.montecarlo.result import Result
@@ -48,8 +48,7 @@ def plot_result(
         whole = statistics.interval(result.curve, simultaneous=True, warn=False)
         interval = np.array([whole.low, whole.high])
     else:
-        each = (statistics.interval(column, warn=False) for column in columns)
-        interval = np.array([(estimate.low, estimate.high) for estimate in each]).T
+        interval = np.array([intervals.mean_ends(column, 0.025) for column in columns]).T
     for band, alpha in ((spread, 0.12), (interval, 0.35)):
         ax.fill_between(episodes, *band, color=style["color"], alpha=alpha, linewidth=0)
     label = textwrap.fill(result.settings["agent"] if label is None else label, 48)

@@ -62,9 +62,10 @@ class Result:
 
     def difference(self, other: "Result", level: float = 0.95) -> statistics.Estimate:
         """This mean minus `other`'s, paired seed by seed on the same instances."""
-        mine, theirs = self._pairing(), other._pairing()
-        for what in mine:
-            if mine[what] != theirs[what]:
+        mine, theirs = ({**r.settings, "num_seeds": r.num_seeds} for r in (self, other))
+        for name in ("fingerprint", "episodes", "seed", "first_seed", "num_seeds"):
+            if mine[name] != theirs[name]:
+                what = "environments" if name == "fingerprint" else f"values of {name}"
                 raise ValueError(f"these results cannot be paired: they have different {what}")
         return statistics.paired_difference(self.final, other.final, level)
 
@@ -112,15 +113,6 @@ class Result:
         from jsparserl.montecarlo.storage import save_result
 
         save_result(path, self)
-
-    def _pairing(self) -> dict[str, Any]:
-        """What two results must share for their seeds to be paired."""
-        settings = {**self.settings, "num_seeds": self.num_seeds}
-        names = ("episodes", "seed", "first_seed", "num_seeds")
-        return {
-            "environments": settings["fingerprint"],
-            **{f"values of {name}": settings[name] for name in names},
-        }
 
     def _rows(self) -> dict[str, str]:
         settings, estimate = self.settings, statistics.interval(self.final, warn=False)

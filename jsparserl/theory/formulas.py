@@ -1,7 +1,6 @@
 """The paper's prescriptions for N1 and λ and its bounds, unrounded, with natural logarithms."""
 
 import math
-from typing import Any
 
 from jsparserl.common import checks
 
@@ -25,7 +24,12 @@ def exploration_length(
     "theorem" (4.3): (2048·s²H⁴N²·log(2dH/δ) / C²)^⅓.
     "remark-a2": (512·H⁴N²·log(2dH/δ))^⅓, which needs neither s nor C.
     """
-    return _length(rule, episodes, dim, sparsity, horizon, c_min, delta)
+    horizon = checks.count("horizon", horizon)
+    episodes = checks.number("episodes", episodes, least=1)
+    length = math.cbrt(512 * horizon**4 * _confidence(dim, delta, horizon))
+    if checks.choice("rule for N1", rule, LENGTH_RULES) == "theorem":
+        length *= math.cbrt(2 * _difficulty(sparsity, c_min)) ** 2
+    return length * math.cbrt(episodes) ** 2
 
 
 def break_even_episodes(
@@ -38,7 +42,9 @@ def break_even_episodes(
     rule: str = "theorem",
 ) -> float:
     """The N at which `exploration_length` equals N. Below it the rule never stops exploring."""
-    first = _length(rule, 1, dim, sparsity, horizon, c_min, delta)
+    first = exploration_length(
+        dim=dim, horizon=horizon, episodes=1, sparsity=sparsity, c_min=c_min, delta=delta, rule=rule
+    )
     return first * first * first  # a power would raise on overflow
 
 
@@ -92,7 +98,15 @@ def regret_bound(
         "remark-a2": ("remark-a2", (1 + 2 * difficulty) * horizon),
         "remark-a2-printed": ("remark-a2", 4 * difficulty * math.cbrt(sparsity) ** 2 * horizon),
     }[rule]
-    return multiple * _length(length_rule, episodes, dim, sparsity, horizon, c_min, delta)
+    return multiple * exploration_length(
+        dim=dim,
+        horizon=horizon,
+        episodes=episodes,
+        sparsity=sparsity,
+        c_min=c_min,
+        delta=delta,
+        rule=length_rule,
+    )
 
 
 def value_error_bound(
@@ -125,18 +139,6 @@ def weight_error_bound(
         dim=dim, horizon=horizon, explore_episodes=explore_episodes, delta=delta, rule="lemma"
     )
     return 16 * math.sqrt(2) * _difficulty(sparsity, c_min) * lam
-
-
-def _length(
-    rule: str, episodes: float, dim: int, sparsity: Any, horizon: int, c_min: Any, delta: float
-) -> float:
-    """N1."""
-    horizon = checks.count("horizon", horizon)
-    episodes = checks.number("episodes", episodes, least=1)
-    length = math.cbrt(512 * horizon**4 * _confidence(dim, delta, horizon))
-    if checks.choice("rule for N1", rule, LENGTH_RULES) == "theorem":
-        length *= math.cbrt(2 * _difficulty(sparsity, c_min)) ** 2
-    return length * math.cbrt(episodes) ** 2
 
 
 def _confidence(dim: int, delta: float, stages: int = 1) -> float:
