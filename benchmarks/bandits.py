@@ -19,7 +19,7 @@ import jsparserl as jsr
 from benchmarks.harness import cores, print_table, seconds
 from jsparserl.bandit.model import normals
 from jsparserl.common import bits
-from jsparserl.montecarlo.rounds import round_keys, theta_key
+from jsparserl.runs.rounds import round_keys, theta_key
 
 LAM0 = 0.02
 # scikit-learn stops on a duality gap. At this one its worst violation is 1% to 2% of the penalty.

@@ -21,7 +21,7 @@ import numpy as np
 
 import jsparserl as jsr
 from benchmarks.harness import print_table
-from jsparserl.montecarlo.job import Job
+from jsparserl.runs.job import Job
 
 EPS = 0.5
 LEARNERS = ("exploratory", "uniform", "gate-search")

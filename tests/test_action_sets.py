@@ -9,10 +9,11 @@ import pytest
 from scipy import stats
 
 import jsparserl as jsr
+from jsparserl.common.pytree import enable_x64
 from jsparserl.envs.listing import listed_features, listed_policy
-from jsparserl.mdp.action_sets import cube, fixed, product, sparse_signs, units
-from jsparserl.mdp.cube import Cube
-from jsparserl.mdp.sparse_sets import SparseSigns
+from jsparserl.features.action_sets import cube, fixed, product, sparse_signs, units
+from jsparserl.features.structured.cube import Cube
+from jsparserl.features.structured.sparse_sets import SparseSigns
 
 # States 1 and 2 share a part, and the parts of different states overlap.
 SETS = [
@@ -83,7 +84,7 @@ def test_closed_forms_agree_with_enumeration(mdp, listed):
     for trial in range(60):
         # Few values, so that most trials have ties. The rule is the last trial's greedy one.
         weights = rng.integers(-2, 3, 6) * (rng.random(6) < 0.7) - RHO
-        with jax.enable_x64(True):
+        with enable_x64(True):
             found = jax.device_get(answers(mdp.known.actions, weights, rule, occupancy))
         played, greedy = chances(mdp, rule, listed), chances(mdp, found["greedy"], listed)
         moment = 0

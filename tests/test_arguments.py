@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import jsparserl as jsr
-from jsparserl.mdp.folds import as_folds
-from jsparserl.mdp.visits import Visits
+from jsparserl.datasets.folds import as_folds
+from jsparserl.datasets.visits import Visits
 
 MDP = jsr.envs.chain(states=3, horizon=2)
 KEY = np.zeros(2, np.uint32)

@@ -6,7 +6,7 @@ from sklearn.linear_model import Lasso
 import jsparserl as jsr
 from benchmarks.bandits import draws, loop
 from jsparserl.agents import ESTC, BanditAgent, LinUCB, ThresholdedLasso, Uniform
-from jsparserl.montecarlo.job import Job
+from jsparserl.runs.job import Job
 
 GAUSSIAN = jsr.envs.gaussian_bandit(arms=3, dim=32, sparsity=3, correlation=0.5, max_norm=5)
 LISTED = jsr.envs.contextual_bandit(3, probabilities=[0.2, 0.3, 0.5], arms=4, dim=5, sparsity=2)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from jsparserl.bandit.online_lasso import empty_lasso, least_squares, refit_lasso
+from jsparserl.common.pytree import enable_x64
 
 
 @functools.partial(jax.jit, static_argnums=4)
@@ -17,7 +18,7 @@ def scan_rows(X, y, lams, supports, stored):
 
 
 def fit_each_row(*arguments):
-    with jax.enable_x64(True):
+    with enable_x64(True):
         return jax.device_get(scan_rows(*arguments))
 
 

@@ -7,7 +7,8 @@ from sklearn.linear_model import Lasso
 
 import jsparserl as jsr
 from jsparserl.agents import LassoFQI, OracleFQI, RidgeFQI, regressors
-from jsparserl.mdp.data import Counts
+from jsparserl.common.pytree import enable_x64
+from jsparserl.datasets.forms import Counts
 
 S, A, D, H = 4, 8, 24, 3
 MDP = jsr.envs.random_sparse(S, A, D, 3, H, seed=3)
@@ -36,7 +37,7 @@ def fitter(agent):
     fit = jax.jit(lambda known, folds: agent.fit(known, oracles, Counts.from_dense(folds)))
 
     def run(folds):
-        with jax.enable_x64(True):
+        with enable_x64(True):
             return jax.device_get(fit(MDP.known, folds))
 
     return run

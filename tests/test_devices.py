@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 import jsparserl as jsr
-from jsparserl.montecarlo import devices
-from jsparserl.montecarlo.job import Job
+from jsparserl.common.pytree import enable_x64
+from jsparserl.runs import devices
+from jsparserl.runs.job import Job
 
 RUN = """
 import jsparserl as jsr
@@ -37,7 +38,7 @@ def test_the_batch_lowers_for_accelerators_at_full_precision_without_callbacks(p
     mdp = jsr.envs.random_sparse(4, 64, 32, 3, horizon=3)
     simulation = Job.create(mdp, jsr.agents.LassoFQI(explore), 10**7, 8).simulation
     batch = devices.batch_function(simulation.program, tuple(jax.devices()[:1]))
-    with jax.enable_x64(simulation.float64), jax.default_matmul_precision("bfloat16"):
+    with enable_x64(simulation.float64), jax.default_matmul_precision("bfloat16"):
         arguments = np.zeros(2, "u4"), np.arange(8, dtype="u4"), simulation.inputs
         module = jax.export.export(batch, platforms=[platform])(*arguments).mlir_module()
     products = re.findall(r"stablehlo\.dot_general.*", module)

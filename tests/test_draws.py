@@ -8,6 +8,7 @@ from scipy import stats
 
 from jsparserl.common import bits, categorical
 from jsparserl.common.multinomial import multinomial
+from jsparserl.common.pytree import enable_x64
 from tests.small_mdps import fits_distribution
 
 
@@ -79,7 +80,7 @@ def many_multinomials(total, weights):
 )  # fmt: skip
 def test_multinomial_has_binomial_margins_and_exact_totals(total, share):
     weights = np.array([(1 - share) / 3, share, 2 * (1 - share) / 3])
-    with jax.enable_x64(True):
+    with enable_x64(True):
         drawn = np.asarray(many_multinomials(np.int64(total), weights))
     assert np.all(drawn.sum(axis=0) == total)
     for counts, p in zip(drawn, weights, strict=True):
@@ -95,13 +96,13 @@ def test_multinomial_has_binomial_margins_and_exact_totals(total, share):
 
 @pytest.mark.parametrize("weights", [[0, 1, 0], [-0.0, 0, 1], [1, 0, 0]])
 def test_multinomial_with_a_certain_outcome(weights):
-    with jax.enable_x64(True):
+    with enable_x64(True):
         drawn = np.asarray(many_multinomials(np.int64(10**15), np.array(weights, float)))
     assert np.all(10**15 * np.array(weights, int) == drawn.T)
 
 
 def test_a_float_seed_and_a_batch_of_keys_are_refused():
     with pytest.raises(ValueError, match="one integer or key"):
-        jax.eval_shape(bits.key_words, 1.5)
+        jax.eval_shape(bits.key_bits, 1.5)
     with pytest.raises(ValueError, match="one key"):
-        bits.key_words(jax.random.split(jax.random.key(0)))
+        bits.key_bits(jax.random.split(jax.random.key(0)))

@@ -9,7 +9,7 @@ import pytest
 
 import jsparserl as jsr
 from jsparserl.agents import Agent, LassoFQI, Needs, Uniform
-from jsparserl.montecarlo.job import Job
+from jsparserl.runs.job import Job
 from tests.small_mdps import brute_force_value, random_arrays
 
 MDP = jsr.envs.random_sparse(4, 8, 32, 3, horizon=3, signal=0.4)

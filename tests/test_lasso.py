@@ -9,6 +9,7 @@ from sklearn.linear_model import Lasso
 
 import jsparserl as jsr
 from benchmarks.numpy_fqi import violation
+from jsparserl.common.pytree import enable_x64
 
 ROWS, DIM = 60, 160
 
@@ -37,7 +38,7 @@ def objective(X, y, coef, lam):
 def test_agrees_with_scikit_learn(kind, active, lam, shape):
     X, y = problem(0, kind, active, *shape)
     expected = Lasso(lam / 2, fit_intercept=False, tol=1e-10, max_iter=10**6).fit(X, y).coef_
-    with jax.enable_x64(True):
+    with enable_x64(True):
         fit, tight = (jax.device_get(jsr.solve_lasso(X, y, lam, tol=t)) for t in (0.01, 1e-6))
     assert fit.converged
     assert violation(X, y, fit.coef, lam, np.ones(len(y))) <= 0.01

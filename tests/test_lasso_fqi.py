@@ -9,7 +9,7 @@ from sklearn.linear_model import Lasso
 import jsparserl as jsr
 from benchmarks.numpy_fqi import NumpyFQI, Tables, estimator
 from jsparserl.agents import LassoFQI, Uniform
-from jsparserl.montecarlo.job import Job
+from jsparserl.runs.job import Job
 
 MDP = jsr.envs.random_sparse(4, 8, 32, 3, horizon=3, signal=0.4)
 

@@ -17,7 +17,7 @@ from click.testing import CliRunner
 
 import jsparserl as jsr
 from jsparserl.cli import main
-from jsparserl.montecarlo import devices
+from jsparserl.runs import devices
 from jsparserl.studies import runs
 from jsparserl.studies.identity import Identity
 from jsparserl.studies.store import Shelf

@@ -11,9 +11,10 @@ from scipy import stats
 import jsparserl as jsr
 from benchmarks import rivals_numpy as plain
 from jsparserl.agents import LSVIUCB, PSRL, RLSVI, UCBVI, QLearningUCB, draws
-from jsparserl.mdp.data import Counts, Episodes
-from jsparserl.montecarlo.job import Job
-from jsparserl.montecarlo.simulation import Parameters
+from jsparserl.common.pytree import enable_x64
+from jsparserl.datasets.forms import Counts, Episodes
+from jsparserl.runs.job import Job
+from jsparserl.runs.simulation import Parameters
 
 S, A, H, D = 4, 3, 3, 5
 LEARNERS = [LSVIUCB, RLSVI, UCBVI, QLearningUCB, PSRL]
@@ -25,7 +26,7 @@ TABULAR, LINEAR = jsr.envs.from_arrays(P, R, H), jsr.envs.from_arrays(P, R, H, P
 
 @pytest.fixture(autouse=True)
 def float64():
-    with jax.enable_x64(True):
+    with enable_x64(True):
         yield
 
 
@@ -118,7 +119,7 @@ def test_random_policies_have_numpys_distribution(agent, mdp, learner):
 
 def test_normal_and_gamma_draws_have_their_distributions_in_float32():
     shapes, key = np.array([0.002, 0.3, 1, 4.5, 1e6]), np.array([0, 1], np.uint32)
-    with jax.enable_x64(False):
+    with enable_x64(False):
         logs = np.asarray(jax.jit(draws.log_gammas)(key, np.tile(shapes[:, None], 50_000)), float)
         normals = jax.jit(draws.normals, static_argnums=1)(key, (50_000,))
     assert stats.kstest(normals, "norm").pvalue > 1e-3

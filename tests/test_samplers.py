@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 import jsparserl as jsr
+from jsparserl.common.pytree import enable_x64
 from jsparserl.mdp import sampling
 from tests.small_mdps import fits_distribution, paths, random_arrays, random_policy
 
@@ -45,7 +46,7 @@ def sampler(case, draw):
 
 
 def sample(case, draw, length):
-    with jax.enable_x64(True):
+    with enable_x64(True):
         return np.asarray(sampler(case, draw)(np.int64(length))).reshape(RUNS, -1)
 
 

@@ -9,8 +9,8 @@ import pytest
 from scipy import stats
 
 import jsparserl as jsr
-from jsparserl.montecarlo import statistics
-from jsparserl.montecarlo.result import Result
+from jsparserl.results import statistics
+from jsparserl.results.result import Result
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ import jsparserl as jsr
 from tests.cheap_agents import Coin, two_arms
 
 FIXTURES = Path(__file__).parent / "fixtures"
-FEW = "ignore::jsparserl.montecarlo.statistics.FewSeedsWarning"
+FEW = "ignore::jsparserl.results.statistics.FewSeedsWarning"
 LABELS = ["=1+1", "_a_b $x$ 5% <i>"]
 
 

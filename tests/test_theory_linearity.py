@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from jsparserl import agents, envs, estimate_regret, theory
-from jsparserl.montecarlo.oracles import consult
-from jsparserl.montecarlo.proof import RECORDERS
-from jsparserl.montecarlo.recorders import Named, as_recorders
+from jsparserl.lower_bound.recorders import RECORDERS
+from jsparserl.runs.oracles import consult
+from jsparserl.runs.recorders import Named, as_recorders
 
 
 def unlabelled(mdp, features=None, dtype=float):

@@ -12,11 +12,12 @@ from jsparserl.agents.backward import FittedQ, backward_pass
 from jsparserl.agents.explore_commit import exploring_policy, fit_report
 from jsparserl.agents.protocol import Agent, Needs, Oracles
 from jsparserl.agents.regressors import needs_float64, refitted_lasso
-from jsparserl.agents.value_iteration import require_listed
+from jsparserl.agents.value_iteration import require_tabular
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
-from jsparserl.mdp.data import Counts
-from jsparserl.mdp.model import Known, Policy
+from jsparserl.datasets.forms import Counts
+from jsparserl.features.base import Policy
+from jsparserl.mdp.model import Known
 
 _FIRST_EPOCH = 16
 
@@ -104,7 +105,7 @@ class AnytimeLassoFQI(Agent):
         return fit_report(state.learned) | {"unconverged": state.unconverged}
 
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
-        require_listed(self, known, "it keeps all its data as counts of (x, a, x′)")
+        require_tabular(self, known, "it keeps all its data as counts of (x, a, x′)")
         prepared = dataclasses.replace(self)
         prepared._set(phase_lengths=self._phase_lengths(episodes))
         return prepared

@@ -10,12 +10,13 @@ import numpy as np
 
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array, is_traced
+from jsparserl.datasets.folds import as_folds
+from jsparserl.datasets.forms import Counts, Transitions
+from jsparserl.features.base import Policy
 from jsparserl.lasso import working_set
 from jsparserl.lasso.solve import ConvergenceWarning
 from jsparserl.lasso.working_set import Regression, Solution
-from jsparserl.mdp.data import Counts, Transitions
-from jsparserl.mdp.folds import as_folds
-from jsparserl.mdp.model import MDP, Known, Policy
+from jsparserl.mdp.model import MDP, Known
 
 NOISE_MULTIPLE = 1.4
 
@@ -101,7 +102,7 @@ def _first_hint(known: Known, stage: Stage) -> Array:
     return gradient if means is None else gradient - 2 * level * means
 
 
-def practical_penalty(known: Known, stage: Stage) -> Array:
+def default_penalty(known: Known, stage: Stage) -> Array:
     """1.4·sd(y)·√(2·log(2d)/n), times each column's root mean square; 0 on one-hot features."""
     design, weights, sums = stage.regression
     if known.actions.one_hot:
@@ -118,7 +119,7 @@ def lasso(known: Known, lam: Array | None) -> Regressor:
     """Eq. 4.1 with `lam[H]`, or with the practical penalty."""
 
     def regress(stage: Stage, previous: Solution) -> Solution:
-        penalty = practical_penalty(known, stage) if lam is None else lam[stage.index]
+        penalty = default_penalty(known, stage) if lam is None else lam[stage.index]
         return working_set.solve(stage.regression, penalty, previous)
 
     return regress

@@ -19,7 +19,7 @@ _MOST_ROUNDS = 32  # each accepts with probability above 0.95
 def _uniforms(key: Array, stream: Array, shape: tuple[int, ...]) -> list[Array]:
     """Two independent tables of numbers in (0, 1)."""
     counters = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
-    pair = bits.threefry(bits.key_words(key), stream, counters)
+    pair = bits.threefry(bits.key_bits(key), stream, counters)
     return [((words >> 9).astype(jnp.int32).astype(float) + 0.5) / 2**23 for words in pair]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from jsparserl import theory
 from jsparserl.agents.backward import NOISE_MULTIPLE
 from jsparserl.agents.round_protocol import BanditAgent, BanditNeeds
-from jsparserl.bandit.model import Context, Known, ListedContexts
+from jsparserl.bandit.model import Context, FiniteContexts, Known
 from jsparserl.bandit.policies import linear_greedy, uniform
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
@@ -67,7 +67,7 @@ class ESTC(BanditAgent):
         return uniform(context.features)
 
     def commit(self, key: Array, state: ESTCState, data: Regression) -> ESTCState:
-        penalty = self._practical_penalty(state.known, data) if self.lam is None else self.lam
+        penalty = self._default_penalty(state.known, data) if self.lam is None else self.lam
         return state._replace(fit=working_set.solve(data, penalty, working_set.cold_start(data)))
 
     def report(self, state: ESTCState) -> dict[str, Array]:
@@ -85,7 +85,7 @@ class ESTC(BanditAgent):
                 "throughout and never uses what it learns",
                 stacklevel=2,
             )
-        explore = self.explore or ("design" if isinstance(known, ListedContexts) else "uniform")
+        explore = self.explore or ("design" if isinstance(known, FiniteContexts) else "uniform")
         prepared = dataclasses.replace(self, explore=explore)
         prepared._set(explore_episodes=np.asarray(min(length, episodes)))
         if explore == "design":
@@ -95,9 +95,9 @@ class ESTC(BanditAgent):
     def needs(self, known: Known, episodes: int) -> BanditNeeds:
         length = int(self.explore_episodes)
         lam = 5 * known.noise / math.sqrt(length) if self.lam is None else self.lam
-        return BanditNeeds(length, isinstance(known, ListedContexts) or bool(lam < _FLOAT32_LAM))
+        return BanditNeeds(length, isinstance(known, FiniteContexts) or bool(lam < _FLOAT32_LAM))
 
-    def _practical_penalty(self, known: Known, data: Regression) -> Array:
+    def _default_penalty(self, known: Known, data: Regression) -> Array:
         size = jnp.sqrt(jnp.sum(data.sums**2 / jnp.where(data.weights > 0, data.weights, 1)))
         rate = jnp.sqrt(2 * math.log(2 * known.dim) / self.explore_episodes)
         columns = jnp.sqrt(data.design.mean_squares(data.weights))
@@ -106,7 +106,7 @@ class ESTC(BanditAgent):
 
 def _design(known: Known) -> np.ndarray:
     """Each context's probabilities of the arms, [C, K]."""
-    if not isinstance(known, ListedContexts):
+    if not isinstance(known, FiniteContexts):
         raise ValueError(
             "explore='design' needs fixed arms or finitely many contexts; on Gaussian contexts "
             "use explore='uniform'"

@@ -13,7 +13,8 @@ from jsparserl.agents.protocol import Agent, Needs, Oracles
 from jsparserl.agents.regressors import needs_float64
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
-from jsparserl.mdp.model import Known, Policy
+from jsparserl.features.base import Policy
+from jsparserl.mdp.model import Known
 from jsparserl.theory import formulas
 
 

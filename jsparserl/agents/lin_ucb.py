@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jsparserl.agents.round_protocol import BanditAgent, BanditNeeds
 from jsparserl.bandit.history import History, empty_history, rows_to_store
-from jsparserl.bandit.model import Context, Known, ListedContexts
+from jsparserl.bandit.model import Context, FiniteContexts, Known
 from jsparserl.bandit.policies import greedy
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
@@ -65,7 +65,7 @@ class LinUCB(BanditAgent):
 
     def prepare(self, known: Known, episodes: int) -> Self:
         square = known.dim
-        if isinstance(known, ListedContexts):
+        if isinstance(known, FiniteContexts):
             square = (known.features**2).sum(axis=2).max()
         if self.ridge < _SMALLEST_RIDGE * square:
             raise ValueError(

@@ -13,7 +13,8 @@ from jsparserl.agents.online_ridge import DenseRidge, DiagonalRidge
 from jsparserl.agents.protocol import Agent, Needs, Oracles
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
-from jsparserl.mdp.model import Known, Policy
+from jsparserl.features.base import Policy
+from jsparserl.mdp.model import Known
 
 _LEAST_GROWTH = 1.001
 _LEAST_DEFAULT_RIDGE = 1e-4
@@ -63,7 +64,7 @@ class LSVI(Agent):
         return vi.value_iteration(known, factors, extra)
 
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
-        vi.require_listed(self, known, "it clips each one's value before it takes the maximum")
+        vi.require_tabular(self, known, "it clips each one's value before it takes the maximum")
         columns = _columns(known)
         if columns is not None:
             checks.fits_memory(

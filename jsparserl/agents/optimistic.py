@@ -24,5 +24,5 @@ class Optimistic(Agent):
         )
 
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
-        vi.require_listed(self, known, "it counts the visits to each")
+        vi.require_tabular(self, known, "it counts the visits to each")
         return self

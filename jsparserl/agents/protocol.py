@@ -5,7 +5,8 @@ from typing import Any, Literal, NamedTuple, Self
 
 from jsparserl.common.pytree import Array
 from jsparserl.common.tables import call_text
-from jsparserl.mdp.model import Known, Policy
+from jsparserl.features.base import Policy
+from jsparserl.mdp.model import Known
 
 Oracles = Mapping[str, Any]
 

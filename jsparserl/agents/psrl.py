@@ -10,8 +10,9 @@ from jsparserl.agents import value_iteration as vi
 from jsparserl.agents.protocol import Agent, Needs, Oracles
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
-from jsparserl.mdp.data import Episodes
-from jsparserl.mdp.model import Known, Policy
+from jsparserl.datasets.forms import Episodes
+from jsparserl.features.base import Policy
+from jsparserl.mdp.model import Known
 
 
 class PSRLState(NamedTuple):
@@ -38,7 +39,7 @@ class PSRL(Agent):
         self._set(prior=checks.number("prior", self.prior, least=0, strict=True))
 
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
-        vi.require_listed(self, known, "it keeps a posterior for each")
+        vi.require_tabular(self, known, "it keeps a posterior for each")
         return self
 
     def needs(self, known: Known, episodes: int) -> Needs:

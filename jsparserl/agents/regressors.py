@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparserl.agents.backward import Regressor, Stage, practical_penalty
+from jsparserl.agents.backward import Regressor, Stage, default_penalty
 from jsparserl.common.pytree import Array
 from jsparserl.lasso import working_set
 from jsparserl.lasso.working_set import Regression, Solution
@@ -46,7 +46,7 @@ def refitted_lasso(known: Known, lam: Array | None) -> Regressor:
     """The Lasso with `lam[H]` or the practical penalty, then least squares on what it kept."""
 
     def regress(stage: Stage, previous: Solution) -> Solution:
-        penalty = practical_penalty(known, stage) if lam is None else jnp.take(lam, stage.index)
+        penalty = default_penalty(known, stage) if lam is None else jnp.take(lam, stage.index)
 
         # A scan, so that the solver is compiled once for both fits.
         def fit(start: Solution, selecting: Array) -> tuple[Solution, Array]:

@@ -10,8 +10,9 @@ from jsparserl.agents import value_iteration as vi
 from jsparserl.agents.optimistic import Optimistic
 from jsparserl.agents.protocol import Oracles
 from jsparserl.common.pytree import Array
-from jsparserl.mdp.data import Episodes
-from jsparserl.mdp.model import Known, Policy
+from jsparserl.datasets.forms import Episodes
+from jsparserl.features.base import Policy
+from jsparserl.mdp.model import Known
 
 
 class UCBVIState(NamedTuple):

@@ -5,7 +5,8 @@ from jsparserl.agents.round_protocol import BanditAgent, BanditNeeds
 from jsparserl.bandit import model as bandit
 from jsparserl.bandit.policies import uniform
 from jsparserl.common.pytree import Array
-from jsparserl.mdp.model import Known, Policy
+from jsparserl.features.base import Policy
+from jsparserl.mdp.model import Known
 
 
 class Uniform(Agent):

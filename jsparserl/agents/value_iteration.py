@@ -10,8 +10,9 @@ import numpy as np
 from jsparserl.agents.protocol import Agent
 from jsparserl.common import checks, lanes
 from jsparserl.common.pytree import Array
-from jsparserl.mdp.data import Counts, Episodes
-from jsparserl.mdp.model import Known, Policy
+from jsparserl.datasets.forms import Counts, Episodes
+from jsparserl.features.base import Policy
+from jsparserl.mdp.model import Known
 
 _TIE_ULPS = 4
 
@@ -30,9 +31,9 @@ def scale_or_paper(name: str, value: Any) -> float | str:
     return checks.number(name, value, least=0)
 
 
-def require_listed(agent: Agent, known: Known, reason: str) -> None:
+def require_tabular(agent: Agent, known: Known, reason: str) -> None:
     """Refuses structured actions."""
-    if not known.is_listed:
+    if not known.is_tabular:
         raise ValueError(
             f"{type(agent).__name__} needs listed actions, because {reason}, and this MDP's are "
             "structured. envs.to_table lists those of a small one."

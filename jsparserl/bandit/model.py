@@ -42,7 +42,7 @@ class Known(Node, abc.ABC):
         """One round's context."""
 
 
-class ListedContexts(Known):
+class FiniteContexts(Known):
     """Finitely many contexts. Fixed arms are a single one."""
 
     features: Array  # [C, K, d]
@@ -153,7 +153,7 @@ class Bandit(Node):
 
     def sizes(self) -> dict[str, Any]:
         """The bandit's sizes by name."""
-        listed = isinstance(self.known, ListedContexts)
+        listed = isinstance(self.known, FiniteContexts)
         return {
             "contexts": len(self.features) if listed else "Gaussian",
             "arms": self.num_arms,
@@ -161,8 +161,8 @@ class Bandit(Node):
             "sparsity": self.sparsity,
         }
 
-    def _listed(self) -> ListedContexts:
-        if not isinstance(self.known, ListedContexts):
+    def _listed(self) -> FiniteContexts:
+        if not isinstance(self.known, FiniteContexts):
             raise ValueError("this bandit draws new Gaussian arms each round, so it lists none")
         return self.known
 

@@ -18,7 +18,7 @@ def plot(
     files: tuple[Path, ...], out: Path | None, log: bool | None, x: str | None, fix: dict[str, Any]
 ) -> None:
     """Draw the regret curves of result files, or a study from its folder or its study.nc."""
-    from jsparserl.montecarlo.plots import save_figure
+    from jsparserl.results.plots import save_figure
 
     files = tuple(file / "study.nc" if file.is_dir() else file for file in files)
     out = out or files[0].with_suffix(".png")
@@ -34,7 +34,7 @@ def plot(
 
 
 def _is_study(file: Path) -> bool:
-    from jsparserl.montecarlo.storage import read_dataset
+    from jsparserl.results.storage import read_dataset
     from jsparserl.studies.cube import FORMAT
 
     try:
@@ -45,7 +45,7 @@ def _is_study(file: Path) -> bool:
 
 
 def _plot_results(files: tuple[Path, ...], log: bool) -> Any:
-    from jsparserl.montecarlo.storage import load_result
+    from jsparserl.results.storage import load_result
 
     results, ax = [load_result(file) for file in files], None
     same_environment = len({result.settings["fingerprint"] for result in results}) == 1

@@ -59,7 +59,7 @@ def run(
         raise ValueError(f"--out {out} would overwrite the environment's file or the figure")
     with stopping_at_once():
         start_jax()
-        from jsparserl.montecarlo.plots import save_figure
+        from jsparserl.results.plots import save_figure
         from jsparserl.studies import catalog
         from jsparserl.studies.resuming import run_to_file
         from jsparserl.studies.runs import Order

@@ -13,7 +13,7 @@ from jsparserl.common.pytree import Array, is_traced, namespace
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
 
-def key_words(seed: Any) -> Array:
+def key_bits(seed: Any) -> Array:
     """The two uint32 words of an integer seed below 2⁶⁴, or of a JAX key."""
     if isinstance(seed, jax.Array) and jnp.issubdtype(seed.dtype, jax.dtypes.prng_key):
         if seed.shape:
@@ -32,7 +32,7 @@ def key_words(seed: Any) -> Array:
 
 def as_key(seed: Any) -> Array:
     """A threefry key, whose draws do not depend on batching or sharding."""
-    return jax.random.wrap_key_data(jnp.asarray(key_words(seed)), impl="threefry2x32")
+    return jax.random.wrap_key_data(jnp.asarray(key_bits(seed)), impl="threefry2x32")
 
 
 def threefry(key: Array, high: Array, low: Array) -> tuple[Array, Array]:
@@ -53,7 +53,7 @@ def threefry(key: Array, high: Array, low: Array) -> tuple[Array, Array]:
 
 def words(seed: Any, shape: tuple[int, ...], stream: int = 0) -> Array:
     """Random uint32s. Different streams of one seed are independent."""
-    key = key_words(seed)
+    key = key_bits(seed)
     xp, size = namespace(key), math.prod(shape)
     counters = xp.arange((size + 1) // 2, dtype=np.uint32)
     pair = threefry(key, xp.full_like(counters, stream), counters)

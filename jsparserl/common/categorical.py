@@ -14,7 +14,7 @@ _BITS = 31
 LARGEST_TABLE = 2**18  # beyond it, an outcome's few tickets would be visibly rounded
 
 
-def _tickets(probabilities: Array) -> Array:
+def _integer_weights(probabilities: Array) -> Array:
     return jnp.round(probabilities * 2.0**_BITS).astype(jnp.uint32)
 
 
@@ -37,7 +37,9 @@ def _high_product(left: Array, right: Array) -> Array:
 
 def cumulative(probabilities: Array) -> Array:
     """Integer running totals along the last axis, for `locate`."""
-    return jax.lax.associative_scan(jnp.add, _tickets(probabilities), axis=probabilities.ndim - 1)
+    return jax.lax.associative_scan(
+        jnp.add, _integer_weights(probabilities), axis=probabilities.ndim - 1
+    )
 
 
 def locate(word: Array, totals: Array) -> Array:

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparserl.common.bits import key_words, threefry
+from jsparserl.common.bits import key_bits, threefry
 from jsparserl.common.pytree import Array, add_at, look_up
 
 _SMALL_MEAN = 10.0
@@ -134,7 +134,7 @@ def multinomial(key: Array, totals: Array, weights: Array) -> Array:
     rarer = jnp.where(rarer > 0, rarer / (hit + miss), 0)
     width = hit.shape[1]
     counts = _split(
-        jnp.broadcast_to(key_words(key)[:, None], (2, width)),
+        jnp.broadcast_to(key_bits(key)[:, None], (2, width)),
         jnp.arange(width, dtype=jnp.uint32),
         jnp.broadcast_to(totals, weights.shape[1:]).astype(int).reshape(-1),
         jnp.where(hit > miss, -rarer, rarer),

@@ -5,10 +5,14 @@ from collections.abc import Callable
 from typing import Any, Self, TypeVar, dataclass_transform
 
 import jax
+import jax.experimental
 import jax.numpy as jnp
 import numpy as np
 
 T = TypeVar("T")
+
+# JAX 0.7 has it only under `experimental`.
+enable_x64: Any = vars(jax if hasattr(jax, "enable_x64") else jax.experimental)["enable_x64"]
 
 # Constructors keep NumPy arrays on the host; the same fields hold tracers under jit.
 Array = Any
@@ -45,7 +49,7 @@ def namespace(*trees: Any) -> Any:
 def in_float64(function: Callable[..., T], *args: Any) -> T:
     """Calls `function` on concrete arguments in float64, and returns NumPy."""
     device = "cpu" if jax.default_backend() == "tpu" else None  # TPUs lack float64
-    with jax.core.eval_context(), jax.enable_x64(True), jax.default_device(device):
+    with jax.core.eval_context(), enable_x64(True), jax.default_device(device):
         return jax.device_get(function(*jax.device_get(args)))
 
 

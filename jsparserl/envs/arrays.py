@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 
 from jsparserl.common import checks
+from jsparserl.common.arrays import distribution, mask, real_array, shaped
 from jsparserl.common.pytree import Array, is_traced, matmul, namespace
+from jsparserl.features.constant import constant_weights
+from jsparserl.features.table import TableFeatures
 from jsparserl.lasso.design import Matrix
-from jsparserl.mdp.distributions import distribution, mask, real_array, shaped
+from jsparserl.mdp.dynamics import Outcomes
 from jsparserl.mdp.model import MDP, Known
-from jsparserl.mdp.table import ListedActions, Outcomes
 
 _MAX_HORIZON = 100_000
 _PSI_ROUNDING = 1e-6  # φᵀψ from float32 factors can fall this far below 0
@@ -172,19 +174,22 @@ def _with_rewards(rewards: Any, dynamics: Outcomes, available: Array) -> tuple[A
     return (dynamics.probabilities * rewards).sum(axis=-1), dynamics.replace(rewards=rewards)
 
 
-def _listed(rewards: Array, available: Array, features: Any) -> ListedActions:
+def _listed(rewards: Array, available: Array, features: Any) -> TableFeatures:
     if features is None:
-        return ListedActions(rewards, available, None, None, True)
+        return TableFeatures(rewards, available, None, None, True)
     xp, rows = namespace(features), features.reshape(rewards.size, -1)
     indicators = not is_traced(rows) and bool(
         np.array_equal(np.count_nonzero(rows, axis=1), available.reshape(-1))
         and np.array_equal(rows.sum(axis=1), available.reshape(-1))
     )
     if indicators and rows.shape[1] == rewards.size and np.trace(rows) == available.sum():
-        return ListedActions(rewards, available, None, None, True)
+        return TableFeatures(rewards, available, None, None, True)
     scales = xp.sqrt(xp.einsum("ij,ij->j", rows, rows) / available.sum())
     matrix = Matrix(rows.T.copy(), scales)
-    return ListedActions(rewards, available, matrix, rows.sum(axis=0) / available.sum(), indicators)
+    has_offset = is_traced(rewards, available) or rewards[available].min() != 0
+    constant = constant_weights(rows, available.reshape(-1), search=has_offset)
+    means = rows.sum(axis=0) / available.sum()
+    return TableFeatures(rewards, available, matrix, means, indicators, constant)
 
 
 def _compact(dynamics: Outcomes) -> Outcomes:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from jsparserl.bandit.model import Bandit, GaussianContexts, ListedContexts, sparse_theta
+from jsparserl.bandit.model import Bandit, FiniteContexts, GaussianContexts, sparse_theta
 from jsparserl.common import bits, checks
+from jsparserl.common.arrays import distribution, real_array
 from jsparserl.common.tables import call_text
-from jsparserl.mdp.distributions import distribution, real_array
 
 _DIM = 50
 _SPARSITY = 5
@@ -142,7 +142,7 @@ def _listed(
         raise ValueError(f"theta has {len(theta)} entries, but the arms have {size} features")
     active = int(np.count_nonzero(theta))
     _check_agrees("sparsity", sparsity, active, "theta's nonzero entries number")
-    return Bandit(ListedContexts(_noise(noise), features, probabilities), theta, active)
+    return Bandit(FiniteContexts(_noise(noise), features, probabilities), theta, active)
 
 
 def _named(

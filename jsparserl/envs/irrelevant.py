@@ -7,7 +7,7 @@ import numpy as np
 from jsparserl.common import bits, checks
 from jsparserl.common.pytree import namespace
 from jsparserl.envs.arrays import from_arrays
-from jsparserl.mdp.guards import require_listed
+from jsparserl.mdp.guards import require_tabular
 from jsparserl.mdp.model import MDP
 from jsparserl.theory.covariances import has_own_indicators
 
@@ -23,7 +23,7 @@ def with_irrelevant_features(mdp: MDP, count: int, seed: Any = 0, *, scale: floa
     Args:
         seed: an integer or a key, which may be traced.
     """
-    require_listed(mdp, "with_irrelevant_features")
+    require_tabular(mdp, "with_irrelevant_features")
     count = checks.count("count", count, least=0)
     scale = checks.number("scale", scale, least=0, strict=True)
     states, actions, dim = mdp.num_states, mdp.num_actions, mdp.dim

@@ -5,11 +5,11 @@ import numpy as np
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array, namespace
 from jsparserl.envs.arrays import from_arrays
-from jsparserl.mdp.action_sets import count_text
-from jsparserl.mdp.blocks import Layout
+from jsparserl.features.action_sets import count_text
+from jsparserl.features.structured.blocks import Layout
+from jsparserl.features.structured.sets import StructuredFeatures
 from jsparserl.mdp.guards import require_mdp
 from jsparserl.mdp.model import MDP
-from jsparserl.mdp.structured import StructuredActions
 
 _MAX_LISTED = 2**22  # actions in one state
 
@@ -21,7 +21,7 @@ def to_table(mdp: MDP) -> MDP:
     listed already comes back as it is, and one that is too large is refused.
     """
     actions = require_mdp(mdp).known.actions
-    if not isinstance(actions, StructuredActions):
+    if not isinstance(actions, StructuredFeatures):
         return mdp
     layout, states = actions.layout, mdp.num_states
     counts = [layout.count(state) for state in range(states)]

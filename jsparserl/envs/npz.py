@@ -11,7 +11,7 @@ import numpy as np
 from jsparserl.common import checks
 from jsparserl.common.files import PathLike, replacing
 from jsparserl.envs.arrays import from_arrays
-from jsparserl.mdp.guards import require_listed
+from jsparserl.mdp.guards import require_tabular
 from jsparserl.mdp.model import MDP
 from jsparserl.theory.covariances import has_own_indicators
 
@@ -88,7 +88,7 @@ def _array(archive: Any, name: str) -> Any:
 
 def save(path: PathLike, mdp: MDP) -> None:
     """Writes an MDP with listed actions, so that `load` gives it back."""
-    dynamics: Any = require_listed(mdp, "save").dynamics
+    dynamics: Any = require_tabular(mdp, "save").dynamics
     # A full table would merge outcomes that share a state and differ in their reward.
     listed = dynamics.successors is not None and (
         dynamics.rewards is not None or mdp.num_states > 1024

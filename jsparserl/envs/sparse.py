@@ -9,8 +9,8 @@ from jsparserl.common import bits, checks
 from jsparserl.common.pytree import Array, is_traced, namespace
 from jsparserl.envs.arrays import from_arrays
 from jsparserl.envs.naming import named
+from jsparserl.mdp.dynamics import LinearDynamics
 from jsparserl.mdp.model import MDP
-from jsparserl.mdp.structured import LinearDynamics
 
 
 def random_sparse(

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from jsparserl.common import checks
+from jsparserl.common.arrays import shaped
 from jsparserl.common.pytree import Array, is_traced
 from jsparserl.envs.arrays import checked_horizon, checked_initial
-from jsparserl.mdp.action_sets import ActionSet
-from jsparserl.mdp.blocks import Layout
-from jsparserl.mdp.distributions import shaped
+from jsparserl.features.action_sets import ActionSet
+from jsparserl.features.structured.blocks import Layout
+from jsparserl.features.structured.sets import StructuredFeatures
+from jsparserl.mdp.dynamics import LinearDynamics
 from jsparserl.mdp.model import MDP, Known
-from jsparserl.mdp.structured import LinearDynamics, StructuredActions
 
 _ROUNDING = 1e-6  # rows cannot be rescaled one by one, so ψ itself must be this exact
 
@@ -52,7 +53,7 @@ def from_action_sets(
     if reward_weights is not None:
         reward_weights = shaped("reward_weights", reward_weights, "[d]", (dim,))
     rewards = shaped("rewards", rewards, "[S]", (states,))
-    actions = StructuredActions(layout, rewards, reward_weights)
+    actions = StructuredFeatures(layout, rewards, reward_weights)
     support = (psi != 0).any(axis=1)
     if not is_traced(psi):
         _check_transitions(actions, psi)
@@ -83,7 +84,7 @@ def _layout(sets: Any) -> Layout:
     return Layout.of(sets)
 
 
-def _check_transitions(actions: StructuredActions, psi: np.ndarray) -> None:
+def _check_transitions(actions: StructuredFeatures, psi: np.ndarray) -> None:
     """Each probability and their sum are linear in φ, so their extremes have closed forms."""
     lowest = np.stack([-actions.highest(-column) for column in psi.T], axis=1)
     if lowest.min() < -_ROUNDING:

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from jsparserl.common import checks
+from jsparserl.common.arrays import distribution, real_array
 from jsparserl.interop.observations import Observer
-from jsparserl.mdp.distributions import distribution, real_array
 from jsparserl.mdp.model import MDP
 
 

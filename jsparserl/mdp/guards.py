@@ -14,9 +14,9 @@ def require_mdp(mdp: Any) -> MDP:
     return mdp
 
 
-def require_listed(mdp: Any, user: str) -> MDP:
+def require_tabular(mdp: Any, user: str) -> MDP:
     """Also refuses structured actions."""
-    if not require_mdp(mdp).known.is_listed:
+    if not require_mdp(mdp).known.is_tabular:
         raise ValueError(
             f"{user} needs listed actions, and this MDP's are structured. "
             "jsparserl.envs.to_table lists those of a small one."

@@ -1,12 +1,4 @@
-"""An MDP: the part that agents know, the part that is hidden, and the seam between action sets.
-
-Three kinds of value cross the seam, and only the action space knows their form:
-
-- a *rule*: how to act in every state at one stage (for listed actions, probabilities [S, A]);
-- a *policy*: one rule for all stages, or H rules stacked along a first axis;
-- a *score*: a function of the state and action, without the reward (for listed actions a table
-  [S, A]; for structured ones the weights w of φᵀw).
-"""
+"""An MDP: the part that agents know, and the part that is hidden."""
 
 import abc
 from typing import Any, Self
@@ -14,103 +6,9 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from jsparserl.common.pytree import Array, Node, static
+from jsparserl.common.pytree import Array, Node, namespace, static
 from jsparserl.common.tables import html_table
-from jsparserl.lasso.design import Design
-
-Rule = Any
-Policy = Any
-
-
-class ActionSpace(Node, abc.ABC):
-    """Every state's actions, with their features and rewards."""
-
-    @property
-    @abc.abstractmethod
-    def num_states(self) -> int:
-        """S."""
-
-    @property
-    @abc.abstractmethod
-    def dim(self) -> int:
-        """d."""
-
-    @property
-    def one_hot(self) -> bool:
-        """Whether every feature vector is a unit vector."""
-        return False
-
-    @abc.abstractmethod
-    def reward_range(self) -> tuple[Array, Array]:
-        """The smallest and the largest mean reward."""
-
-    @abc.abstractmethod
-    def feature_size(self) -> Array:
-        """The size of the largest feature, to judge the precision that a fit needs."""
-
-    @abc.abstractmethod
-    def score(self, weights: Array, fitted: Array | None = None) -> Array:
-        """The score φᵀw. `fitted` is its value on the rows of `design`, if that is at hand."""
-
-    @abc.abstractmethod
-    def best(self, score: Array) -> Array:
-        """max over actions of reward + score, [S]."""
-
-    @abc.abstractmethod
-    def greedy(self, score: Array, slack: Array = 0.0) -> Rule:
-        """The rule that is uniform over the maximisers, equal to within rounding and `slack`."""
-
-    @abc.abstractmethod
-    def uniform(self) -> Rule:
-        """The rule that is uniform over all actions."""
-
-    @abc.abstractmethod
-    def mean(self, rule: Rule, score: Array) -> Array:
-        """The mean score under a rule, [S]."""
-
-    @abc.abstractmethod
-    def mean_reward(self, rule: Rule) -> Array:
-        """The mean reward under a rule, [S]."""
-
-    @abc.abstractmethod
-    def advantages(self, score: Array, slack: Array) -> Any:
-        """What each choice loses against the best, with losses within `slack` set to 0."""
-
-    @abc.abstractmethod
-    def shortfall(self, rule: Rule, advantages: Any) -> Array:
-        """A rule's mean loss, [S]: a sum of terms that are never negative."""
-
-    @abc.abstractmethod
-    def sample(self, key: Array, rule: Rule, state: Array) -> Any:
-        """An action drawn from the rule."""
-
-    @abc.abstractmethod
-    def feature(self, state: Array, action: Any) -> Array:
-        """φ(state, action), [d]."""
-
-    @abc.abstractmethod
-    def second_moment(self, rule: Rule, occupancy: Array) -> Array:
-        """Σₓ occupancy(x)·E φφᵀ, [d, d]."""
-
-    @abc.abstractmethod
-    def design(self, fold: Any) -> Design:
-        """The features of a fold's rows, as an operator."""
-
-    @abc.abstractmethod
-    def is_stationary(self, policy: Policy) -> bool:
-        """Whether a policy is a single rule."""
-
-    @abc.abstractmethod
-    def is_valid(self, policy: Policy) -> Array:
-        """Whether a policy is a distribution over every state's actions; it works under jit."""
-
-    @abc.abstractmethod
-    def checked(self, policy: Any, horizon: int, name: str = "policy") -> Policy:
-        """A user's policy as arrays, or a ValueError. Of a traced one only shapes are checked."""
-
-    @abc.abstractmethod
-    def describe(self) -> str:
-        """The actions in a few words."""
+from jsparserl.features.base import Features, Policy
 
 
 class Dynamics(Node, abc.ABC):
@@ -122,7 +20,7 @@ class Dynamics(Node, abc.ABC):
 
     @abc.abstractmethod
     def sample(
-        self, key: Array, actions: ActionSpace, state: Array, action: Any
+        self, key: Array, actions: Features, state: Array, action: Any
     ) -> tuple[Array, Array]:
         """The next state and the realised reward."""
 
@@ -130,7 +28,7 @@ class Dynamics(Node, abc.ABC):
 class Known(Node):
     """What an agent may see: the actions with their features and mean rewards, and H."""
 
-    actions: ActionSpace
+    actions: Features
     horizon: int = static()
 
     @property
@@ -144,7 +42,7 @@ class Known(Node):
         return self.actions.dim
 
     @property
-    def is_listed(self) -> bool:
+    def is_tabular(self) -> bool:
         """Whether the actions form a table."""
         return hasattr(self.actions, "num_actions")
 
@@ -169,7 +67,7 @@ class Known(Node):
         return self._listed("available")
 
     def _listed(self, name: str) -> Any:
-        if not self.is_listed:
+        if not self.is_tabular:
             raise ValueError(f"this MDP's actions are structured, not listed, so it has no {name}")
         return getattr(self.actions, name)
 
@@ -177,6 +75,17 @@ class Known(Node):
         """Bounds on the return of so many steps: [0, steps] for rewards in [0, 1]."""
         lowest, highest = self.actions.reward_range()
         return steps * jnp.minimum(0, lowest), steps * jnp.maximum(1, highest)
+
+    def reward_units(self, *, linear: bool = False) -> tuple[Array, Array]:
+        """The origin and the span that put the rewards in [0, 1]: r = origin + span·r′.
+
+        A learner that works with r′ does not depend on the rewards' units. A `linear` one can move
+        the origin only if its features hold a constant; otherwise the origin is 0, and r′ lies in
+        an interval of length 1 around it. The span of equal rewards is 0.
+        """
+        (lowest, highest), xp = self.actions.reward_range(), namespace(self)
+        origin = lowest * self.actions.constant_weights().any() if linear else lowest
+        return origin, xp.maximum(highest, origin) - xp.minimum(lowest, origin)
 
     def per_stage(self, policy: Policy) -> Policy:
         """A policy with one rule for each stage."""
@@ -242,7 +151,7 @@ class MDP(Node):
     @property
     def transitions(self) -> Array:
         """P as [S, A, S], for listed actions."""
-        if not self.known.is_listed:
+        if not self.known.is_tabular:
             raise ValueError("this MDP's actions are structured, so it has no transition table")
         return self.dynamics.dense()  # type: ignore[attr-defined]
 

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from jsparserl.common.pytree import Array, in_float64, is_traced
+from jsparserl.features.base import Policy, Rule
 from jsparserl.mdp.guards import require_mdp
-from jsparserl.mdp.model import MDP, Policy, Rule
+from jsparserl.mdp.model import MDP
 
 
 class Optimum(NamedTuple):

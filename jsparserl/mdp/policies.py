@@ -1,7 +1,8 @@
 """Ready-made policies, for any kind of action set."""
 
+from jsparserl.features.base import Policy
 from jsparserl.mdp.guards import require_mdp
-from jsparserl.mdp.model import MDP, Known, Policy
+from jsparserl.mdp.model import MDP, Known
 from jsparserl.mdp.planning import exact_optimum
 
 __all__ = ["exploratory", "optimal", "uniform"]

@@ -10,9 +10,9 @@ import numpy as np
 from jsparserl.common import bits, categorical
 from jsparserl.common.multinomial import multinomial
 from jsparserl.common.pytree import Array, add_at, look_up
-from jsparserl.mdp.data import Counts
+from jsparserl.datasets.forms import Counts
+from jsparserl.datasets.visits import Visits
 from jsparserl.mdp.model import MDP
-from jsparserl.mdp.visits import Visits
 
 # A binomial draw costs about as much as this many simulated transitions.
 _TRANSITIONS_PER_BINOMIAL = 20
@@ -52,7 +52,7 @@ def _player(key: Array, mdp: MDP, policy: Array, folds: int) -> Callable[[Array]
     else:
         tables = jax.vmap(categorical.alias_table)(joint)
         starts = categorical.alias_table(mdp.initial)[None]
-    stream = bits.key_words(key)
+    stream = bits.key_bits(key)
     steps = np.arange(mdp.horizon + 1, dtype=np.uint32)[:, None, None]
     slots = steps + len(steps) * np.arange(folds, dtype=np.uint32)[None, :, None]
 

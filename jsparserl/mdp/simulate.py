@@ -8,9 +8,10 @@ import jax.numpy as jnp
 
 from jsparserl.common import bits, categorical
 from jsparserl.common.pytree import Array
+from jsparserl.features.base import Policy
+from jsparserl.mdp.dynamics import Outcomes
 from jsparserl.mdp.guards import require_mdp
-from jsparserl.mdp.model import MDP, Policy
-from jsparserl.mdp.table import Outcomes
+from jsparserl.mdp.model import MDP
 
 
 class State(NamedTuple):

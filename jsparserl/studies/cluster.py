@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from jsparserl.common import checks
-from jsparserl.montecarlo.simulation import Outcome
+from jsparserl.runs.simulation import Outcome
 from jsparserl.studies.runs import Executor, Outcomes, Run, run_here, versions
 
 _BATCHES_PER_THREAD = 2  # in flight: enough to hide the network, few enough to lose little

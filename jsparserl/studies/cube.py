@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from jsparserl.common import checks
-from jsparserl.montecarlo import statistics
-from jsparserl.montecarlo.ledger import choose_checkpoints
-from jsparserl.montecarlo.result import Result, library_versions
+from jsparserl.evaluation.cumulative import choose_checkpoints
+from jsparserl.results import statistics
+from jsparserl.results.result import Result, library_versions
 from jsparserl.studies.grid import Cell, Grid
 from jsparserl.studies.plan import Plan
 from jsparserl.studies.values import describe, settings_text

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jsparserl.montecarlo import statistics
-from jsparserl.montecarlo.plots import line_style, literal, new_axes
+from jsparserl.results import statistics
+from jsparserl.results.plots import line_style, literal, new_axes
 from jsparserl.studies.cells import CURVES, Cells, Index
 from jsparserl.studies.values import settings_text
 

@@ -66,7 +66,7 @@ def _skip(facts: Facts, reason: str, *names: str) -> None:
 
 
 def _add_sizes(facts: Facts, mdp: MDP) -> None:
-    actions, listed = mdp.known.actions, mdp.known.is_listed
+    actions, listed = mdp.known.actions, mdp.known.is_tabular
     rewards = mdp.rewards[mdp.available] if listed else actions.reward_range()
     tabled = listed and not actions.one_hot
     facts |= {
@@ -86,7 +86,7 @@ def _add_linearity(facts: Facts, mdp: MDP) -> None:
     """s is the one that the MDP states, as for the agents' oracle, or else the one recovered."""
 
     def affordable(columns: int) -> bool:
-        if not mdp.known.is_listed:
+        if not mdp.known.is_tabular:
             return mdp.dim <= _STRUCTURED_DIM
         rows = mdp.rewards.size
         return rows * (columns + mdp.num_states) * min(rows, columns) <= _FIT_WORK
@@ -107,7 +107,7 @@ def _add_linearity(facts: Facts, mdp: MDP) -> None:
     recovered = None if fit is None else fit.support
     if support is None:
         support = recovered
-    elif mdp.known.is_listed and (recovered is None or not np.all(support >= recovered)):
+    elif mdp.known.is_tabular and (recovered is None or not np.all(support >= recovered)):
         if not covariances.has_own_indicators(mdp) and affordable(int(support.sum())):
             stated = linearity(mdp, support=support)
             facts |= {"linear_on_support": stated.is_linear, "distance_on_support": stated.distance}
@@ -144,7 +144,7 @@ def _add_values(facts: Facts, mdp: MDP) -> None:
 
 
 def _too_wide(mdp: MDP) -> str | None:
-    if not mdp.known.is_listed:
+    if not mdp.known.is_tabular:
         slow = mdp.dim > _STRUCTURED_DIM
     else:
         rows = mdp.rewards.size
@@ -166,7 +166,7 @@ def _add_conditioning(facts: Facts, mdp: MDP) -> None:
         return _skip(facts, str(too_large), *names)
     if not np.array_equal(uniform, explores):
         facts["sigma_min_uniform"] = float(covariances.sigma_min(mdp, uniform))
-    if mdp.known.is_listed:
+    if mdp.known.is_tabular:
         visited = np.count_nonzero(covariances.occupancy(mdp, explores))
         if visited < mdp.dim:
             facts["notes"].append(

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from jsparserl.common import checks
-from jsparserl.montecarlo.job import MAX_SEEDS
-from jsparserl.montecarlo.simulation import PRECISIONS, SAMPLERS
+from jsparserl.runs.job import MAX_SEEDS
+from jsparserl.runs.simulation import PRECISIONS, SAMPLERS
 from jsparserl.studies import catalog
 from jsparserl.studies.plan import Entrant, Plan
 from jsparserl.studies.values import MAX_JOBS, is_list, listed

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from jsparserl.common import checks
-from jsparserl.montecarlo import storage
-from jsparserl.montecarlo.progress import progress_bar
-from jsparserl.montecarlo.result import Result
-from jsparserl.montecarlo.simulation import Outcome
+from jsparserl.results import storage
+from jsparserl.results.result import Result
+from jsparserl.runs.progress import progress_bar
+from jsparserl.runs.simulation import Outcome
 from jsparserl.studies.cluster import executor
 from jsparserl.studies.runs import Order, Run, Tally
 from jsparserl.studies.store import choices_of, locked, writing_to

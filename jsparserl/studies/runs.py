@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from jsparserl.common import bits, checks
-from jsparserl.montecarlo.estimate import assemble
-from jsparserl.montecarlo.job import MAX_SEEDS, Job
-from jsparserl.montecarlo.ledger import choose_checkpoints
-from jsparserl.montecarlo.recorders import as_recorders
-from jsparserl.montecarlo.result import Result, library_versions
-from jsparserl.montecarlo.simulation import PRECISIONS, SAMPLERS, Outcome
+from jsparserl.evaluation.cumulative import choose_checkpoints
+from jsparserl.results.result import Result, library_versions
+from jsparserl.runs.estimate import assemble
+from jsparserl.runs.job import MAX_SEEDS, Job
+from jsparserl.runs.recorders import as_recorders
+from jsparserl.runs.simulation import PRECISIONS, SAMPLERS, Outcome
 from jsparserl.studies.identity import Identity
 from jsparserl.studies.store import Shelf
 
@@ -47,7 +47,7 @@ class Order:
             self.env,
             self.agent,
             episodes,
-            bits.key_words(self.seed),
+            bits.key_bits(self.seed),
             choose_checkpoints(self.checkpoints, episodes),
             *as_recorders(self.record),
             checks.choice("sampler", self.sampler, SAMPLERS),

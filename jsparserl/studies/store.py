@@ -13,7 +13,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from jsparserl.common.files import replacing
-from jsparserl.montecarlo.simulation import SAMPLERS, Outcome
+from jsparserl.runs.simulation import SAMPLERS, Outcome
 
 _RECORD = "record_"
 

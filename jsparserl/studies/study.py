@@ -11,9 +11,9 @@ import numpy as np
 
 from jsparserl.common import checks
 from jsparserl.common.files import PathLike
-from jsparserl.montecarlo import statistics
-from jsparserl.montecarlo.plots import save_figure
-from jsparserl.montecarlo.storage import read_dataset, write_dataset
+from jsparserl.results import statistics
+from jsparserl.results.plots import save_figure
+from jsparserl.results.storage import read_dataset, write_dataset
 from jsparserl.studies import figures, tables, writing
 from jsparserl.studies.cells import Cells
 from jsparserl.studies.cube import FORMAT, FORMAT_VERSION

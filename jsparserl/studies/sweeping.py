@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jsparserl.common.files import PathLike
-from jsparserl.montecarlo.progress import progress_bar
-from jsparserl.montecarlo.result import Result
+from jsparserl.results.result import Result
+from jsparserl.runs.progress import progress_bar
 from jsparserl.studies import tuning
 from jsparserl.studies.cluster import executor
 from jsparserl.studies.cube import Cube

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jsparserl.montecarlo import statistics
+from jsparserl.results import statistics
 from jsparserl.studies.cells import Cells, Index
 from jsparserl.studies.cube import RECORD
 

@@ -13,10 +13,11 @@ import scipy.linalg
 
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array, in_float64, is_traced
+from jsparserl.features.base import Policy
+from jsparserl.features.structured.sets import Moment
 from jsparserl.mdp import planning
 from jsparserl.mdp.guards import require_mdp
-from jsparserl.mdp.model import MDP, Policy
-from jsparserl.mdp.structured import Moment
+from jsparserl.mdp.model import MDP
 
 MAX_DIM = 10_000  # the eigenvalues of a full matrix cost d³
 EPS = float(np.finfo(np.float64).eps)
@@ -29,7 +30,7 @@ def state_occupancy(mdp: MDP, policy: Policy) -> Array:
 
 def occupancy(mdp: MDP, policy: Policy) -> Array:
     """μ^π of Remark 3.3: the share of an episode's steps spent at each (x, a), [S, A]."""
-    if not require_mdp(mdp).known.is_listed:
+    if not require_mdp(mdp).known.is_tabular:
         raise ValueError(
             "this MDP's actions are structured, so they have no table of occupancies: "
             "use state_occupancy or covariance"
@@ -55,7 +56,7 @@ def sigma_min(mdp: MDP, policy: Policy) -> Array:
         return occupancy(mdp, policy).min()
     if is_traced(mdp, policy):
         return jnp.maximum(jnp.linalg.eigvalsh(covariance(mdp, policy))[0], 0)
-    if not mdp.known.is_listed:
+    if not mdp.known.is_tabular:
         return smallest_moment_eigenvalue(_evaluate(_moment, mdp, policy))
     if np.count_nonzero(occupancy(mdp, policy)) < mdp.dim:
         return np.float64(0)
@@ -65,7 +66,7 @@ def sigma_min(mdp: MDP, policy: Policy) -> Array:
 
 def mean_squares(mdp: MDP, policy: Policy) -> np.ndarray:
     """The diagonal of Σ^π, without the rest of it, for a concrete MDP."""
-    if not mdp.known.is_listed:
+    if not mdp.known.is_tabular:
         diagonal, vectors, weights = _evaluate(_moment, mdp, policy)
         return np.maximum(diagonal + weights @ vectors**2, 0)
     weights = occupancy(mdp, policy).reshape(-1)
@@ -121,7 +122,7 @@ def rounding_level(eigenvalues: np.ndarray) -> float:
 
 def has_own_indicators(mdp: MDP) -> bool:
     """Whether feature x·A + a indicates the pair (x, a), so that Σ^π is diag(μ^π)."""
-    return mdp.known.is_listed and mdp.known.actions.matrix is None  # type: ignore[attr-defined]
+    return mdp.known.is_tabular and mdp.known.actions.matrix is None  # type: ignore[attr-defined]
 
 
 def require_small(dim: int) -> None:
@@ -160,7 +161,7 @@ def _moment(mdp: MDP, policy: Policy) -> Moment:
 
 @jax.jit
 def _covariance(mdp: MDP, policy: Policy) -> Array:
-    if mdp.known.is_listed:
+    if mdp.known.is_tabular:
         pairs = pair_occupancy(mdp, policy)
         total = mdp.known.actions.second_moment(pairs, jnp.ones_like(mdp.initial))
     else:

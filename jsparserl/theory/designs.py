@@ -7,12 +7,13 @@ import numpy as np
 import scipy.linalg
 
 from jsparserl.common import checks
+from jsparserl.common.arrays import distribution, real_array, shaped
 from jsparserl.common.pytree import Array, in_float64
+from jsparserl.features.table import TableFeatures
 from jsparserl.lasso.solve import ConvergenceWarning
-from jsparserl.mdp.distributions import distribution, real_array, shaped
-from jsparserl.mdp.guards import require_concrete, require_listed
+from jsparserl.mdp.dynamics import Outcomes
+from jsparserl.mdp.guards import require_concrete, require_tabular
 from jsparserl.mdp.model import MDP, Known
-from jsparserl.mdp.table import ListedActions, Outcomes
 from jsparserl.theory import ascent, covariances
 
 MAX_DIM = 1024  # every step decomposes a d × d matrix
@@ -61,7 +62,7 @@ def optimal_design(
         probabilities = np.full(contexts, 1 / contexts)
     probabilities = shaped("probabilities", probabilities, "[contexts]", (contexts,))
     # A bandit is an MDP of one step, whose states are the contexts.
-    actions = ListedActions(np.zeros(shape[:2]), np.ones(shape[:2], bool), None, None, True)
+    actions = TableFeatures(np.zeros(shape[:2]), np.ones(shape[:2], bool), None, None, True)
     stay = Outcomes(np.ones((contexts, count, 1)), np.zeros((contexts, count, 1), np.int32), None)
     initial = distribution("probabilities", probabilities)
     mdp = MDP(Known(actions, 1), stay, initial, actions.uniform())
@@ -84,7 +85,7 @@ def exploratory_policy(
         within_span: where σ_min is 0 for every policy, maximise the smallest eigenvalue on the
             span of the features that can be reached.
     """
-    require_concrete("exploratory_policy", require_listed(mdp, "exploratory_policy"))
+    require_concrete("exploratory_policy", require_tabular(mdp, "exploratory_policy"))
     checks.fits_memory("the search over policies", 800 * mdp.horizon * mdp.rewards.size)
     reached = covariances.occupancy(mdp, mdp.known.actions.uniform()).reshape(-1) > 0
     subject = f"the features that can be reached in {mdp.horizon} steps"
@@ -123,7 +124,7 @@ def _solve(
 ) -> tuple[np.ndarray, float, float]:
     tolerance = checks.number("tolerance", tolerance, least=0, strict=True)
     # Without its features, the MDP costs nothing to move to the device.
-    actions = ListedActions(np.zeros(mdp.rewards.shape), mdp.available, None, None, True)
+    actions = TableFeatures(np.zeros(mdp.rewards.shape), mdp.available, None, None, True)
     bare = MDP(Known(actions, mdp.horizon), mdp.dynamics, mdp.initial, None)
     policy, lower, upper = in_float64(
         lambda problem: ascent.maximise(problem, tolerance), ascent.Problem(bare, rows, pairs)

@@ -9,9 +9,9 @@ import numpy as np
 import scipy.linalg
 
 from jsparserl.common import checks
+from jsparserl.common.arrays import mask
 from jsparserl.common.pytree import Array, in_float64
-from jsparserl.mdp.distributions import mask
-from jsparserl.mdp.guards import require_concrete, require_listed, require_mdp
+from jsparserl.mdp.guards import require_concrete, require_mdp, require_tabular
 from jsparserl.mdp.model import MDP
 from jsparserl.theory import covariances
 
@@ -69,8 +69,8 @@ def linearity(mdp: MDP, *, support: Array | None = None, tolerance: float = 1e-6
     require_concrete("linearity", require_mdp(mdp), support)
     tolerance = checks.number("tolerance", tolerance, least=0, strict=True)
     if support is not None:
-        support = mask("support", support, "[d]", (require_listed(mdp, "support=").dim,))
-    if not mdp.known.is_listed:
+        support = mask("support", support, "[d]", (require_tabular(mdp, "support=").dim,))
+    if not mdp.known.is_tabular:
         return _structured(mdp)
     available = np.asarray(mdp.available).reshape(-1)
     if support is None and covariances.has_own_indicators(mdp):

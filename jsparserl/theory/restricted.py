@@ -11,10 +11,11 @@ import numpy as np
 import scipy.linalg
 
 from jsparserl.common import checks
+from jsparserl.common.arrays import real_array
 from jsparserl.common.pytree import Array
-from jsparserl.mdp.distributions import real_array
+from jsparserl.features.base import Policy
 from jsparserl.mdp.guards import require_concrete
-from jsparserl.mdp.model import MDP, Policy
+from jsparserl.mdp.model import MDP
 from jsparserl.theory import covariances
 
 CONE = 3

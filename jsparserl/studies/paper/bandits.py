@@ -9,7 +9,7 @@ from scipy.linalg import hadamard
 from jsparserl.bandit.model import Bandit
 from jsparserl.common import checks
 from jsparserl.envs.bandits import linear_bandit
-from jsparserl.montecarlo.plots import line_style, literal
+from jsparserl.results.plots import line_style, literal
 from jsparserl.studies.paper import drawing
 from jsparserl.studies.paper.experiment import Experiment, Finding
 

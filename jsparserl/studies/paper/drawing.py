@@ -8,8 +8,8 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 
-from jsparserl.montecarlo.plots import line_style, literal
-from jsparserl.montecarlo.statistics import Estimate
+from jsparserl.results.plots import line_style, literal
+from jsparserl.results.statistics import Estimate
 from jsparserl.studies.figures import marker
 from jsparserl.studies.paper.experiment import Experiment
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jsparserl.montecarlo import statistics
-from jsparserl.montecarlo.progress import progress_bar
+from jsparserl.results import statistics
+from jsparserl.runs.progress import progress_bar
 from jsparserl.studies.plan import Entrant, Plan
 from jsparserl.studies.reading import read_plan
 from jsparserl.studies.runs import Order, Run, Tally

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pandas as pd
 
-from jsparserl.montecarlo.statistics import Estimate
+from jsparserl.results.statistics import Estimate
 from jsparserl.studies.paper import drawing, worst_case
 from jsparserl.studies.paper.experiment import Experiment, Finding
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jsparserl.montecarlo import statistics
-from jsparserl.montecarlo.oracles import consult
+from jsparserl.results import statistics
+from jsparserl.runs.oracles import consult
 from jsparserl.studies.paper import drawing
 from jsparserl.studies.paper.experiment import Experiment, Finding
 from jsparserl.theory.formulas import regret_bound

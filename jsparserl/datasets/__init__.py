@@ -1,0 +1,1 @@
+"""What a learner has seen, in the forms that regressions read."""

@@ -1,0 +1,96 @@
+"""Checking users' transitions and putting them in the form that regressions read."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparserl.common import checks
+from jsparserl.common.arrays import real_array
+from jsparserl.common.pytree import Array, is_traced, namespace
+from jsparserl.datasets.forms import Counts, Episodes, Transitions
+from jsparserl.datasets.visits import Visits
+from jsparserl.mdp.model import Known
+from jsparserl.mdp.simulate import Episode
+
+
+def as_folds(known: Known, data: Any) -> Counts | Transitions:
+    """H stacked folds, or a single one that serves every stage."""
+    if isinstance(data, Episode):
+        if data.states.ndim != 2 or len(data.states) % known.horizon:
+            raise ValueError(
+                f"rollouts are cut into H = {known.horizon} folds, so their number must be a "
+                f"multiple of H; got states of shape {list(data.states.shape)}"
+            )
+        data = Episodes.cut(data, known.horizon)
+    if isinstance(data, Episodes):
+        data = data.transitions()
+    if isinstance(data, Visits):  # an agent that asked for counts may be handed these
+        data = Counts(data.tallies, data._successors)
+    if isinstance(data, Transitions):
+        data = _from_transitions(known, data)
+    elif isinstance(data, Counts):
+        data = _from_counts(known, data)
+    else:
+        data = _from_table(known, real_array("data", data))
+    folds = len(jax.tree.leaves(data)[0])
+    if folds not in (1, known.horizon):
+        raise ValueError(f"data must have one fold or H = {known.horizon}, got {folds}")
+    return data
+
+
+def _from_counts(known: Known, data: Counts) -> Counts:
+    tallies, pairs = real_array("counts", data.tallies), (known.num_states, known.num_actions)
+    if tallies.shape[-2:] != pairs or tallies.ndim not in (3, 4):
+        raise ValueError(
+            f"these Counts are not of an MDP with [S, A] = {list(pairs)}. "
+            "Pass a table [S, A, S] as it is."
+        )
+    _check_range("counts", tallies, np.inf, whole=False)
+    return data if tallies.ndim == 4 else data.replace(tallies=data.tallies[None])
+
+
+def _from_table(known: Known, counts: Array) -> Counts:
+    shape = (known.num_states, known.num_actions, known.num_states)
+    if counts.shape[-3:] != shape or counts.ndim > 4:
+        raise ValueError(
+            f"counts must have shape [S, A, S] = {list(shape)} or [H, S, A, S], "
+            f"got {list(counts.shape)}"
+        )
+    _check_range("data", counts, np.inf, whole=False)
+    return Counts.from_dense(counts.reshape(-1, *shape))
+
+
+def _from_transitions(known: Known, data: Transitions) -> Counts | Transitions:
+    if real_array("states", data.states).ndim not in (1, 2):
+        raise ValueError(f"states must have shape [n] or [H, n], got {list(np.shape(data.states))}")
+    listed = {"actions": known.num_actions} if known.is_tabular else {}
+    limits = {"states": known.num_states, "next_states": known.num_states, **listed}
+    for name, limit in (limits | ({} if data.counts is None else {"counts": np.inf})).items():
+        column = real_array(name, getattr(data, name))
+        if column.shape != np.shape(data.states):
+            raise ValueError(f"{name} has shape {column.shape}, and states {np.shape(data.states)}")
+        _check_range(name, column, limit, whole=True)
+        data = data.replace(**{name: jnp.asarray(column, float if name == "counts" else jnp.int32)})
+    data = data.replace(actions=namespace(data.actions).asarray(data.actions))
+    if data.states.ndim == 1:
+        data = jax.tree.map(lambda leaf: leaf[None], data)
+    if not listed:
+        return data
+    return jax.vmap(lambda fold: fold.tally(known.num_states, known.num_actions))(data)
+
+
+def _check_range(name: str, column: Array, limit: float, whole: bool) -> None:
+    """JAX would clamp an index that is out of range, and say nothing."""
+    if is_traced(column):
+        return
+    faults = {
+        "negative": column < 0,
+        f"not below {limit}": column >= limit,
+        "fractional": whole & (column != np.round(column)),
+    }
+    for fault, mask in faults.items():
+        if mask.any():
+            place = checks.first_place(mask)
+            raise ValueError(f"{checks.entry(name, place)} is {fault}: {column[place]:g}")

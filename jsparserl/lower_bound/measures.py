@@ -1,0 +1,88 @@
+"""What one visit to the uninformative state measures, exactly, under a policy's second rule."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparserl.common.pytree import Array, matmul
+from jsparserl.features.base import Policy
+from jsparserl.lower_bound.layout import GOOD, UNINFORMATIVE, gates_of
+from jsparserl.mdp.model import MDP, Known
+
+
+def theta_of(mdp: MDP) -> Array:
+    """θ, [d − 1]."""
+    gates = gates_of(mdp.known, "the lower bound's proof")
+    if mdp.psi is None:
+        raise ValueError("the lower bound's proof reads θ from psi, which this MDP lacks")
+    return mdp.psi[: gates - 1, GOOD]
+
+
+def _choice(known: Known, policy: Policy) -> tuple[Any, Array]:
+    """The uninformative state's set of z, listed or as a factor, and the rule over it."""
+    gates = gates_of(known, "the lower bound's proof")
+    if known.horizon < 2:
+        raise ValueError("with H = 1 no action is taken in the uninformative state")
+    rule = known.per_stage(policy)[1]
+    if known.is_tabular:
+        return jnp.asarray(known.features[UNINFORMATIVE, :, : gates - 1]), rule[UNINFORMATIVE]
+    (block,) = known.actions.layout.blocks_of(UNINFORMATIVE)  # type: ignore[attr-defined]
+    return block.factor, block.rules(rule)[block.rows[UNINFORMATIVE]]
+
+
+def squares(known: Known, policy: Policy) -> Array:
+    """E zⱼ², [d − 1]."""
+    choices, rule = _choice(known, policy)
+    return matmul(rule, choices**2) if known.is_tabular else rule[: choices.size]
+
+
+def products(known: Known, policy: Policy, places: Array) -> Array:
+    """E zᵢzⱼ for i and j among `places`."""
+    choices, rule = _choice(known, policy)
+    if known.is_tabular:
+        return matmul(choices[:, places].T * rule[None], choices[:, places])
+    diagonal, vector, weight = choices.covariance(rule)
+    mean, vector = choices.mean(rule)[places], vector[places]
+    return jnp.diag(diagonal[places]) + weight * jnp.outer(vector, vector) + jnp.outer(mean, mean)
+
+
+def divergence(mdp: MDP, policy: Policy, places: Array, signs: Array) -> Array:
+    """E kl(½ + z·θ ‖ ½ + z·θ̃), where z̃ has these signs in these places."""
+    (choices, rule), theta = _choice(mdp.known, policy), theta_of(mdp)
+    eps = jnp.abs(theta).max()
+    if mdp.known.is_tabular:
+        chances, along, across = rule, matmul(choices, theta), matmul(choices[:, places], signs)
+    else:
+        (support,) = jnp.nonzero(theta, size=choices.k)
+        chances = _overlaps(choices, rule, support, jnp.sign(theta[support]), places, signs)
+        overlaps = jnp.arange(-choices.k, choices.k + 1)
+        along, across = eps * overlaps[:, None], overlaps[None]
+    good, shift = 1 / 2 + along, 2 * eps * across
+    each = -good * jnp.log1p(shift / good) - (1 - good) * jnp.log1p(-shift / (1 - good))
+    return jnp.sum(jnp.where(chances > 0, chances * each, 0))
+
+
+def _overlaps(
+    factor: Any, rule: Array, support: Array, theta_signs: Array, places: Array, signs: Array
+) -> Array:
+    """The joint law of z·sign(θ) and z·z̃, each from −k to k, one coordinate at a time."""
+    forced, pool, free_places, mean_signs = factor.split(rule)
+    k, coordinates = factor.k, jnp.concatenate([support, places])
+    used = jnp.arange(k + 1)[:, None, None]  # the pool's places that are filled already
+
+    def add(carry: Any, item: Any) -> tuple[Any, None]:
+        (law, rivals), (index, sign, of_theta) = carry, item
+        from_pool = jnp.clip((free_places - used) / jnp.maximum(rivals, 1), 0, 1)
+        chosen = jnp.where(pool[index], from_pool, forced[index])
+        moved = jnp.where(pool[index], jnp.roll(law * chosen, 1, axis=0), law * chosen)
+        law = law * (1 - chosen)
+        for step in (1, -1):
+            shifted = jnp.where(of_theta, jnp.roll(moved, step, 1), jnp.roll(moved, step, 2))
+            law += shifted * (1 + step * sign * mean_signs[index]) / 2
+        return (law, rivals - pool[index]), None
+
+    start = jnp.zeros((k + 1, 2 * k + 1, 2 * k + 1)).at[0, k, k].set(1), pool.sum()
+    items = coordinates, jnp.concatenate([theta_signs, signs]), np.arange(2 * k) < k
+    return jax.lax.scan(add, start, items)[0][0].sum(axis=0)

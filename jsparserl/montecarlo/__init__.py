@@ -1,5 +1,0 @@
-"""The regret loop, batches, devices, results, statistics and plots."""
-
-import lazy_loader
-
-__getattr__ = lazy_loader.attach(__name__, ["statistics"])[0]

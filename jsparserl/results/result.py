@@ -1,0 +1,149 @@
+"""The result of a run."""
+
+import dataclasses
+import platform
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+
+import jsparserl
+from jsparserl.common.files import PathLike
+from jsparserl.common.tables import html_table, text_table
+from jsparserl.results import statistics
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """Each seed's cumulative regret, in the units of the rewards.
+
+    Attributes:
+        checkpoints: episode numbers [C], ending at N.
+        curve: cumulative regret [seeds, C], in float64.
+        unconverged: the number of failed fits in each seed.
+        optimal_value: V*; for a family, its mean over the seeds.
+        records: what `record=` asked for, with a first axis of seeds.
+        settings: the environment, agent, seed, oracles, sampler, precision and batch size.
+        versions: of the libraries that produced it.
+    """
+
+    checkpoints: np.ndarray
+    curve: np.ndarray
+    unconverged: np.ndarray
+    optimal_value: float
+    records: dict[str, np.ndarray]
+    settings: dict[str, Any]
+    versions: dict[str, str]
+
+    @property
+    def final(self) -> np.ndarray:
+        """Each seed's regret after N episodes."""
+        return self.curve[:, -1]
+
+    @property
+    def mean(self) -> float:
+        """The mean of `final`."""
+        return float(self.final.mean())
+
+    @property
+    def num_seeds(self) -> int:
+        """The number of runs."""
+        return len(self.curve)
+
+    @property
+    def episodes(self) -> int:
+        """N."""
+        return int(self.checkpoints[-1])
+
+    def interval(self, level: float = 0.95) -> tuple[float, float]:
+        """A confidence interval for `mean`, over seeds. It warns if they are too few for it."""
+        estimate = statistics.interval(self.final, level)
+        return estimate.low, estimate.high
+
+    def difference(self, other: "Result", level: float = 0.95) -> statistics.Estimate:
+        """This mean minus `other`'s, paired seed by seed on the same instances."""
+        mine, theirs = ({**r.settings, "num_seeds": r.num_seeds} for r in (self, other))
+        for name in ("fingerprint", "episodes", "seed", "first_seed", "num_seeds"):
+            if mine[name] != theirs[name]:
+                what = "environments" if name == "fingerprint" else f"values of {name}"
+                raise ValueError(f"these results cannot be paired: they have different {what}")
+        return statistics.paired_difference(self.final, other.final, level)
+
+    def quantiles(self, q: Any = (0.05, 0.5, 0.95)) -> Any:
+        """Quantiles of `final`: how single runs spread."""
+        return np.quantile(self.final, q)
+
+    def summary(self) -> dict[str, Any]:
+        """The headline numbers and the settings, as JSON values."""
+        levels = (0.05, 0.25, 0.5, 0.75, 0.95)
+        estimate = statistics.interval(self.final, warn=False)
+        return {
+            "mean": self.mean,
+            "interval": [x if np.isfinite(x) else None for x in (estimate.low, estimate.high)],
+            "interval_kind": estimate.kind,
+            "interval_caveat": estimate.caveat,
+            "quantiles": dict(zip(map(str, levels), self.quantiles(levels).tolist(), strict=True)),
+            "num_seeds": self.num_seeds,
+            "optimal_value": self.optimal_value,
+            "unconverged": int(self.unconverged.sum()),
+            **self.settings,
+        }
+
+    def plot(
+        self,
+        ax: Any = None,
+        *,
+        label: str | None = None,
+        log: bool = False,
+        simultaneous: bool = False,
+    ) -> Any:
+        """Draws the mean curve with its bands, and returns the matplotlib axes."""
+        from jsparserl.results.plots import plot_result
+
+        return plot_result(self, ax, label=label, log=log, simultaneous=simultaneous)
+
+    def to_xarray(self) -> Any:
+        """The Dataset that `save` writes."""
+        from jsparserl.results.storage import to_dataset
+
+        return to_dataset(self)
+
+    def save(self, path: PathLike) -> None:
+        """Writes a netCDF file, which `jsparserl.load_result` and xarray read."""
+        from jsparserl.results.storage import save_result
+
+        save_result(path, self)
+
+    def _rows(self) -> dict[str, str]:
+        settings, estimate = self.settings, statistics.interval(self.final, warn=False)
+        ends = f"{_figure(estimate.low)} to {_figure(estimate.high)}, over seeds"
+        return {
+            "environment": settings["environment"],
+            "agent": settings["agent"],
+            "oracles": ", ".join(settings["oracles"]) or "none",
+            "episodes": f"{self.episodes:,}",
+            "seeds": f"{self.num_seeds:,}",
+            "optimal value": _figure(self.optimal_value),
+            "mean regret": _figure(self.mean),
+            "95% interval of the mean": ends if self.num_seeds > 1 else "needs two seeds",
+            **({"caveat": estimate.caveat} if estimate.caveat and self.num_seeds > 1 else {}),
+            "5%, 50%, 95% of seeds": " / ".join(map(_figure, self.quantiles())),
+            "unconverged fits": f"{int(self.unconverged.sum()):,}",
+            "sampler, precision": f"{settings['sampler']}, {settings['precision']}",
+        }
+
+    def __repr__(self) -> str:
+        return text_table(self._rows())
+
+    def _repr_html_(self) -> str:
+        return html_table(self._rows())
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.6g}"
+
+
+def library_versions() -> dict[str, str]:
+    """The versions that a result records."""
+    libraries = {name: metadata.version(name) for name in ("jax", "jaxlib", "numpy")}
+    return {"jsparserl": jsparserl.__version__, "python": platform.python_version(), **libraries}

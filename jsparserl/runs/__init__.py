@@ -1,0 +1,1 @@
+"""The regret loops, and running them over seeds and devices."""

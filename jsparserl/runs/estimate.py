@@ -1,0 +1,115 @@
+"""`estimate_regret`: from a job's batches to a result."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jsparserl.common import checks
+from jsparserl.common.pytree import total_bytes
+from jsparserl.lasso.solve import ConvergenceWarning
+from jsparserl.results.result import Result, library_versions
+from jsparserl.runs.job import MAX_SEEDS, Job
+from jsparserl.runs.progress import progress_bar
+from jsparserl.runs.simulation import Outcome
+
+
+def estimate_regret(
+    env: Any,
+    agent: Any,
+    episodes: int = 20_000,
+    num_seeds: int = 1024,
+    seed: int = 0,
+    *,
+    first_seed: int = 0,
+    checkpoints: Any = None,
+    record: Any = (),
+    sampler: str = "auto",
+    precision: str = "auto",
+    batch_size: int | None = None,
+    progress: bool | None = None,
+) -> Result:
+    """Runs an agent once for each seed, and charges each episode its policy's exact V* − V^π.
+
+    Args:
+        env: an MDP, a bandit, or a traceable function from a key to an MDP, which gives each
+            seed its own instance.
+        agent: a learner from `jsparserl.agents`, or your own.
+        episodes: N, at most 1e15.
+        num_seeds: the number of independent runs.
+        seed: the root of all randomness.
+        first_seed: the index of the first run. Run i sees the same draws in any call.
+        checkpoints: the episodes at which the curve is kept, or a number of even ones.
+        record: diagnostics to keep for each seed, such as "weights", "support" or "gap".
+        sampler: "episodes", "counts", or "auto" for the cheaper.
+        precision: "float32", "float64", or "auto" for the first that is enough.
+        batch_size: seeds that run side by side; by default what suits the devices' memory.
+        progress: whether to show a bar; by default in terminals and notebooks.
+    """
+    num_seeds = checks.count("num_seeds", num_seeds, most=MAX_SEEDS)
+    first_seed = checks.count("first_seed", first_seed, least=0, most=MAX_SEEDS)
+    job = Job.create(
+        env,
+        agent,
+        episodes,
+        num_seeds,
+        seed,
+        checkpoints=checkpoints,
+        record=record,
+        sampler=sampler,
+        precision=precision,
+        batch_size=batch_size,
+    )
+    outcomes = job.run(job.batches(first_seed, num_seeds))
+    return assemble(job, _with_progress(outcomes, job, num_seeds, progress), first_seed, num_seeds)
+
+
+def _with_progress(
+    outcomes: Iterable[tuple[int, Outcome]], job: Job, num_seeds: int, show: bool | None
+) -> Iterator[tuple[int, Outcome]]:
+    with progress_bar(num_seeds, show) as bar:
+        for item in outcomes:
+            bar.update(min(job.batch_size, num_seeds - bar.n))
+            yield item
+
+
+def assemble(
+    job: Job, outcomes: Iterable[tuple[int, Outcome]], first_seed: int, num_seeds: int
+) -> Result:
+    """Puts the wanted seeds of (batch, outcome) pairs, in any order, into one result."""
+    whole: Any = None
+    missing = set(job.batches(first_seed, num_seeds))
+    for batch, outcome in outcomes:
+        if whole is None:
+            size = total_bytes(outcome) // job.batch_size * num_seeds
+            checks.fits_memory("the result", size, "Record less, or use fewer seeds.")
+            whole = jax.tree.map(lambda x: np.empty((num_seeds, *x.shape[1:]), x.dtype), outcome)
+            whole = whole._replace(curve=np.empty(whole.curve.shape, np.float64))
+        offset = batch * job.batch_size - first_seed
+        start, stop = max(offset, 0), min(offset + job.batch_size, num_seeds)
+        for target, part in zip(jax.tree.leaves(whole), jax.tree.leaves(outcome), strict=True):
+            target[start:stop] = part[start - offset : stop - offset]
+        missing.remove(batch)
+    if missing:
+        raise RuntimeError(f"batch {min(missing)} never arrived")
+
+    if failures := int(whole.unconverged.sum()):
+        advice = " Try precision='float64'." * (job.settings["precision"] == "float32")
+        warnings.warn(
+            f"{failures:,} fits in {np.count_nonzero(whole.unconverged):,} of {num_seeds:,} seeds "
+            f"did not converge; see result.unconverged.{advice}",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+    values = whole.records.get("optimal_value", job.simulation.optimal_value)
+    return Result(
+        checkpoints=job.checkpoints,
+        curve=whole.curve,
+        unconverged=whole.unconverged,
+        optimal_value=float(np.mean(values)),
+        records=whole.records,
+        settings={**job.settings, "first_seed": first_seed},
+        versions=library_versions(),
+    )
