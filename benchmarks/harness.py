@@ -1,13 +1,22 @@
 """Timing and printing that all benchmarks share."""
 
+import contextlib
+import json
 import os
 import platform
+import subprocess
+import sys
+import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+
+RELEASE = "3098bea"
+CHECKOUT = Path(__file__).resolve().parents[1]
 
 
 def seconds(work: Callable[[], Any]) -> float:
@@ -41,6 +50,36 @@ def race(first: Callable[[], float], second: Callable[[], float], rounds: int = 
     """Takes two measurements in turns, so that both see the same spells of a shared machine."""
     firsts, seconds = np.transpose([(first(), second()) for _ in range(rounds)])
     return Race(float(np.median(firsts)), float(np.median(seconds)), firsts / seconds)
+
+
+@contextlib.contextmanager
+def released_checkout() -> Iterator[Path]:
+    """A temporary folder that holds the released commit."""
+    archive = subprocess.check_output(["git", "archive", RELEASE], cwd=CHECKOUT)
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        yield Path(folder)
+
+
+def run_fresh(checkout: Path, script: str, *arguments: Any, **variables: str) -> Any:
+    """Runs Python source in a new process on one core (Linux), with `checkout`'s jsparserl.
+
+    Args:
+        checkout: `CHECKOUT`, or the folder from `released_checkout`.
+        script: its last line of output must be JSON.
+        arguments: its `sys.argv[1:]`.
+        variables: environment variables. `XDG_CACHE_HOME` is an empty folder unless given.
+
+    Returns:
+        That last line, parsed.
+    """
+    core = str(max(os.sched_getaffinity(0)))
+    command = ["taskset", "-c", core, sys.executable, "-c", script, *map(str, arguments)]
+    inherited = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    with tempfile.TemporaryDirectory() as cache:
+        env = inherited | {"PYTHONPATH": str(checkout), "XDG_CACHE_HOME": cache} | variables
+        output = subprocess.check_output(command, cwd=checkout, env=env, text=True)
+    return json.loads(output.splitlines()[-1])
 
 
 def cores() -> int:

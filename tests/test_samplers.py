@@ -9,7 +9,7 @@ from scipy import stats
 
 import jsparserl as jsr
 from jsparserl.common.pytree import enable_x64
-from jsparserl.mdp import sampling
+from jsparserl.mdp import count_sampling, sampling
 from tests.small_mdps import fits_distribution, paths, random_arrays, random_policy
 
 RUNS = 3000
@@ -65,7 +65,7 @@ def episode_law(case):
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize(
     ("draw", "length"),
-    [(sampling.play_counts, 150), *((sampling.draw_counts, n) for n in (150, 10**6, 10**12))],
+    [(sampling.play_counts, 150), *((count_sampling.draw_counts, n) for n in (150, 10**6, 10**12))],
 )
 def test_counts_have_the_exact_means_and_covariances(case, draw, length):
     chances, tables = episode_law(case)
@@ -85,7 +85,7 @@ def test_counts_have_the_exact_means_and_covariances(case, draw, length):
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("draw", [sampling.play_counts, sampling.draw_counts])
+@pytest.mark.parametrize("draw", [sampling.play_counts, count_sampling.draw_counts])
 def test_one_episode_has_the_exact_distribution(case, draw):
     chances, tables = episode_law(case)
     distinct, which = np.unique(tables, axis=0, return_inverse=True)

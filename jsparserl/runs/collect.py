@@ -12,7 +12,7 @@ from jsparserl.common.pytree import Array
 from jsparserl.datasets.forms import Episodes
 from jsparserl.evaluation.single_episodes import checked_gap, play_episode
 from jsparserl.features.base import Policy
-from jsparserl.mdp import sampling
+from jsparserl.mdp import count_sampling, sampling
 from jsparserl.mdp.model import MDP
 from jsparserl.mdp.planning import policy_gap
 from jsparserl.mdp.simulate import rollout
@@ -51,7 +51,7 @@ class Collector:
             return cls(form, needs.folds, drawn, per_fold)
         draws = needs.phases - 1
         played = min(per_fold * draws, -(-episodes // needs.folds))
-        cheaper = sampling.counts_are_cheaper(mdp, played, draws, stationary)
+        cheaper = count_sampling.counts_are_cheaper(mdp, played, draws, stationary)
         playable = per_fold <= 2**32 and sampling.cells(mdp) <= LARGEST_TABLE * mdp.num_states
         if sampler == "counts" or (sampler == "auto" and (cheaper or not playable)):
             return cls("drawn counts", needs.folds, drawn, 0)
@@ -90,7 +90,7 @@ class Collector:
         folds = jnp.arange(self.drawn_folds, dtype=length.dtype)
         lengths = length // self.folds + (folds < length % self.folds)
         if self.form == "drawn counts":
-            return sampling.draw_counts(key, mdp, policy, lengths)
+            return count_sampling.draw_counts(key, mdp, policy, lengths)
         if self.form == "played counts":
             return sampling.play_counts(key, mdp, policy, lengths, self.width)
         if self.form == "listed visits":
