@@ -9,6 +9,10 @@ import jax.experimental
 import jax.numpy as jnp
 import numpy as np
 
+from jsparserl.common.jax_version import refuse_faulty_jax
+
+refuse_faulty_jax()  # here, because everything that computes with JAX imports this module
+
 T = TypeVar("T")
 
 # JAX 0.7 has it only under `experimental`.
