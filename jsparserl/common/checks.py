@@ -11,7 +11,8 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-import psutil
+
+from jsparserl.common.memory import free_memory as free_memory
 
 MAX_EPISODES = 10**15
 
@@ -98,11 +99,6 @@ def readable_size(size: float) -> str:
     """Bytes in decimal units."""
     power = min(5, max(0, int(math.log10(max(size, 1)) // 3)))
     return f"{size / 1000**power:,.1f} {('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}"
-
-
-def free_memory() -> int:
-    """The bytes that this machine can still hand out."""
-    return int(psutil.virtual_memory().available)
 
 
 def fits_memory(what: str, size: float, advice: str = "", limit: float | None = None) -> None:
