@@ -1,6 +1,8 @@
 """Each figure runs from its own study file, shrunk, and is held against direct runs."""
 
+import os
 import re
+import time
 import tomllib
 
 import numpy as np
@@ -10,6 +12,7 @@ from click.testing import CliRunner
 
 import jsparserl as jsr
 from jsparserl.cli import main
+from jsparserl.cli.reproduce import _mapper
 from jsparserl.studies.grid import make_grid
 from jsparserl.studies.paper import FIGURES
 from jsparserl.studies.paper.bandits import costly_information
@@ -139,6 +142,15 @@ def test_other_axes_than_the_figures_are_refused_before_any_work(tmp_path, edit)
     with pytest.raises(ValueError, match=r"this figure needs \['gates'\]"):
         made(file)
     assert list(tmp_path.iterdir()) == [file]
+
+
+@pytest.mark.parametrize(
+    ("function", "items", "error", "message"),
+    [(os._exit, [9], OSError, "was killed"), (time.sleep, [3600, -1], ValueError, "negative")],
+)
+def test_a_dead_or_failing_worker_ends_the_command(function, items, error, message):
+    with pytest.raises(error, match=message), _mapper(side_by_side=True) as mapper:
+        list(mapper(function, items))
 
 
 def test_the_bandits_informative_arms_are_few_and_poor():

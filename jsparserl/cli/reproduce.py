@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 from collections.abc import Iterator
+from concurrent import futures
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -62,11 +63,27 @@ def _mapper(side_by_side: bool) -> Iterator[Any]:
     """Compiling keeps one core busy, so on a CPU two processes make figures at once."""
     import jax
 
-    if side_by_side and jax.default_backend() == "cpu":
-        with multiprocessing.get_context("spawn").Pool(2, _start_worker) as pool:
-            yield pool.imap_unordered
-    else:
+    if not side_by_side or jax.default_backend() != "cpu":
         yield map
+        return
+    with futures.ProcessPoolExecutor(
+        2, multiprocessing.get_context("spawn"), _start_worker
+    ) as pool:
+
+        def as_they_end(function: Any, items: Any) -> Iterator[Any]:
+            started = [pool.submit(function, item) for item in items]
+            return (future.result() for future in futures.as_completed(started))
+
+        try:
+            yield as_they_end
+        except futures.BrokenExecutor:
+            raise OSError(
+                "a worker process was killed, perhaps for lack of memory. Finished batches are "
+                "kept: the same command continues, and with one --figure it uses one process."
+            ) from None
+        finally:
+            for worker in multiprocessing.active_children():  # or the pool would wait for them
+                worker.terminate()
 
 
 def _start_worker() -> None:
