@@ -61,7 +61,7 @@ def cluster(tmp_path_factory):
             start("worker", address, "--no-nanny", "--nthreads", "1", "--local-directory", folder)
             for _ in range(2)
         ]
-        client = stack.enter_context(distributed.Client(address, set_as_default=False))
+        client = stack.enter_context(distributed.Client(address))
         client.wait_for_workers(2, timeout=300)
         yield address, client, workers
 
@@ -92,6 +92,15 @@ def test_a_client_runs_tuning_and_reports_a_workers_error(cluster):
             studies.append(jsr.sweep(STUDY, agents=agents, num_seeds=8, scheduler=scheduler))
     xr.testing.assert_equal(studies[0].dataset, studies[1].dataset)
     assert len(studies[0].failures) == 2
+
+
+def test_results_and_studies_are_saved_while_a_client_is_open(cluster, tmp_path):
+    assert distributed.default_client() is cluster[1]
+    study = jsr.sweep(STUDY, tmp_path, num_seeds=4, scheduler=cluster[1])
+    xr.testing.assert_identical(jsr.studies.load_study(tmp_path).dataset, study.dataset)
+    result = jsr.estimate_regret(two_arms(), Coin(), 100, 8)
+    result.save(tmp_path / "run.nc")
+    assert jsr.load_result(tmp_path / "run.nc").mean == result.mean
 
 
 def test_an_absent_scheduler_is_named():

@@ -1,17 +1,21 @@
 """Nothing is lost and nothing stale is reused: real processes, signals and damaged files."""
 
 import contextlib
+import errno
 import os
 import shutil
 import signal
 import subprocess
 import sys
 import time
+import types
 from pathlib import Path
 
 import numpy as np
 import optax
+import pandas as pd
 import pytest
+import scipy.sparse
 import xarray as xr
 from click.testing import CliRunner
 
@@ -129,6 +133,33 @@ def test_a_single_run_resumes_and_extends(tmp_path):
     assert (changed.exit_code, "reused" in changed.stderr) == (0, False)
 
 
+@posix
+def test_a_result_that_another_process_has_locked_is_reused(tmp_path):
+    out = tmp_path / "run.nc"
+    command = ["run", "--env", "tests.cheap_agents:two_arms", "--agent", "tests.cheap_agents:Coin"]
+    command += ["--num-seeds", "8", "--batch-size", "8", "--no-plot", "--out", str(out)]
+    CliRunner().invoke(main, command)
+    hold = f"import h5py; file = h5py.File({str(out)!r}, 'r+'); print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", hold], **pipes) as holder:
+        assert holder.stdout.readline() == b"\n"
+        assert jsr.load_result(out).num_seeds == 8
+        assert "0 computed, 1 reused" in CliRunner().invoke(main, command).stderr
+        holder.communicate(b"\n")
+
+
+@posix
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_without_flock_a_killed_run_blocks_nobody(tmp_path, no_reports, monkeypatch, code):
+    def unsupported(*_):
+        raise OSError(code, os.strerror(code))
+
+    sweep(tmp_path)
+    (tmp_path / "batches" / "lock").write_text("4242\nanother-host\n")
+    monkeypatch.setattr("fcntl.flock", unsupported)
+    assert counts(sweep(tmp_path, num_seeds=24)) == (1, 2)
+
+
 def test_more_seeds_points_and_instances_compute_only_what_is_new(tmp_path, no_reports):
     def run(gap, **keys):
         return sweep(tmp_path, environment={"name": two_arms, "gap": gap}, **keys)
@@ -223,6 +254,54 @@ def test_edits_to_a_users_code_are_noticed(old, new, matters):
         return Identity(namespace["agent"]).digest
 
     assert (digest(NOTEBOOK) != digest(NOTEBOOK.replace(old, new))) == matters
+
+
+class Slotted:
+    __slots__ = ("rate",)
+
+    def __init__(self, rate):
+        self.rate = rate
+
+
+def module(name, **attributes):
+    made = types.ModuleType(name)
+    vars(made).update(attributes)
+    return made
+
+
+def with_attribute(rate):
+    def helper():
+        return helper.rate
+
+    helper.rate = rate
+    return helper
+
+
+def long(rate):
+    """It differs only where a `repr` leaves numbers out."""
+    return np.where(np.arange(2000) == 1000, rate, 1.0)
+
+
+HOLDERS = {
+    "frame": lambda rate: pd.DataFrame({"rate": long(rate)}),
+    "sparse": lambda rate: scipy.sparse.csr_array(long(rate)[None]),
+    "generator": np.random.default_rng,
+    "slots": Slotted,
+    "namespace": lambda rate: types.SimpleNamespace(rate=[rate]),
+    "function": with_attribute,
+    "module": lambda rate: module("mine", inner=module("mine.inner", rate=rate)),
+    "special method": lambda rate: type("Table", (), {"__getitem__": lambda *_: rate})(),
+}
+
+
+@pytest.mark.parametrize("kind", HOLDERS)
+def test_whatever_a_global_holds_is_noticed(kind):
+    def digest(rate):
+        namespace = {"__name__": "__main__", "held": HOLDERS[kind](rate)}
+        exec("def family(key): return held.inner.rate", namespace)
+        return Identity(namespace["family"]).digest
+
+    assert digest(2) == digest(2) != digest(3)
 
 
 def test_the_settings_of_a_librarys_functions_are_noticed():

@@ -1,5 +1,6 @@
 """Result files: netCDF, through xarray."""
 
+import io
 import json
 from pathlib import Path
 from typing import Any
@@ -62,10 +63,16 @@ def _from_dataset(dataset: Any) -> Result:
 
 def write_dataset(path: PathLike, dataset: Any) -> None:
     """Replaces `path` only once the new file is whole."""
+    import h5netcdf
+    import xarray as xr
+
     # HDF5 reports a full disk late and badly, so it writes to memory and Python to the disk.
-    content = dataset.to_netcdf(engine="h5netcdf")
+    # `to_netcdf` would ask an open Dask client for a lock on that memory, and fail.
+    content = io.BytesIO()
+    with h5netcdf.File(content, "w") as file:
+        dataset.dump_to_store(xr.backends.H5NetCDFStore(file))
     with replacing(path) as scratch:
-        scratch.write_bytes(content)
+        scratch.write_bytes(content.getbuffer())
 
 
 def read_dataset(path: PathLike, kind: str, newest: int) -> Any:
@@ -74,8 +81,9 @@ def read_dataset(path: PathLike, kind: str, newest: int) -> Any:
 
     if not Path(path).is_file():
         raise ValueError(f"{path}: there is no such file")
+    content = io.BytesIO(Path(path).read_bytes())  # HDF5 would fail on a file that is locked
     try:
-        dataset = xr.load_dataset(path, engine="h5netcdf")
+        dataset = xr.load_dataset(content, engine="h5netcdf")
     except (OSError, ValueError, KeyError, RuntimeError):
         raise ValueError(f"{path}: it is truncated, damaged or not a netCDF file") from None
     if dataset.attrs.get("format") != kind:

@@ -7,6 +7,7 @@ constant that it reads must change it, in a file or in a notebook. Comments must
 import dataclasses
 import functools
 import hashlib
+import pickle
 import re
 import sys
 import types
@@ -18,7 +19,6 @@ import numpy as np
 
 from jsparserl.common.pytree import Node
 
-_SPECIAL_METHODS = ("__init__", "__post_init__", "__call__")
 _EMPTY_CELL = types.CellType()
 
 
@@ -67,8 +67,6 @@ class Identity:
                 return list(value.items())
             case set() | frozenset():
                 return sorted(value, key=repr)
-            case np.ndarray():
-                return value.tolist()
             case type():
                 return self._class_parts(value)
             case types.FunctionType():
@@ -77,8 +75,6 @@ class Identity:
                 return value.__func__, value.__self__
             case types.ModuleType():
                 return value.__name__
-            case functools.partial():
-                return value.func, value.args, value.keywords
             case functools.cached_property():
                 return value.func
             case property():
@@ -88,11 +84,10 @@ class Identity:
                 return type(value), [getattr(value, field.name) for field in fields]
         if hasattr(value, "__wrapped__"):  # jitted, cached, or a static or class method
             return value.__wrapped__
-        module = type(value).__module__
-        is_record = module.startswith(("jsparserl.", "types", "argparse")) or self._is_read(module)
-        if is_record and hasattr(value, "__dict__"):
-            return type(value), sorted(vars(value).items())
-        return type(value), re.sub(r"0x[0-9a-fA-F]+", "", repr(value))
+        try:
+            return value.__reduce_ex__(4)  # its whole state, as pickle would see it
+        except (TypeError, RuntimeError, pickle.PicklingError):  # a lock or an open file, say
+            return type(value), getattr(value, "__dict__", None)
 
     def _class_parts(self, kind: type) -> Any:
         if not self._is_read(kind.__module__):
@@ -100,7 +95,7 @@ class Identity:
         members = [
             (name, member)
             for name, member in sorted(vars(kind).items())
-            if not name.startswith("__") or name in _SPECIAL_METHODS
+            if not name.startswith("__") or isinstance(member, types.FunctionType)
         ]
         return kind.__qualname__, kind.__bases__, members
 
@@ -114,14 +109,15 @@ class Identity:
         codes = list(_nested(function.__code__))
         names = sorted({name for code in codes for name in code.co_names})
         used = [function.__globals__[name] for name in names if name in function.__globals__]
-        attributes = [
-            getattr(item, name, None)
-            for item in (*used, *closure)
-            if isinstance(item, types.ModuleType) and self._is_read(item.__name__)
-            for name in names
-        ]
+        used += closure
+        followed: list[types.ModuleType] = []
+        for item in used:  # the list grows, so that `package.module.NAME` is followed to its end
+            is_new_module = isinstance(item, types.ModuleType) and item not in followed
+            if is_new_module and self._is_read(item.__name__):
+                followed.append(item)
+                used += [vars(item)[name] for name in names if name in vars(item)]
         text = [(code.co_code, code.co_names, _constants(code, function.__doc__)) for code in codes]
-        return text, function.__defaults__, function.__kwdefaults__, closure, used, attributes
+        return text, function.__defaults__, function.__kwdefaults__, vars(function), used
 
     def _is_read(self, module: str) -> bool:
         """Whether a module is one that researchers edit: theirs, or our agents and environments."""

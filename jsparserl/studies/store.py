@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import errno
+import io
 import re
 import warnings
 import zipfile
@@ -36,17 +38,26 @@ def writing_to(place: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Keeps other runs out. The system frees the lock when a process dies."""
-    lock = FileLock(folder / "lock", timeout=0)
+    """Keeps other runs out, with a lock that the system frees when a process dies.
+
+    Where the file system has no such locks, runs share the folder: batches are whole and equal
+    whoever writes them, whereas a lock file would outlive a killed run and block the next.
+    """
+    lock = FileLock(folder / "lock", timeout=0, fallback_to_soft=False)
     with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        with contextlib.suppress(Timeout):
+        try:
             lock.acquire()
-    if not lock.is_locked:
-        raise ValueError(f"another run is using {folder}; wait for it, or choose another output")
+        except Timeout:
+            raise ValueError(
+                f"another run is using {folder}; wait for it, or choose another output"
+            ) from None
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
     try:
-        for scratch in folder.glob("*/*/.*.tmp.npz"):  # left by a killed process
-            scratch.unlink()
+        for scratch in folder.glob("*/*/.*.tmp.npz") if lock.is_locked else ():
+            scratch.unlink()  # left by a killed process
         yield
     finally:
         lock.release()
@@ -94,10 +105,11 @@ class Shelf:
         path = self.path / f"{batch}.npz"
         if not path.exists():
             return None
+        content = path.read_bytes()  # a file that cannot be read just now is not damaged
         try:
-            with zipfile.ZipFile(path) as archive:
+            with zipfile.ZipFile(io.BytesIO(content)) as archive:
                 intact = archive.testzip() is None
-            with np.load(path, allow_pickle=False) as archive:
+            with np.load(io.BytesIO(content), allow_pickle=False) as archive:
                 arrays = dict(archive)
             intact &= str(arrays.pop("seal")) == self._seal(batch, arrays)
         except Exception:  # zipfile and NumPy have a dozen errors for broken bytes
