@@ -1,6 +1,7 @@
 """Multinomial draws that stay exact for int64 totals. They need float64.
 
 `jax.random.binomial` loses its acceptance test to cancellation above 1e13 and returns floats.
+An attempt at a binomial is straight-line arithmetic here, so that XLA makes one vectorised loop.
 """
 
 import math
@@ -14,7 +15,7 @@ from jsparserl.common.bits import key_bits, threefry
 from jsparserl.common.pytree import Array, add_at, look_up
 
 _SMALL_MEAN = 10.0
-_LONGEST_SEARCH = 96  # a mean under 10 passes this with probability below 1e-55
+_LONGEST_SEARCH = 48  # a mean under 10 reaches this with probability below 1e-17
 _ATTEMPTS_PER_OUTCOME = 96  # each is accepted with probability above 0.7
 
 _EXACT_TAILS = np.array(
@@ -27,35 +28,40 @@ def _uniform(keys: Array, counter: Array, lanes: Array) -> Array:
     return (high.astype(float) * 2.0**20 + (low >> 12).astype(float) + 0.5) * 2.0**-52
 
 
+@jax.jit
+def _log_ratio(top: Array, bottom: Array, difference: Array) -> Array:
+    """log(top/bottom) for positive numbers. Near 1 it is as accurate as their `difference`.
+
+    It is e·log 2 + 2·atanh(s) for a small s. XLA's own float64 logarithm does not vectorise.
+    """
+    above, below = (jax.lax.bitcast_convert_type(x, jnp.int64) for x in (top, bottom))
+    exponent = (above - below + 2**51) >> 52
+    scaled = jax.lax.bitcast_convert_type(below + (exponent << 52), jnp.float64)
+    s = jnp.where(exponent == 0, difference, top - scaled) / (top + scaled)
+    square = s * s
+    fourth, series = square * square, 2 / 17 + 2 / 19 * square
+    for power in (13, 9, 5, 1):  # two terms at a time, which halves the chain of dependent steps
+        series = series * fourth + (2 / power + 2 / (power + 2) * square)
+    return exponent.astype(jnp.int32).astype(float) * math.log(2) + s * series
+
+
+@jax.jit
 def _stirling_tail(k: Array) -> Array:
-    """log k! minus Stirling's approximation at k + 1."""
+    """log k! minus Stirling's approximation at k + 1, for k of 10 or more."""
     inverse = 1 / (k + 1)
     square = inverse * inverse
-    series = inverse * (1 / 12 - square * (1 / 360 - square * (1 / 1260 - square / 1680)))
-    for small, exact in enumerate(_EXACT_TAILS):
-        series = jnp.where(k == small, exact, series)
-    return series
+    return inverse * (1 / 12 - square * (1 / 360 - square * (1 / 1260 - square * (1 / 1680))))
 
 
 def _by_inversion(u: Array, n: Array, p: Array) -> Array:
     """A binomial with a small mean, by walking up the distribution function from 0."""
-    odds = p / (1 - p)
-
-    def advance(carry: Any) -> Any:
-        k, drawn, mass, rest = carry
-        drawn = drawn + (rest > 0)
-        mass = mass * odds * jnp.maximum(n - k, 0) * (1 / (k + 1))
-        return k + 1, drawn, mass, jnp.where(mass > 0, rest - mass, 0)
-
-    def unfinished(carry: Any) -> Array:
-        return (carry[0] < _LONGEST_SEARCH) & jnp.any(carry[3] > 0)
-
-    def search() -> Array:
-        mass = jnp.exp(n * jnp.log1p(-p))
-        return jax.lax.while_loop(unfinished, advance, (0.0, jnp.zeros_like(n), mass, u - mass))[1]
-
-    drawn = jax.lax.cond(jnp.any(n * p > 0), search, lambda: jnp.zeros_like(n))
-    return jnp.minimum(drawn, n).astype(int)
+    odds, term = p / (1 - p), jnp.exp(n * _log_ratio(1 - p, jnp.ones_like(p), -p))
+    first, drawn = n * odds, jnp.zeros_like(n)
+    for k in range(_LONGEST_SEARCH):  # `term` is k! times the probability of k
+        u = u - term * (1 / math.factorial(k))
+        drawn = jnp.where(u > 0, k + 1.0, drawn)
+        term = term * (first - k * odds)
+    return jnp.where(drawn < _LONGEST_SEARCH, jnp.minimum(drawn, n), -1).astype(jnp.int32)
 
 
 def _by_rejection(u: Array, v: Array, n: Array, p: Array) -> Array:
@@ -69,16 +75,32 @@ def _by_rejection(u: Array, v: Array, n: Array, p: Array) -> Array:
     mode, edge = jnp.floor((n + 1) * p), 0.5 - jnp.abs(u - 0.5)
     step = jnp.floor((2 * a / edge + b) * (u - 0.5) + (n * p - mode + 0.5))
     k = mode + step
-    log_ratio = (
-        step * jnp.log(p * (n - k + 1) / ((1 - p) * (k + 1)))
-        - (mode + 0.5) * jnp.log1p(step / (mode + 1))
-        - (n - mode + 0.5) * jnp.log1p(-step / (n - mode + 1))
+
+    fewer = jnp.minimum(k, n - k)
+    tail = _stirling_tail(fewer)
+    for small, exact in enumerate(_EXACT_TAILS):
+        tail = jnp.where(fewer == small, exact, tail)
+    rising, falling = p * (n - k + 1), (1 - p) * (k + 1)
+    log_probability = (  # of k, less that of the mode
+        step * _log_ratio(rising, falling, rising - falling)
+        - (mode + 0.5) * _log_ratio(k + 1, mode + 1, step)
+        - (n - mode + 0.5) * _log_ratio(n - k + 1, n - mode + 1, -step)
         + (_stirling_tail(mode) + _stirling_tail(n - mode))
-        - (_stirling_tail(k) + _stirling_tail(n - k))
+        - (tail + _stirling_tail(jnp.maximum(k, n - k)))
     )
-    height = v * (2.83 + 5.1 / b) * deviation / (a / edge**2 + b)
-    accepted = (k >= 0) & (k <= n) & (jnp.log(height) <= log_ratio)
+    height, hat = v * (2.83 * b + 5.1) * deviation * edge**2, b * (a + b * edge**2)
+    accepted = (fewer >= 0) & (_log_ratio(height, hat, height - hat) <= log_probability)
     return jnp.where(accepted, mode.astype(int) + step.astype(int), -1)
+
+
+def _attempt(uniforms: Array, rest: Array, share: Array) -> Array:
+    """How many of `rest` take an outcome; or, with none drawn, −1 less the outcomes to skip."""
+    (u, v), n, p = uniforms, rest.astype(float), jnp.abs(share)
+    small, zeros = n * p < _SMALL_MEAN, jnp.zeros(rest.shape, jnp.int32)
+    few = jax.lax.cond((small & (n * p > 0)).any(), lambda: _by_inversion(u, n, p), lambda: zeros)
+    rarer = jnp.where(small, few, _by_rejection(u, v, n, p))
+    drawn = jnp.where(jnp.signbit(share) & (rarer >= 0), rest - rarer, rarer)
+    return jnp.where(share >= 1, -1 - share.astype(jnp.int32), drawn)
 
 
 @jax.custom_batching.custom_vmap
@@ -91,24 +113,27 @@ def _split(keys: Array, lanes: Array, totals: Array, shares: Array) -> Array:
     outcomes, width = shares.shape
     everyone = jnp.arange(width, dtype=jnp.int32)
 
-    def attempt(carry: Any) -> Any:
-        attempts, outcome, rest, counts = carry
-        place = jnp.minimum(outcome, outcomes - 1) * width + everyone
-        share = look_up(shares, place)
-        n, p = rest.astype(float), jnp.abs(share)
-        u, v = _uniform(keys[:, None], 2 * attempts + jnp.arange(2)[:, None], lanes[None])
-        small = n * p < _SMALL_MEAN
-        rarer = jnp.where(
-            small, _by_inversion(u, jnp.where(small, n, 0), p), _by_rejection(u, v, n, p)
-        )
-        drawn = jnp.where(rarer < 0, 0, jnp.where(jnp.signbit(share), rest - rarer, rarer))
-        return attempts + 1, outcome + (rarer >= 0), rest - drawn, add_at(counts, place, drawn)
+    def place(outcome: Array) -> Array:
+        return jnp.minimum(outcome, outcomes - 1) * width + everyone
+
+    # The uniforms and the attempt's result are each used one turn after they are made. Within a
+    # turn, XLA would compute them again for every one of their readers.
+    def turn(carry: Any) -> Any:
+        time, outcome, rest, counts, uniforms, result = carry
+        drawn = jnp.maximum(result, 0)
+        counts, rest = add_at(counts, place(outcome), drawn), rest - drawn
+        outcome += jnp.where(result >= 0, 1, -1 - result).astype(jnp.int32)
+        result = jnp.where(time > 0, _attempt(uniforms, rest, look_up(shares, place(outcome))), -1)
+        uniforms = _uniform(keys[:, None], 2 * time + jnp.arange(2)[:, None], lanes[None])
+        return time + 1, outcome, rest, counts, uniforms, result
 
     def unfinished(carry: Any) -> Array:
-        return (carry[0] < _ATTEMPTS_PER_OUTCOME * outcomes) & jnp.any(carry[2] > 0)
+        time, outcome, rest, *_ = carry
+        return (time < _ATTEMPTS_PER_OUTCOME * outcomes) & ((outcome < outcomes) & (rest > 0)).any()
 
-    start = (jnp.int32(0), jnp.zeros_like(everyone), totals, jnp.zeros(shares.size, int))
-    return jax.lax.while_loop(unfinished, attempt, start)[3].reshape(shares.shape)
+    empty, nothing = jnp.zeros(shares.size, int), jnp.full(width, -1, int)
+    start = jnp.int64(0), jnp.zeros_like(everyone), totals, empty, jnp.zeros((2, width)), nothing
+    return jax.lax.while_loop(unfinished, turn, start)[3].reshape(shares.shape)
 
 
 @_split.def_vmap
@@ -123,20 +148,36 @@ def _split_batch(size: int, batched: Any, *arrays: Array) -> tuple[Array, bool]:
     return jnp.moveaxis(counts.reshape(len(counts), size, -1), 1, 0), True
 
 
+def _shares(weights: Array) -> Array:
+    """Each outcome's probability, given that no earlier one happened.
+
+    Above 1/2 it is minus the complement: drawing the rarer side keeps both tails accurate. For an
+    impossible outcome it is the distance to the next possible one, so that a lane skips them all.
+    """
+
+    def step_back(carry: Any, hit: Array) -> tuple[Any, Array]:
+        miss, distance = carry
+        distance = jnp.where(hit > 0, 0, distance + 1)
+        share = jnp.where(hit > miss, -jnp.abs(miss), hit) / (hit + miss)
+        return (hit + miss, distance), jnp.where(hit > 0, share, distance)
+
+    zeros = jnp.zeros(weights.shape[1:])
+    return jax.lax.scan(step_back, (zeros, zeros), weights, reverse=True)[1]
+
+
 def multinomial(key: Array, totals: Array, weights: Array) -> Array:
-    """Splits `totals[...]` over the first axis of `weights[K, ...]`; the sums are exact."""
+    """Splits `totals[...]` over the first axis of `weights[K, ...]`; the sums are exact.
+
+    The other axes broadcast. Each call in a program is another loop for XLA to compile.
+    """
     if jnp.result_type(float) != np.float64:
         raise ValueError("sampling counts needs float64: call it under jax.enable_x64(True)")
-    hit = weights.reshape(len(weights), -1)
-    miss = jnp.pad(jax.lax.cumsum(hit, axis=0, reverse=True)[1:], ((0, 1), (0, 0)))
-    # The rarer side is drawn, which keeps both tails accurate; the sign says which side it is.
-    rarer = jnp.minimum(hit, miss)
-    rarer = jnp.where(rarer > 0, rarer / (hit + miss), 0)
-    width = hit.shape[1]
+    shape = jnp.broadcast_shapes(jnp.shape(totals), weights.shape[1:])
+    width = math.prod(shape)
     counts = _split(
         jnp.broadcast_to(key_bits(key)[:, None], (2, width)),
         jnp.arange(width, dtype=jnp.uint32),
-        jnp.broadcast_to(totals, weights.shape[1:]).astype(int).reshape(-1),
-        jnp.where(hit > miss, -rarer, rarer),
+        jnp.broadcast_to(totals, shape).astype(int).reshape(-1),
+        jnp.broadcast_to(_shares(weights), (len(weights), *shape)).reshape(-1, width),
     )
-    return counts.reshape(weights.shape)
+    return counts.reshape(-1, *shape)
