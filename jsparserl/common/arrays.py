@@ -1,5 +1,6 @@
-"""Checking users' arrays: numbers, shapes, masks and probabilities."""
+"""Converting and checking users' arrays: numbers, shapes, masks and probabilities."""
 
+import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,17 +10,19 @@ from jsparserl.common import checks
 from jsparserl.common.pytree import Array, is_traced
 
 SUM_TOLERANCE = 2e-4  # accepts 0.3333 three times, and refuses 0.333
+_REAL = "biuf"  # NumPy's kinds of real number
 
 
 def real_array(name: str, value: Any, *, finite: bool = True) -> Array:
-    """Numbers of any real type as float64 on the host, or as floats if they are traced."""
+    """Numbers of any real type as a new float64 array on the host, or as floats if they are traced.
+
+    Arrays, nested lists, pandas' frames and series, and SciPy's sparse arrays are all taken. A
+    masked or missing entry becomes NaN, which is refused if `finite`.
+    """
     if is_traced(value):
         return jnp.asarray(value).astype(float)
-    try:
-        array = np.asarray(value)
-    except ValueError:
-        raise ValueError(f"{name} has rows of different lengths") from None
-    if array.dtype.kind not in "biuf":
+    array = to_numpy(name, value)
+    if array.dtype.kind not in _REAL:
         raise ValueError(f"{name} must hold real numbers, got {array.dtype}")
     if array.size == 0:
         raise ValueError(f"{name} is empty: its shape is {array.shape}")
@@ -27,6 +30,46 @@ def real_array(name: str, value: Any, *, finite: bool = True) -> Array:
     if finite:
         checks.finite(name, array)
     return array.astype(np.float64)
+
+
+def to_numpy(name: str, value: Any) -> np.ndarray:
+    """`numpy.asarray`, also for the containers that it misreads. It may share the user's memory.
+
+    They are known by their methods, since importing pandas and SciPy would slow every start.
+    """
+    if isinstance(value, list | tuple) and value and not np.isscalar(value[0]):
+        value = [to_numpy(name, row) for row in value]
+    elif is_sparse(value):
+        checks.fits_memory(f"{name}, with its zeros,", 24 * math.prod(value.shape))
+        value = value.toarray()
+    elif np.ma.is_masked(value) and value.dtype.kind in _REAL:
+        value = value.astype(np.float64).filled(np.nan)
+    elif hasattr(value, "isna"):
+        value = _from_pandas(name, value)
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{name} has rows of different lengths") from None
+
+
+def is_sparse(value: Any) -> bool:
+    """Whether it is one of SciPy's sparse matrices or arrays."""
+    return hasattr(value, "tocoo")
+
+
+def _from_pandas(name: str, value: Any) -> np.ndarray:
+    if value.ndim == 2:
+        columns = [_from_pandas(f"{name}'s column {key!r}", x) for key, x in value.items()]
+        return np.array(columns).reshape(value.shape[::-1]).T
+    array = np.asarray(value)
+    if array.dtype.kind in _REAL:
+        return array
+    if value.dtype.kind not in _REAL:
+        raise ValueError(
+            f"{name} must hold real numbers, got {value.dtype}. pandas.get_dummies makes numbers "
+            "of categories, and pandas.to_numeric of text"
+        )
+    return value.to_numpy(np.float64, na_value=np.nan)  # a nullable type
 
 
 def shaped(

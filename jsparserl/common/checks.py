@@ -81,7 +81,7 @@ def finite(name: str, array: Any) -> None:
     bad = ~np.isfinite(array)
     if bad.any():
         place = first_place(bad)
-        cause = "NaN" if np.isnan(array[place]) else "infinite"
+        cause = "NaN or masked" if np.isnan(array[place]) else "infinite"
         raise ValueError(f"{entry(name, place)} is {cause}")
 
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jsparserl.common import checks
-from jsparserl.common.arrays import distribution, real_array
+from jsparserl.common.arrays import distribution, real_array, to_numpy
 from jsparserl.interop.observations import Observer
 from jsparserl.mdp.model import MDP
 
@@ -97,7 +97,7 @@ def _ask(policy: Callable[[Any], Any], shown: np.ndarray, batched: bool, actions
 def _held(reply: Any) -> np.ndarray:
     if isinstance(reply, tuple) and not all(map(np.isscalar, reply)):
         raise ValueError("the policy returned a tuple: return only its action or probabilities")
-    return np.asarray(reply).copy()
+    return to_numpy("the policy's answers", reply).copy()
 
 
 def _read(policy: Any, mdp: MDP, needed: int) -> np.ndarray:
@@ -108,7 +108,7 @@ def _read(policy: Any, mdp: MDP, needed: int) -> np.ndarray:
 
     as_actions, as_probabilities = fits(), fits(actions)
     if as_actions and as_probabilities:
-        as_actions = np.asarray(policy).dtype.kind in "iu"
+        as_actions = to_numpy("policy", policy).dtype.kind in "iu"
         if as_actions and (table.sum(axis=-1) == 1).all():
             raise ValueError(
                 f"a policy of shape {list(table.shape)} could hold actions or probabilities. "
