@@ -21,7 +21,7 @@ from .mdp.simulate import rollout as rollout
 from .mdp.simulate import step as step
 from .results import statistics as statistics
 from .results.result import Result as Result
-from .results.storage import load_result as load_result
+from .results.result import load_result as load_result
 from .runs.agent_check import check_agent as check_agent
 from .runs.estimate import estimate_regret as estimate_regret
 from .studies.sweeping import sweep as sweep

@@ -37,6 +37,7 @@ def wait_for(condition):
 def cluster(tmp_path_factory):
     """The scheduler's address, a client and the workers, which cannot import these tests."""
     folder = tmp_path_factory.mktemp("cluster")
+    (folder / "jsparserl").symlink_to(jsr.__path__[0])  # the copy under test, even if not installed
     environment = os.environ | {"BATCH_SECONDS": "0.2", "PYTHONPATH": ""}
     with contextlib.ExitStack() as stack:
 

@@ -18,7 +18,7 @@ from jsparserl.studies.paper import FIGURES
 from jsparserl.studies.paper.bandits import costly_information
 from jsparserl.studies.paper.reproducing import reproduce, study_text
 from jsparserl.studies.paper.worst_case import find_saddle
-from jsparserl.studies.reading import read_plan
+from jsparserl.studies.reading import read_spec
 
 TINY = {"states": 2, "actions": 8, "dim": 4, "num_seeds": 8, "batch_size": 8}
 OPTIONS = {"sampler": "counts", "precision": "float64", "batch_size": 8}
@@ -68,8 +68,8 @@ def rate(tmp_path_factory):
 @pytest.mark.parametrize("name", FIGURES)
 def test_every_study_is_an_ordinary_one_in_both_sizes(name):
     default, full = (tomllib.loads(study_text(name, size)) for size in (False, True))
-    plans = [read_plan(study) for study in (default, full)]
-    runs = [len(make_grid(plan).cells) * plan.num_seeds * plan.instances for plan in plans]
+    specs = [read_spec(study) for study in (default, full)]
+    runs = [len(make_grid(spec).cells) * spec.num_seeds * spec.instances for spec in specs]
     assert default.keys() == full.keys()
     assert runs[1] >= 16 * runs[0]
 
@@ -202,8 +202,8 @@ def test_chicken_and_egg(tmp_path):
     keys = {"gates": [32], "episodes": [32], "explore_episodes": 9, "lam": 0.05, "num_seeds": 8}
     table, report = made(shrink(tmp_path, "chicken-egg", agents=2, **keys))
     assert table["oracle"].tolist() == [True, False]
-    assert table["floor"].tolist() == [0.5 * 30 / 3] * 2
-    assert "No learner without the oracle is measurably below the floor" in report
+    assert table["lower_bound"].tolist() == [0.5 * 30 / 3] * 2
+    assert "No learner without the oracle is measurably below the lower bound" in report
 
 
 @pytest.mark.slow

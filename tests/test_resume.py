@@ -23,8 +23,8 @@ import jsparserl as jsr
 from jsparserl.cli import main
 from jsparserl.runs import devices
 from jsparserl.studies import runs
+from jsparserl.studies.cache import BatchCache
 from jsparserl.studies.identity import Identity
-from jsparserl.studies.store import Shelf
 from tests.cheap_agents import Coin, SlowCoin, two_arms
 
 ROOT = Path(__file__).parents[1]
@@ -337,8 +337,8 @@ def test_a_damaged_batch_is_computed_again(tmp_path, no_reports, damage):
 
 def test_the_first_batch_format_still_loads():
     folder = ROOT / "tests" / "fixtures"
-    choices = Shelf.earlier_choices(folder, "batches-v1")
+    choices = BatchCache.earlier_choices(folder, "batches-v1")
     assert choices == {"batch_size": 2, "sampler": "counts", "precision": "float64"}
-    outcome = Shelf.of(folder, "batches-v1", choices).read(0)
+    outcome = BatchCache.of(folder, "batches-v1", choices).read(0)
     assert outcome.curve.tolist() == [[1, 2], [3, 4]]
     assert outcome.records["gap"].tolist() == [0.5, 0.25]

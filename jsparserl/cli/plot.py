@@ -18,34 +18,24 @@ def plot(
     files: tuple[Path, ...], out: Path | None, log: bool | None, x: str | None, fix: dict[str, Any]
 ) -> None:
     """Draw the regret curves of result files, or a study from its folder or its study.nc."""
+    from jsparserl.results import netcdf, result
     from jsparserl.results.plots import save_figure
+    from jsparserl.studies import cube, study
 
     files = tuple(file / "study.nc" if file.is_dir() else file for file in files)
     out = out or files[0].with_suffix(".png")
     options.check_figure_path(out)
-    if len(files) == 1 and (x or fix or _is_study(files[0])):
-        from jsparserl.studies.study import load_study
-
-        ax = load_study(files[0]).plot(x, log=log, **fix)
+    kinds = [cube.FORMAT] if x or fix else [result.FORMAT, cube.FORMAT]
+    if len(files) == 1 and (dataset := netcdf.read(files[0], *kinds)).format == cube.FORMAT:
+        ax = study.Study(dataset).plot(x, log=log, **fix)
     else:
         ax = _plot_results(files, bool(log))
     save_figure(out, ax.figure)
     click.echo(f"Wrote {out}", err=True)
 
 
-def _is_study(file: Path) -> bool:
-    from jsparserl.results.storage import read_dataset
-    from jsparserl.studies.cube import FORMAT
-
-    try:
-        read_dataset(file, FORMAT, newest=2**31)
-    except ValueError:
-        return False
-    return True
-
-
 def _plot_results(files: tuple[Path, ...], log: bool) -> Any:
-    from jsparserl.results.storage import load_result
+    from jsparserl.results.result import load_result
 
     results, ax = [load_result(file) for file in files], None
     same_environment = len({result.settings["fingerprint"] for result in results}) == 1

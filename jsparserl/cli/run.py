@@ -59,19 +59,22 @@ def run(
         raise ValueError(f"--out {out} would overwrite the environment's file or the figure")
     with stopping_at_once():
         start_jax()
+        from jsparserl.common import checks
         from jsparserl.results.plots import save_figure
         from jsparserl.studies import catalog
         from jsparserl.studies.resuming import run_to_file
-        from jsparserl.studies.runs import Order
+        from jsparserl.studies.runs import RunSpec
 
+        settings["num_seeds"] = checks.count("num_seeds", settings["num_seeds"])
+        settings["first_seed"] = checks.count("first_seed", settings["first_seed"], least=0)
         learner = catalog.build(catalog.agent_factory(agent), agent_param, agent)
-        order = Order(
+        spec = RunSpec(
             options.make_environment(env, env_param, horizon),
             learner,
             checkpoints=None if checkpoints is None else options.parse_value(checkpoints),
             **settings,
         )
-        result, counts = run_to_file(order, out, scheduler)
+        result, counts = run_to_file(spec, out, scheduler)
     if not no_plot:
         save_figure(figure, result.plot().figure)
     click.echo(json.dumps(result.summary()) if as_json else repr(result))

@@ -1,15 +1,12 @@
 """Regret curves, in a style that is readable at column width and to colour-blind readers."""
 
 import textwrap
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from jsparserl.common.files import PathLike, replacing
 from jsparserl.results import intervals, statistics
-
-if TYPE_CHECKING:
-    from jsparserl.results.result import Result
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")  # Okabe-Ito
 DASHES = ("-", "--", "-.", ":")
@@ -36,9 +33,7 @@ def new_axes() -> Any:
     return ax
 
 
-def plot_result(
-    result: "Result", ax: Any, *, label: str | None, log: bool, simultaneous: bool
-) -> Any:
+def plot_result(result: Any, ax: Any, *, label: str | None, log: bool, simultaneous: bool) -> Any:
     """The mean with its 95% band over seeds (dark) and the middle 90% of seeds (light)."""
     ax = new_axes() if ax is None else ax
     style, episodes = line_style(len(ax.lines)), result.checkpoints

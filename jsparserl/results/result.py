@@ -1,6 +1,7 @@
 """The result of a run."""
 
 import dataclasses
+import json
 import platform
 from importlib import metadata
 from typing import Any
@@ -10,7 +11,10 @@ import numpy as np
 import jsparserl
 from jsparserl.common.files import PathLike
 from jsparserl.common.tables import html_table, text_table
-from jsparserl.results import statistics
+from jsparserl.results import netcdf, plots, statistics
+
+FORMAT = "jsparserl result"
+RECORD = "record_"  # before the name of a record, in files
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -98,21 +102,30 @@ class Result:
         simultaneous: bool = False,
     ) -> Any:
         """Draws the mean curve with its bands, and returns the matplotlib axes."""
-        from jsparserl.results.plots import plot_result
-
-        return plot_result(self, ax, label=label, log=log, simultaneous=simultaneous)
+        return plots.plot_result(self, ax, label=label, log=log, simultaneous=simultaneous)
 
     def to_xarray(self) -> Any:
         """The Dataset that `save` writes."""
-        from jsparserl.results.storage import to_dataset
+        import xarray as xr
 
-        return to_dataset(self)
+        variables: dict[str, Any] = {"regret": (("seed", "episode"), self.curve)}
+        variables["unconverged"] = ("seed",), self.unconverged
+        for name, values in self.records.items():
+            axes = (f"{name}_axis{k}" for k in range(1, values.ndim))
+            variables[RECORD + name] = ("seed", *axes), values
+        seeds = self.settings["first_seed"] + np.arange(self.num_seeds)
+        attributes = {  # netCDF takes only text and numbers
+            "format": FORMAT,
+            "format_version": netcdf.FORMAT_VERSION,
+            "optimal_value": self.optimal_value,
+            "settings": json.dumps(self.settings),
+            "versions": json.dumps(self.versions),
+        }
+        return xr.Dataset(variables, {"seed": seeds, "episode": self.checkpoints}, attributes)
 
     def save(self, path: PathLike) -> None:
         """Writes a netCDF file, which `jsparserl.load_result` and xarray read."""
-        from jsparserl.results.storage import save_result
-
-        save_result(path, self)
+        netcdf.write(path, self.to_xarray())
 
     def _rows(self) -> dict[str, str]:
         settings, estimate = self.settings, statistics.interval(self.final, warn=False)
@@ -137,6 +150,31 @@ class Result:
 
     def _repr_html_(self) -> str:
         return html_table(self._rows())
+
+
+def from_xarray(dataset: Any) -> Result:
+    """The inverse of `Result.to_xarray`."""
+    if dataset["regret"].dims != ("seed", "episode"):
+        raise ValueError("the axes have been rearranged")
+    recorded = [name for name in dataset.data_vars if name.startswith(RECORD)]
+    return Result(
+        checkpoints=dataset["episode"].values,
+        curve=dataset["regret"].values,
+        unconverged=dataset["unconverged"].values,
+        optimal_value=float(dataset.attrs["optimal_value"]),
+        records={name.removeprefix(RECORD): dataset[name].values for name in recorded},
+        settings=json.loads(dataset.attrs["settings"]),
+        versions=json.loads(dataset.attrs["versions"]),
+    )
+
+
+def load_result(path: PathLike) -> Result:
+    """Reads what `Result.save` wrote."""
+    dataset = netcdf.read(path, FORMAT)
+    try:
+        return from_xarray(dataset)
+    except (KeyError, ValueError):
+        raise ValueError(f"{path}: parts of this result have been removed or changed") from None
 
 
 def _figure(value: float) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jsparserl.common import checks
+from jsparserl.results import statistics
 from jsparserl.studies.values import describe, settings_text
 
 Index = dict[str, int]
@@ -44,10 +45,22 @@ class Cells:
         agent = self.agents[index["agent"]]
         return {"agent": agent, **dict.fromkeys(self.columns), **self.point(index)}
 
-    def samples(self, index: Index) -> np.ndarray:
-        """Final regret as `statistics` takes it for `self.over`."""
-        regret = self.value("regret", index)
-        return regret if self.over == "instances" else regret[0]
+    def samples(self, regret: Any) -> np.ndarray:
+        """An array [instance, seed, ...] as `statistics` takes it for `self.over`."""
+        return np.asarray(regret) if self.over == "instances" else np.asarray(regret)[0]
+
+    def interval(self, regret: Any, level: float = 0.95) -> statistics.Estimate:
+        """The mean of an array [instance, seed]."""
+        return self._estimate(statistics.interval, level, regret)
+
+    def difference(self, first: Any, second: Any, level: float = 0.95) -> statistics.Estimate:
+        """The paired difference of two arrays [instance, seed]."""
+        return self._estimate(statistics.paired_difference, level, first, second)
+
+    def _estimate(self, method: Any, level: float, *regrets: Any) -> statistics.Estimate:
+        if not np.isfinite(regrets).all():  # a mean of the instances that survived would be biased
+            return statistics.Estimate(np.nan, np.nan, np.nan, "", "", "failed")
+        return method(*map(self.samples, regrets), level, over=self.over, warn=False)
 
     def column(self, name: str, *more: str) -> str:
         """The axis that a user's name spells."""

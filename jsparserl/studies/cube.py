@@ -7,44 +7,39 @@ from typing import Any
 import numpy as np
 
 from jsparserl.common import checks
-from jsparserl.evaluation.cumulative import choose_checkpoints
 from jsparserl.results import statistics
-from jsparserl.results.result import Result, library_versions
-from jsparserl.studies.grid import Cell, Grid
-from jsparserl.studies.plan import Plan
+from jsparserl.results.netcdf import FORMAT_VERSION
+from jsparserl.results.result import RECORD, Result, library_versions
+from jsparserl.studies.grid import Grid
+from jsparserl.studies.spec import Cell, StudySpec
 from jsparserl.studies.values import describe, settings_text
 
 FORMAT = "jsparserl study"
-FORMAT_VERSION = 1
-RECORD = "record_"
 
 
 class Cube:
     """Arrays over (agent, *dimensions). An agent without a dimension is repeated along it."""
 
-    def __init__(self, plan: Plan, grid: Grid, trials: int) -> None:
-        self._plan, self._grid = plan, grid
-        self._coordinates = {"agent": [agent.label for agent in plan.agents], **grid.dimensions}
+    def __init__(self, spec: StudySpec, grid: Grid, trials: int) -> None:
+        self._spec, self._grid = spec, grid
+        self._coordinates = {"agent": [agent.label for agent in spec.agents], **grid.dimensions}
         self._positions = {
             name: {value: index for index, value in enumerate(values)}
             for name, values in self._coordinates.items()
         }
-        self._checkpoints = {
-            episodes: choose_checkpoints(plan.checkpoints_of(episodes), episodes)
-            for episodes in {cell.episodes for cell in grid.cells}
-        }
+        self._checkpoints = {n: spec.checkpoints_of(n) for n in {x.episodes for x in grid.cells}}
         self._sizes = {name: len(values) for name, values in self._coordinates.items()}
         places = math.prod(self._sizes.values())
         length = max(map(len, self._checkpoints.values()))
-        self._sizes |= {"instance": plan.instances, "seed": plan.num_seeds}
+        self._sizes |= {"instance": spec.instances, "seed": spec.num_seeds}
         self._sizes |= {"checkpoint": length, "trial": trials}
-        numbers = plan.num_seeds * (1 + len(plan.options["record"])) + 3 * length + 128
+        numbers = spec.num_seeds * (1 + len(spec.options["record"])) + 3 * length + 128
         checks.fits_memory(
             "this study's Dataset",
-            3 * 8 * places * (plan.instances * numbers + 16 * trials),  # saving makes two copies
+            3 * 8 * places * (spec.instances * numbers + 16 * trials),  # saving makes two copies
             "Use fewer seeds or axes.",
         )
-        self._plot = dict(plan.plot)
+        self._plot = dict(spec.plot)
         if "x" in self._plot:
             axes = [*grid.dimensions, *grid.followers, "episode"]
             self._plot["x"] = checks.choice("plot.x", self._plot["x"], axes)
@@ -54,20 +49,16 @@ class Cube:
 
     def add(self, cell: Cell, instance: int, result: Result) -> None:
         """Keeps each seed's final regret, and of the curves their mean and its band."""
-        simultaneous = self._plan.band == "simultaneous"
+        simultaneous = self._spec.band == "simultaneous"
         band = statistics.interval(result.curve, simultaneous=simultaneous, warn=False)
-        for name, values in result.records.items():
-            if values.ndim > 1:
-                raise ValueError(f"a study records one number for each seed, unlike {name!r}")
+        if arrays := [name for name, values in result.records.items() if values.ndim > 1]:
+            raise ValueError(f"a study records one number for each seed, unlike {arrays[0]!r}")
         at = self._at(cell, instance)
         for name, values in result.records.items():
             self._array(RECORD + name, "instance", "seed")[at] = values
         self._array("regret", "instance", "seed")[at] = result.final
-        for name, curve in (
-            ("curve", band.value),
-            ("curve_low", band.low),
-            ("curve_high", band.high),
-        ):
+        curves = {"curve": band.value, "curve_low": band.low, "curve_high": band.high}
+        for name, curve in curves.items():
             self._array(name, "instance", "checkpoint")[at] = self._padded(curve)
         self._array("optimal_value", "instance")[at] = result.optimal_value
         self._array("unconverged", "instance", fill=0)[at] = result.unconverged.sum()
@@ -85,12 +76,19 @@ class Cube:
         self._array("candidate", "trial", fill="")[at] = np.array(texts, object)
         self._array("tuning_regret", "trial")[at] = regrets
         self._array("tuned", fill="")[at] = "" if best is None else texts[best]
+        if best is None:
+            self._array("failure", "instance", fill="")[at] = "every trial of tuning failed"
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether no result has been added."""
+        return "regret" not in self._variables
 
     def dataset(self, batches: dict[str, int]) -> Any:
         """The Dataset, with what tables need among its attributes."""
         import xarray as xr
 
-        plan, grid = self._plan, self._grid
+        spec, grid = self._spec, self._grid
         self._array("failure", "instance", fill="")
         for cell in grid.cells:
             first = tuple(0 if index == slice(None) else index for index in self._at(cell))
@@ -104,17 +102,17 @@ class Cube:
             "shared": grid.shared,
             "plot": self._plot,
             "environment": settings_text(
-                {k: x for k, x in plan.environment.items() if not isinstance(x, list)}
+                {k: x for k, x in spec.environment.items() if not isinstance(x, list)}
             ).removeprefix("name="),
-            "tuning": {"num_seeds": plan.tuning_seeds, "instances": plan.tuning_instances},
+            "tuning": {"num_seeds": spec.tuning_seeds, "instances": spec.tuning_instances},
         }
         attributes = {
             "format": FORMAT,
             "format_version": FORMAT_VERSION,
-            "title": plan.title,
-            "band": plan.band,
+            "title": spec.title,
+            "band": spec.band,
             "layout": json.dumps(layout),
-            "study": json.dumps(plan.given, default=describe),
+            "study": json.dumps(spec.given, default=describe),
             "versions": json.dumps(library_versions()),
             **{f"{kind}_batches": count for kind, count in batches.items()},
         }

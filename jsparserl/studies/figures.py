@@ -104,9 +104,7 @@ def _finals(cells: Cells, indices: list[Index], x: str) -> tuple[Any, Any]:
         places = [(cells.value(x, index), index) for index in indices]
     if cells.dataset[x].dtype.kind in "if":
         places.sort(key=lambda place: place[0])
-    ends = [
-        _interval(cells, samples) if np.isfinite(samples).all() else (np.nan,) * 3
-        for samples in (cells.samples(index) for _, index in places)
-    ]
+    means = [cells.interval(cells.value("regret", index)) for _, index in places]
+    ends = [(mean.value, mean.low, mean.high) for mean in means]
     xs = [literal(value) if isinstance(value, str) else value for value, _ in places]
     return xs, np.transpose(ends)

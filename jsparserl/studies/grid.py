@@ -1,4 +1,4 @@
-"""From a plan's lists to named axes and cells."""
+"""From a study's lists to named axes and cells."""
 
 import dataclasses
 import itertools
@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from jsparserl.common import checks
-from jsparserl.studies.plan import Entrant, Plan
-from jsparserl.studies.values import MAX_JOBS, describe, settings_text
+from jsparserl.studies.spec import Cell, StudySpec
+from jsparserl.studies.values import MAX_JOBS, describe
 
 Axis = dict[str, list[Any]]  # columns that move together; the first names the dimension
 
@@ -21,20 +21,6 @@ _RESERVED = {
 }  # fmt: skip
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Cell:
-    """One agent at one point of the grid."""
-
-    agent: Entrant
-    point: dict[str, Any]  # by column
-    environment: dict[str, Any]  # by parameter
-    parameters: dict[str, Any]
-    episodes: int
-
-    def __str__(self) -> str:
-        return f"{self.agent.label} at {settings_text(self.point)}".removesuffix(" at ")
-
-
 @dataclasses.dataclass(frozen=True)
 class Grid:
     """The cells, with the union of every agent's axes."""
@@ -45,38 +31,38 @@ class Grid:
     shared: list[str]  # the columns that are not an agent's own
 
 
-def make_grid(plan: Plan) -> Grid:
+def make_grid(spec: StudySpec) -> Grid:
     """Refuses a grid past the limit before it lists any cell."""
     of_environment = {
         name: "environment" if name == "name" else "environment_" * (name in _RESERVED) + name
-        for name in plan.environment
+        for name in spec.environment
     }
-    shared = {of_environment[name]: x for name, x in plan.environment.items()}
-    shared["episodes"] = plan.episodes
+    shared = {of_environment[name]: x for name, x in spec.environment.items()}
+    shared["episodes"] = spec.episodes
 
     def column(name: str) -> str:
         return "agent_" * (name in _RESERVED or name in shared) + name
 
-    own = [{column(k): x for k, x in agent.parameters.items()} for agent in plan.agents]
+    own = [{column(k): x for k, x in agent.parameters.items()} for agent in spec.agents]
     swept = dict.fromkeys(k for xs in (shared, *own) for k, x in xs.items() if isinstance(x, list))
-    tuned = [name for agent in plan.agents for name in agent.tune]
-    followers = _followers(plan.together, [*shared, *itertools.chain(*own), *tuned], swept, shared)
+    tuned = [name for agent in spec.agents for name in agent.tune]
+    followers = _followers(spec.together, [*shared, *itertools.chain(*own), *tuned], swept, shared)
     axes = [
         _axes(shared | values, swept, followers, agent.label)
-        for agent, values in zip(plan.agents, own, strict=True)
+        for agent, values in zip(spec.agents, own, strict=True)
     ]
-    check_jobs(plan.instances * sum(map(size, axes)))
+    check_jobs(spec.instances * sum(map(size, axes)))
 
     cells: list[Cell] = []
     dimensions: dict[str, dict[Any, None]] = {}
-    for agent, its_axes in zip(plan.agents, axes, strict=True):
+    for agent, its_axes in zip(spec.agents, axes, strict=True):
         for axis in its_axes:
             name, values = next(iter(axis.items()))
             dimensions.setdefault(name, {}).update(dict.fromkeys(map(describe, values)))
         for point in points(its_axes):
-            environment = {k: point.get(of_environment[k], x) for k, x in plan.environment.items()}
+            environment = {k: point.get(of_environment[k], x) for k, x in spec.environment.items()}
             parameters = {k: point.get(column(k), x) for k, x in agent.parameters.items()}
-            episodes = point.get("episodes", plan.episodes)
+            episodes = point.get("episodes", spec.episodes)
             cells.append(Cell(agent, point, environment, parameters, episodes))
     ordered = {name: _ordered(values) for name, values in dimensions.items()}
     return Grid(cells, ordered, followers, [name for name in swept if name in shared])

@@ -18,8 +18,15 @@ import jax
 import numpy as np
 
 from jsparserl.common.pytree import Node
+from jsparserl.results.result import library_versions
 
 _EMPTY_CELL = types.CellType()
+
+
+@functools.cache
+def versions() -> dict[str, str]:
+    """Those under which stored batches are reused."""
+    return library_versions() | {"python": "{}.{}".format(*sys.version_info)}
 
 
 class Identity:

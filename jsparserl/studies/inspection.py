@@ -66,18 +66,18 @@ def _skip(facts: Facts, reason: str, *names: str) -> None:
 
 
 def _add_sizes(facts: Facts, mdp: MDP) -> None:
-    actions, listed = mdp.known.actions, mdp.known.is_tabular
-    rewards = mdp.rewards[mdp.available] if listed else actions.reward_range()
-    tabled = listed and not actions.one_hot
+    actions, tabular = mdp.known.actions, mdp.known.is_tabular
+    rewards = mdp.rewards[mdp.available] if tabular else actions.reward_range()
+    has_table = tabular and not actions.one_hot
     facts |= {
         "states": mdp.num_states,
-        "actions": mdp.num_actions if listed else actions.describe(),
+        "actions": mdp.num_actions if tabular else actions.describe(),
         "features": mdp.dim,
         "one_hot": bool(actions.one_hot),
         "horizon": mdp.horizon,
         "reward_range": [float(np.min(rewards)), float(np.max(rewards))],
         "largest_feature": float(
-            np.abs(mdp.features).max() if tabled else 1 if listed else actions.feature_size()
+            np.abs(mdp.features).max() if has_table else 1 if tabular else actions.feature_size()
         ),
     }
 
@@ -224,7 +224,7 @@ def _add_bandit(facts: Facts, bandit: Bandit) -> None:
         facts, "Theorem 4.3 is about MDPs; Section 5 gives a rate without constants", "n1_theorem"
     )
     if not isinstance(bandit.known, GaussianContexts):
-        return _add_listed_bandit(facts, bandit)
+        return _add_tabular_bandit(facts, bandit)
     # By symmetry Σ is a multiple of I, with trace E min(χ²_d, max_norm²).
     dim, limit = bandit.dim, min(float(bandit.known.max_norm), 1e100) ** 2
     variance = scipy.special.chdtr(dim + 2, limit) + limit * scipy.special.chdtrc(dim, limit) / dim
@@ -240,7 +240,7 @@ def _add_bandit(facts: Facts, bandit: Bandit) -> None:
     ]
 
 
-def _add_listed_bandit(facts: Facts, bandit: Bandit) -> None:
+def _add_tabular_bandit(facts: Facts, bandit: Bandit) -> None:
     from jsparserl.theory.designs import optimal_design  # loads optax
 
     rows, dim = bandit.features.reshape(-1, bandit.dim), bandit.dim

@@ -1,4 +1,4 @@
-"""From a study file or a dictionary to a checked plan."""
+"""From a study file or a dictionary to a checked spec."""
 
 import contextlib
 import os
@@ -12,8 +12,8 @@ from jsparserl.common import checks
 from jsparserl.runs.job import MAX_SEEDS
 from jsparserl.runs.simulation import PRECISIONS, SAMPLERS
 from jsparserl.studies import catalog
-from jsparserl.studies.plan import Entrant, Plan
-from jsparserl.studies.values import MAX_JOBS, is_list, listed
+from jsparserl.studies.spec import AgentSpec, StudySpec
+from jsparserl.studies.values import MAX_JOBS, as_list, is_list
 
 _KEYS: dict[str, Any] = {
     "title": "",
@@ -35,7 +35,7 @@ _KEYS: dict[str, Any] = {
 }
 
 
-def read_plan(study: Any, /, **overrides: Any) -> Plan:
+def read_spec(study: Any, /, **overrides: Any) -> StudySpec:
     """From a TOML file's path, a mapping or None, with some keys replaced."""
     folder = Path()
     if isinstance(study, str | os.PathLike):
@@ -62,8 +62,8 @@ def read_plan(study: Any, /, **overrides: Any) -> Plan:
     agents = _agents(keys["agents"], folder)
     if keys["tuning"] and not any(agent.tune for agent in agents):
         raise ValueError("tuning is given, but no agent has a tune table of candidates")
-    groups = listed(keys["together"])
-    return Plan(
+    groups = as_list(keys["together"])
+    return StudySpec(
         title=_text("title", keys["title"]),
         environments=environments,
         environment=environment,
@@ -72,15 +72,15 @@ def read_plan(study: Any, /, **overrides: Any) -> Plan:
         num_seeds=num_seeds,
         instances=instances,
         seed=checks.count("seed", keys["seed"], least=0, most=2**32 - 1),
-        together=[listed(group) for group in groups] if all(map(is_list, groups)) else [groups],
+        together=[as_list(group) for group in groups] if all(map(is_list, groups)) else [groups],
         trials=None if trials is None else checks.count("tuning.trials", trials, most=MAX_JOBS),
         tuning_seeds=checks.count("tuning.num_seeds", budget["num_seeds"], most=MAX_SEEDS),
         tuning_instances=tuning_instances,
-        checkpoints=_checkpoints(keys["checkpoints"], max(listed(episodes), default=1)),
+        checkpoints=_checkpoints(keys["checkpoints"], max(as_list(episodes), default=1)),
         band=checks.choice("band", keys["band"], ("pointwise", "simultaneous")),
         plot=catalog.spelled(("x", "log"), _table("plot", keys["plot"]), "key of plot"),
         options={
-            "record": [] if keys["record"] is None else listed(keys["record"]),
+            "record": [] if keys["record"] is None else as_list(keys["record"]),
             "sampler": checks.choice("sampler", keys["sampler"], SAMPLERS),
             "precision": checks.choice("precision", keys["precision"], PRECISIONS),
             "batch_size": None if batch_size is None else checks.count("batch_size", batch_size),
@@ -90,7 +90,7 @@ def read_plan(study: Any, /, **overrides: Any) -> Plan:
 
 
 def _each(function: Callable[[Any], Any], value: Any) -> Any:
-    return [function(item) for item in listed(value)] if is_list(value) else function(value)
+    return [function(item) for item in as_list(value)] if is_list(value) else function(value)
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -206,10 +206,10 @@ def _check_instances(factories: Mapping[str, Any], environment: Mapping[str, Any
             raise ValueError(f"instances must be 1, since {name} has no seed to tell them apart")
 
 
-def _agents(entries: Any, folder: Path) -> list[Entrant]:
-    if entries is None or not listed(entries):
+def _agents(entries: Any, folder: Path) -> list[AgentSpec]:
+    if entries is None or not as_list(entries):
         raise ValueError('the key agents is missing or empty; try agents = ["lasso-fqi"]')
-    agents = [_agent(entry, folder) for entry in listed(entries)]
+    agents = [_agent(entry, folder) for entry in as_list(entries)]
     labels = [agent.label for agent in agents]
     for label in labels:
         if labels.count(label) > 1:
@@ -217,7 +217,7 @@ def _agents(entries: Any, folder: Path) -> list[Entrant]:
     return agents
 
 
-def _agent(entry: Any, folder: Path) -> Entrant:
+def _agent(entry: Any, folder: Path) -> AgentSpec:
     table = entry if isinstance(entry, Mapping) else {"name": entry}
     own, values = _split("an agent", table, ["name", "label", "tune"])
     item = own["name"]
@@ -236,4 +236,4 @@ def _agent(entry: Any, folder: Path) -> Entrant:
     tune = _parameters(factory, names, _table(f"tune of {label}", own.get("tune", {})), label)
     if both := parameters.keys() & tune.keys():
         raise ValueError(f"{label} has {min(both)} both as a parameter and in tune; keep one")
-    return Entrant(label, factory, parameters, {name: listed(x) for name, x in tune.items()})
+    return AgentSpec(label, factory, parameters, {name: as_list(x) for name, x in tune.items()})

@@ -1,147 +1,101 @@
-"""A job's seeds, from stored batches where there are some and computed otherwise."""
+"""From a run spec to its result: stored batches where there are some, and new ones otherwise."""
 
-import collections
-import contextlib
 import dataclasses
-import functools
-import sys
+import itertools
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from jsparserl.common import bits, checks
-from jsparserl.evaluation.cumulative import choose_checkpoints
-from jsparserl.results.result import Result, library_versions
+from jsparserl.results.result import Result
 from jsparserl.runs.estimate import assemble
-from jsparserl.runs.job import MAX_SEEDS, Job
+from jsparserl.runs.job import Job
 from jsparserl.runs.recorders import as_recorders
-from jsparserl.runs.simulation import PRECISIONS, SAMPLERS, Outcome
-from jsparserl.studies.identity import Identity
-from jsparserl.studies.store import Shelf
-
-Outcomes = Iterable[tuple[int, Outcome]]
+from jsparserl.runs.simulation import Outcome
+from jsparserl.studies import cluster
+from jsparserl.studies.cache import BatchCache, choices_of
+from jsparserl.studies.identity import Identity, versions
 
 
 @dataclasses.dataclass(frozen=True)
-class Order:
+class RunSpec:
     """The arguments of `estimate_regret`."""
 
     env: Any
     agent: Any
-    episodes: Any
-    num_seeds: Any
-    seed: Any
-    first_seed: Any = 0
+    episodes: int
+    num_seeds: int
+    seed: int
+    first_seed: int = 0
     checkpoints: Any = None
     record: Any = ()
     sampler: str = "auto"
     precision: str = "auto"
-    batch_size: Any = None
+    batch_size: int | None = None
 
-    @functools.cached_property
-    def identity(self) -> Identity:
-        """All that determines a seed's numbers; which seeds are wanted is no part of it."""
-        episodes = checks.count("episodes", self.episodes)
-        return Identity(
-            self.env,
-            self.agent,
-            episodes,
-            bits.key_bits(self.seed),
-            choose_checkpoints(self.checkpoints, episodes),
-            *as_recorders(self.record),
-            checks.choice("sampler", self.sampler, SAMPLERS),
-            checks.choice("precision", self.precision, PRECISIONS),
-            None if self.batch_size is None else checks.count("batch_size", self.batch_size),
-            versions(),
-        )
-
-    def job(self, choices: dict[str, Any]) -> Job:
+    def job(self, **choices: Any) -> Job:
         """The job, which makes these choices as an earlier one did."""
         names = ("checkpoints", "record", "sampler", "precision", "batch_size")
         options = {name: getattr(self, name) for name in names} | choices
         return Job.create(self.env, self.agent, self.episodes, self.num_seeds, self.seed, **options)
 
-
-@functools.cache
-def versions() -> dict[str, str]:
-    """Those under which stored batches are reused."""
-    return library_versions() | {"python": "{}.{}".format(*sys.version_info)}
-
-
-class Tally:
-    """Counts batches as they are reused or computed, and moves the progress bar."""
-
-    def __init__(self, bar: Any) -> None:
-        self.bar, self.batches = bar, collections.Counter(computed=0, reused=0)
-
-    def count(self, kind: str, seeds: int) -> None:
-        """One more batch."""
-        self.batches[kind] += 1
-        self.bar.update(seeds)
+    def identity(self, job: Job) -> Identity:
+        """All that determines a seed's numbers; which seeds are wanted is no part of it."""
+        settled = [job.settings[name] for name in ("fingerprint", "episodes", "seed")]
+        options = job.checkpoints, self.sampler, self.precision, self.batch_size, versions()
+        return Identity(self.env, self.agent, *as_recorders(self.record), settled, options)
 
 
-class Run:
-    """An order in progress. Without a folder nothing is stored."""
+class Runner:
+    """Runs jobs here or on a Dask client's workers. Without a folder nothing is stored.
 
-    def __init__(
-        self, order: Order, folder: Path | None, tally: Tally, choices: dict[str, Any] | None = None
-    ) -> None:
-        self.order, self._tally = order, tally
-        digest = order.identity.digest if folder else ""
-        choices = choices or (Shelf.earlier_choices(folder, digest) if folder else {})
-        self.job = order.job(choices)
-        self.shelf = Shelf.of(folder, digest, self.job.settings) if folder else None
-        self.first_seed = checks.count("first_seed", order.first_seed, least=0, most=MAX_SEEDS)
-        self.num_seeds = checks.count("num_seeds", order.num_seeds)
-        self.missing = dict.fromkeys(self.job.batches(self.first_seed, self.num_seeds))
-        self.sources: list[Callable[[int], Outcome | None]] = []
-        if self.shelf:
-            self.sources.append(self.shelf.read)
-        size = self.job.batch_size
-        if choices and size < 32 < len(self.missing) and order.job({}).batch_size >= 8 * size:
+    Attributes:
+        batches: how many were computed, and how many reused.
+    """
+
+    def __init__(self, folder: Path | None, client: Any, bar: Any) -> None:
+        self._folder, self.client, self._bar = folder, client, bar
+        self.batches = {"computed": 0, "reused": 0}
+
+    def prepare(self, spec: RunSpec, earlier_key: str = "") -> tuple[Job, BatchCache | None]:
+        """The job and its cache. It makes the choices of the batches that it already has."""
+        job = fresh = spec.job()
+        if self._folder is None:
+            return job, None
+        digest = spec.identity(job).digest
+        choices = BatchCache.earlier_choices(self._folder, digest, earlier_key)
+        if choices and choices != choices_of(job.settings):
+            job = spec.job(**choices)
+        size = job.batch_size
+        if size < 32 < spec.num_seeds / size and fresh.batch_size >= 8 * size:
             warnings.warn(
                 f"an earlier run with few seeds fixed the batch size at {size}, which is slow for "
                 "this many; set batch_size to start afresh with larger batches",
                 stacklevel=2,
             )
+        return job, BatchCache.of(self._folder, digest, job.settings)
 
-    def stored(self) -> Outcomes:
-        """The batches that need no computing."""
-        for source in self.sources:
-            for batch in list(self.missing):
-                if (outcome := source(batch)) is not None:
-                    self._finish("reused", batch)
-                    yield batch, outcome
+    def start(
+        self, spec: RunSpec, job: Job, cache: BatchCache | None, known: Mapping[int, Outcome] = {}
+    ) -> Callable[[], Result]:
+        """Sends off the batches that are neither known nor stored. Call what it returns to wait."""
+        wanted = job.batches(spec.first_seed, spec.num_seeds)
+        found = {batch: known.get(batch) or (cache and cache.read(batch)) for batch in wanted}
+        stored = [(batch, outcome) for batch, outcome in found.items() if outcome]
+        new: Iterable[tuple[int, Outcome]] = ()
+        if missing := [batch for batch in wanted if not found[batch]]:
+            if self.client is None:
+                new = job.run(missing)
+            else:
+                new = cluster.submit(self.client, job, missing, spec.identity(job).modules)
 
-    def keep(self, batch: int, outcome: Outcome) -> None:
-        """Stores a batch that has just ended."""
-        if self.shelf:
-            self.shelf.write(batch, outcome)
-        self._finish("computed", batch)
+        def outcomes() -> Iterator[tuple[int, Outcome]]:
+            for batch, outcome in itertools.chain(stored, new):
+                if cache and not found[batch]:
+                    cache.write(batch, outcome)
+                self.batches["reused" if found[batch] else "computed"] += 1
+                first = batch * job.batch_size - spec.first_seed
+                self._bar.update(min(first + job.batch_size, spec.num_seeds) - max(first, 0))
+                yield batch, outcome
 
-    def outcomes(self) -> Outcomes:
-        """Every batch, computing the missing ones on this machine."""
-        yield from self.stored()
-        if self.missing:
-            with contextlib.closing(self.job.run(list(self.missing))) as computed:  # type: ignore[type-var]
-                for batch, outcome in computed:
-                    self.keep(batch, outcome)
-                    yield batch, outcome
-
-    def result(self, outcomes: Outcomes) -> Result:
-        """The wanted seeds of all the batches."""
-        return assemble(self.job, outcomes, self.first_seed, self.num_seeds)
-
-    def _finish(self, kind: str, batch: int) -> None:
-        del self.missing[batch]
-        start, size = batch * self.job.batch_size - self.first_seed, self.job.batch_size
-        self._tally.count(kind, min(start + size, self.num_seeds) - max(start, 0))
-
-
-Executor = Callable[[Iterable[Run]], Iterator[tuple[Run, Outcomes]]]
-
-
-def run_here(runs: Iterable[Run]) -> Iterator[tuple[Run, Outcomes]]:
-    """The executor of one machine: each run in turn. A run's failure is raised by its outcomes."""
-    return ((run, run.outcomes()) for run in runs)
+        return lambda: assemble(job, outcomes(), spec.first_seed, spec.num_seeds)

@@ -11,12 +11,11 @@ import numpy as np
 
 from jsparserl.common import checks
 from jsparserl.common.files import PathLike
-from jsparserl.results import statistics
+from jsparserl.results import netcdf, statistics
 from jsparserl.results.plots import save_figure
-from jsparserl.results.storage import read_dataset, write_dataset
 from jsparserl.studies import figures, tables, writing
 from jsparserl.studies.cells import Cells
-from jsparserl.studies.cube import FORMAT, FORMAT_VERSION
+from jsparserl.studies.cube import FORMAT
 from jsparserl.studies.values import settings_text
 
 _SPREADSHEET_ROWS = 1_048_575
@@ -74,7 +73,7 @@ class Study:
                 + "; ".join(label for label, _ in lines)
             )
         indices = lines[0][1]
-        samples = np.stack([cells.samples(index) for index in indices], axis=-1)
+        samples = cells.samples(np.stack([cells.value("regret", i) for i in indices], axis=-1))
         xs = [cells.value(x, index) for index in indices]
         return statistics.exponent(xs, samples, level, window=window, over=cells.over)
 
@@ -103,7 +102,7 @@ class Study:
     def save(self, folder: PathLike) -> None:
         """Writes study.nc, the tables as CSV and LaTeX, and the figure as PNG and PDF."""
         folder, cells = Path(folder), self._cells
-        write_dataset(folder / "study.nc", self.dataset)
+        netcdf.write(folder / "study.nc", self.dataset)
         summary, comparison = self._summary(), tables.comparison(cells, None, 0.95)
         runs = len(summary) * self.dataset.sizes["instance"] * self.dataset.sizes["seed"]
         contents = {
@@ -175,7 +174,7 @@ class Study:
 def load_study(path: PathLike) -> Study:
     """Reads a study from its folder or its study.nc."""
     file = Path(path) / "study.nc" if Path(path).is_dir() else path
-    return Study(read_dataset(file, FORMAT, FORMAT_VERSION))
+    return Study(netcdf.read(file, FORMAT))
 
 
 def _brief(table: Any) -> Any:

@@ -1,24 +1,25 @@
 """`sweep`: check a study, tune its agents, run its cells and write the results."""
 
+import collections
 import contextlib
+import itertools
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jsparserl.common.files import PathLike
 from jsparserl.results.result import Result
 from jsparserl.runs.progress import progress_bar
-from jsparserl.studies import tuning
-from jsparserl.studies.cluster import executor
+from jsparserl.studies import cluster, tuning
+from jsparserl.studies.cache import CannotStore, locked, writing_to
 from jsparserl.studies.cube import Cube
-from jsparserl.studies.grid import Cell, check_jobs, make_grid
-from jsparserl.studies.plan import Plan
-from jsparserl.studies.reading import read_plan
-from jsparserl.studies.runs import Executor, Order, Run, Tally
-from jsparserl.studies.store import CannotStore, locked, writing_to
+from jsparserl.studies.grid import check_jobs, make_grid
+from jsparserl.studies.reading import read_spec
+from jsparserl.studies.runs import Runner, RunSpec
+from jsparserl.studies.spec import Cell, StudySpec
 from jsparserl.studies.study import Study
 from jsparserl.studies.values import describe, settings_text
 
@@ -42,16 +43,16 @@ def sweep(
         keys: keys of the study, such as `environment`, `agents`, `episodes` and `num_seeds`.
             They replace those in `study`.
     """
-    work = _Work(read_plan(study, **keys))
+    work = _Sweep(read_spec(study, **keys))
     batches = None if out is None else Path(out) / "batches"
-    with contextlib.ExitStack() as stack:
-        if batches:
-            stack.enter_context(locked(batches))
-        execute = stack.enter_context(executor(scheduler))
-        tally = Tally(stack.enter_context(progress_bar(work.total_seeds, progress)))
-        runner = _Runner(work.plan, execute, batches, tally)
+    with (
+        locked(batches) if batches else contextlib.nullcontext(),
+        cluster.connect(scheduler) as client,
+        progress_bar(work.total_seeds, progress) as bar,
+    ):
+        runner = Runner(batches, client, bar)
         work.report(runner, work.tune(runner))
-        finished = Study(work.cube.dataset(tally.batches))
+        finished = Study(work.cube.dataset(runner.batches))
         if out is not None:
             with writing_to(Path(out)):
                 finished.save(out)
@@ -62,161 +63,125 @@ def list_cells(study: Any = None, **keys: Any) -> Any:
     """Checks a study as `sweep` does, runs nothing, and returns a pandas table of its cells."""
     import pandas as pd
 
-    work = _Work(read_plan(study, **keys))
+    work = _Sweep(read_spec(study, **keys))
     rows = [
         {"agent": cell.agent.label, **{name: describe(x) for name, x in cell.point.items()}}
         for cell in work.grid.cells
     ]
     table = pd.DataFrame(rows, dtype=object).fillna("")
     table["episodes"] = [cell.episodes for cell in work.grid.cells]
-    table["instances"], table["num_seeds"] = work.plan.instances, work.plan.num_seeds
+    table["instances"], table["num_seeds"] = work.spec.instances, work.spec.num_seeds
     if work.candidates:
         table["trials"] = [len(work.candidates.get(label, ())) for label in table["agent"]]
     return table
 
 
-class _Task(NamedTuple):
-    """One job: an agent on an instance."""
-
-    cell: Cell
-    instance: int
-    tuned: dict[str, Any]
-    trial: int | None = None  # None for the report
-
-    def __str__(self) -> str:
-        if self.trial is not None:
-            return f"{self.cell}, tuning with {settings_text(self.tuned)}"
-        return str(self.cell) + f", instance {self.instance}" * (self.instance > 0)
-
-
-class _Work:
+class _Sweep:
     """A checked study, and its two stages."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self.grid, self.candidates = plan, make_grid(plan), tuning.candidates(plan)
+    def __init__(self, spec: StudySpec) -> None:
+        self.spec, self.grid, self.candidates = spec, make_grid(spec), tuning.candidates(spec)
         cells = self.grid.cells
         self.tuned_cells = [cell for cell in cells if cell.agent.tune]
         self.trials = max(map(len, self.candidates.values()), default=0)
-        reports = len(cells) * plan.instances
-        trials = len(self.tuned_cells) * self.trials * plan.tuning_instances
+        reports = len(cells) * spec.instances
+        trials = len(self.tuned_cells) * self.trials * spec.tuning_instances
         check_jobs(reports + trials)
-        self.total_seeds = reports * plan.num_seeds + trials * plan.tuning_seeds
-        self.cube = Cube(plan, self.grid, self.trials)
-        for agent in plan.agents:
+        self.total_seeds = reports * spec.num_seeds + trials * spec.tuning_seeds
+        self.cube = Cube(spec, self.grid, self.trials)
+        self._failures: list[str] = []
+        self._said: set[str] = set()
+        self._built: tuple[Any, Any] = None, None
+        for agent in spec.agents:
             own = (cell.parameters for cell in cells if cell.agent is agent)
             extras = self.candidates.get(agent.label, [{}])
             _try_every_value(agent.label, agent.build, (x | y for x in own for y in extras))
         environments = (cell.environment for cell in cells)
-        _try_every_value("environment", plan.build_environment, environments)
+        _try_every_value("environment", spec.build_environment, environments)
 
-    def tune(self, runner: "_Runner") -> dict[Cell, dict[str, Any] | None]:
-        """Each tuned cell's candidate of least mean regret, or None if all of them failed."""
-        instances = range(self.plan.tuning_instances)
-        means = {cell: np.full((self.trials, len(instances)), np.nan) for cell in self.tuned_cells}
-        tasks = [
-            _Task(cell, tuning.FIRST_INSTANCE + instance, candidate, trial)
+    def tune(self, runner: Runner) -> list[Cell]:
+        """The cells to report, each tuned one with its candidate of least mean regret."""
+        instances = range(tuning.FIRST_INSTANCE, tuning.FIRST_INSTANCE + self.spec.tuning_instances)
+        trials = {
+            cell: [cell.tuned(candidate) for candidate in self.candidates[cell.agent.label]]
             for cell in self.tuned_cells
-            for trial, candidate in enumerate(self.candidates[cell.agent.label])
-            for instance in instances
-        ]
-        for task, result in runner.results(tasks):
-            means[task.cell][task.trial, task.instance - tuning.FIRST_INSTANCE] = result.mean
-        chosen: dict[Cell, dict[str, Any] | None] = {}
-        for cell, table in means.items():
-            candidates, regrets = self.candidates[cell.agent.label], table.mean(axis=1)
+        }
+        means: dict[tuple[Cell, int], float] = collections.defaultdict(lambda: np.nan)
+
+        def keep(trial: Cell, instance: int, result: Result) -> None:
+            means[trial, instance] = result.mean
+
+        self._run(runner, itertools.chain(*trials.values()), instances, keep)
+        cells = [cell for cell in self.grid.cells if cell not in trials]
+        for cell, tried in trials.items():
+            regrets = np.mean([[means[trial, i] for i in instances] for trial in tried], axis=1)
             best = None if np.isnan(regrets).all() else int(np.nanargmin(regrets))
-            self.cube.add_tuning(cell, candidates, regrets, best)
-            chosen[cell] = None if best is None else candidates[best]
-        return chosen
+            self.cube.add_tuning(cell, self.candidates[cell.agent.label], regrets, best)
+            if best is not None:
+                cells.append(tried[best])
+        return cells
 
-    def report(self, runner: "_Runner", chosen: dict[Cell, dict[str, Any] | None]) -> None:
-        """Runs every cell on every instance."""
-        tasks = []
-        for cell in self.grid.cells:
-            for instance in range(self.plan.instances):
-                if (tuned := chosen.get(cell, {})) is None:
-                    self.cube.add_failure(cell, instance, "every trial of tuning failed")
-                else:
-                    tasks.append(_Task(cell, instance, tuned))
-        finished = 0
-        for task, result in runner.results(tasks):
-            with runner.attempt(task):
-                self.cube.add(task.cell, task.instance, result)
-                finished += 1
-        if not finished:
-            raise ValueError("every cell failed. {}: {}".format(*runner.failures[0]))
-        for task, message in runner.failures:
-            if task.trial is None:
-                self.cube.add_failure(task.cell, task.instance, message)
+    def report(self, runner: Runner, cells: list[Cell]) -> None:
+        """Runs the cells on every instance."""
+        self._run(runner, cells, range(self.spec.instances), self.cube.add)
+        if self.cube.is_empty:
+            raise ValueError(f"every cell failed. {self._failures[0]}")
 
+    def _run(
+        self, runner: Runner, cells: Iterable[Cell], instances: range, keep: Callable[..., None]
+    ) -> None:
+        """Calls `keep(cell, instance, result)` for each run that succeeds."""
+        started: collections.deque[tuple[Cell, int, Callable[[], Result]]] = collections.deque()
+        sizes: collections.deque[int] = collections.deque()  # of those runs, in batches
 
-class _Runner:
-    """Runs tasks so that one's failure or warning names it, and spares the others."""
+        def finish_oldest() -> None:
+            (cell, instance, wait), _ = started.popleft(), sizes.popleft()
+            with self._attempt(cell, instance):
+                keep(cell, instance, wait())
 
-    def __init__(self, plan: Plan, execute: Executor, folder: Path | None, tally: Tally) -> None:
-        self._plan, self._execute, self._folder, self._tally = plan, execute, folder, tally
-        self.failures: list[tuple[_Task, str]] = []
-        self._said: set[str] = set()
-        self._built: tuple[Any, Any] = None, None
+        runs = itertools.product(cells, instances)
+        # In this order each environment is built once.
+        for cell, instance in sorted(runs, key=lambda x: (settings_text(x[0].environment), x[1])):
+            with self._attempt(cell, instance):
+                spec = self._run_spec(cell, instance)
+                job, cache = runner.prepare(spec)
+                started.append((cell, instance, runner.start(spec, job, cache)))
+                sizes.append(len(job.batches(0, spec.num_seeds)))
+            while started and sum(sizes) - sizes[0] >= cluster.backlog(runner.client):
+                finish_oldest()
+        while started:
+            finish_oldest()
 
-    def results(self, tasks: list[_Task]) -> Iterator[tuple[_Task, Result]]:
-        """Those that succeed, as they end."""
-        started: dict[Run, _Task] = {}
-
-        def runs() -> Iterator[Run]:
-            for task in sorted(tasks, key=_environment_key):  # each is then built once
-                run = None
-                with self.attempt(task):
-                    run = Run(self._order(task), self._folder, self._tally)
-                if run:
-                    started[run] = task
-                    yield run
-
-        for run, outcomes in self._execute(runs()):
-            task, result = started.pop(run), None
-            with self.attempt(task):
-                result = run.result(outcomes)
-            if result is not None:
-                yield task, result
+    def _run_spec(self, cell: Cell, instance: int) -> RunSpec:
+        # By identity, since two arrays or functions can look alike as text.
+        wanted = instance, [id(value) for value in cell.environment.values()]
+        if self._built[0] != wanted:
+            self._built = wanted, self.spec.build_environment(cell.environment, instance)
+        trial = {"num_seeds": self.spec.tuning_seeds, "checkpoints": [], "record": ()}
+        changes = trial if instance >= tuning.FIRST_INSTANCE else {}
+        return self.spec.run(cell, instance, self._built[1], **changes)
 
     @contextlib.contextmanager
-    def attempt(self, task: _Task) -> Iterator[None]:
+    def _attempt(self, cell: Cell, instance: int) -> Iterator[None]:
         """Notes a failure and goes on. Each warning is passed on once, with its first cell."""
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
+        name = str(cell) + f", instance {instance}" * (instance > 0)
+        if is_trial := instance >= tuning.FIRST_INSTANCE:
+            candidate = {key: cell.parameters[key] for key in cell.agent.tune}
+            name = f"{cell}, tuning with {settings_text(candidate)}"
+        with warnings.catch_warnings(record=True, action="always") as caught:
             try:
                 yield
-            except CannotStore:
+            except (CannotStore, ConnectionError):
                 raise
             except Exception as error:
-                message = _message(error)
-                self.failures.append((task, message))
-                warnings.warn(f"failed: {message}", stacklevel=1)
+                self._failures.append(f"{name}: {_message(error)}")
+                warnings.warn(f"failed: {_message(error)}", stacklevel=1)
+                if not is_trial:
+                    self.cube.add_failure(cell, instance, _message(error))
         for warning in caught:
             if str(warning.message) not in self._said:
                 self._said.add(str(warning.message))
-                warnings.warn(f"{task}: {warning.message}", warning.category, stacklevel=1)
-
-    def _order(self, task: _Task) -> Order:
-        plan, cell, reported = self._plan, task.cell, task.trial is None
-        # By identity, since two arrays or functions can look alike as text.
-        wanted = task.instance, [id(value) for value in cell.environment.values()]
-        if self._built[0] != wanted:
-            self._built = wanted, plan.build_environment(cell.environment, task.instance)
-        options = plan.options if reported else {**plan.options, "record": ()}
-        return Order(
-            self._built[1],
-            cell.agent.build(cell.parameters | task.tuned),
-            cell.episodes,
-            plan.num_seeds if reported else plan.tuning_seeds,
-            plan.seed_of(task.instance),
-            checkpoints=plan.checkpoints_of(cell.episodes) if reported else [],
-            **options,
-        )
-
-
-def _environment_key(task: _Task) -> tuple[str, int]:
-    return settings_text(task.cell.environment), task.instance
+                warnings.warn(f"{name}: {warning.message}", warning.category, stacklevel=1)
 
 
 def _message(error: Exception) -> str:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jsparserl.results import statistics
+from jsparserl.results.result import RECORD
+from jsparserl.results.statistics import Estimate
 from jsparserl.studies.cells import Cells, Index
-from jsparserl.studies.cube import RECORD
 
 
 def _frame(rows: Iterable[dict[str, Any]], cells: Cells) -> Any:
@@ -35,32 +35,24 @@ def tidy(cells: Cells) -> Any:
     return table
 
 
-def _ends(name: str, estimate: Any, over: str) -> dict[str, Any]:
-    """A failed instance leaves no estimate: a mean of the survivors would be biased."""
-    if estimate is None:
-        return {name: np.nan, "low": np.nan, "high": np.nan, "over": over, "interval": ""}
-    ends = {"low": estimate.low, "high": estimate.high}
-    return {name: estimate.value, **ends, "over": over, "interval": estimate.kind}
-
-
-def _caveat(estimate: Any) -> str:
-    return "failed" if estimate is None else estimate.caveat or ""
+def columns(estimate: Estimate, name: str = "mean", **between: Any) -> dict[str, Any]:
+    """An estimate as a table holds it, with other columns between its numbers and its words."""
+    numbers = {name: estimate.value, "low": estimate.low, "high": estimate.high}
+    return numbers | between | {"interval": estimate.kind, "caveat": estimate.caveat or ""}
 
 
 def summary(cells: Cells, level: float, quantiles: Any) -> Any:
     """One row for each cell."""
     rows = []
     for index in cells:
-        samples, mean = cells.samples(index), None
-        if np.isfinite(samples).all():
-            mean = statistics.interval(samples, level, over=cells.over, warn=False)
-        row = cells.row(index)
+        row, regret = cells.row(index), cells.value("regret", index)
         if "tuned" in cells.dataset:
             row["tuned"] = cells.value("tuned", index)
-        row |= _ends("mean", mean, cells.over)
-        row |= {f"q{100 * q:g}": np.quantile(samples, q) for q in np.atleast_1d(quantiles)}
+        row |= columns(cells.interval(regret, level), over=cells.over)
+        row |= {f"q{100 * q:g}": np.quantile(regret, q) for q in np.atleast_1d(quantiles)}
         row["unconverged"] = int(cells.value("unconverged", index).sum())
-        rows.append(row | {"caveat": _caveat(mean)})
+        row["caveat"] = row.pop("caveat")  # the longest column goes last
+        rows.append(row)
     return _frame(rows, cells)
 
 
@@ -86,16 +78,12 @@ def comparison(cells: Cells, baseline: str | None, level: float) -> Any:
             partners.setdefault(tuple(index[name] for name in common), []).append(index)
         for index in indices[first]:
             for partner in partners.get(tuple(index[name] for name in common), ()):
-                samples, estimate = (cells.samples(index), cells.samples(partner)), None
-                if np.isfinite(samples).all():
-                    estimate = statistics.paired_difference(
-                        *samples, level, over=cells.over, warn=False
-                    )
+                regrets = cells.value("regret", index), cells.value("regret", partner)
+                estimate = cells.difference(*regrets, level)
                 names = {"agent": cells.agents[first], "baseline": cells.agents[second]}
                 point = dict.fromkeys([*cells.columns, *theirs.values()]) | cells.point(index)
                 point |= {theirs[k]: x for k, x in cells.point(partner).items() if k in theirs}
-                ends = _ends("difference", estimate, cells.over)
-                rows.append(names | point | ends | {"caveat": _caveat(estimate)})
+                rows.append(names | point | columns(estimate, "difference", over=cells.over))
     return _frame(rows, cells)
 
 

@@ -14,7 +14,7 @@ def is_list(value: Any) -> bool:
     return isinstance(value, list | tuple | range) or getattr(value, "ndim", None) == 1
 
 
-def listed(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     """A list, also from a single value."""
     if not is_list(value):
         return [value]

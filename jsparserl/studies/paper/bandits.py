@@ -36,7 +36,7 @@ def costly_information(dim: int = 32, signal: float = 0.5, seed: int = 0) -> Ban
 def find(experiment: Experiment) -> Finding:
     """Each agent's regret curve."""
     dataset, labels = experiment.dataset, experiment.axis("agent")
-    if experiment.plan.instances > 1:
+    if experiment.spec.instances > 1:
         raise ValueError("the bandits' figure shows one environment, so it needs instances = 1")
     tuned = {label: dataset["tuned"].sel(agent=label).item() for label in labels}
     ends = {"mean": "curve", "low": "curve_low", "high": "curve_high"}
@@ -55,7 +55,7 @@ def find(experiment: Experiment) -> Finding:
         band = line["round"], line["low"], line["high"]
         ax.fill_between(*band, color=style["color"], alpha=0.2, linewidth=0)
     ax.set(xlabel="rounds", ylabel="cumulative regret", xlim=0, ylim=0)
-    kind = f"{dataset.attrs['band']} 95% band over {experiment.plan.num_seeds:,} seeds"
+    kind = f"{dataset.attrs['band']} 95% band over {experiment.spec.num_seeds:,} seeds"
     drawing.legend_below(ax, f"mean, {kind}")
 
     finals = {label: experiment.regret(label) for label in labels}
@@ -67,7 +67,7 @@ def find(experiment: Experiment) -> Finding:
         f"and those pay badly. {drawing.tuning(experiment)}",
         "\n".join(
             f"- {drawing.named(label)} ({tuned[label] or 'not tuned'}): regret "
-            f"{drawing.shown(mean)} after {experiment.plan.episodes:,} rounds."
+            f"{drawing.shown(mean)} after {experiment.spec.episodes:,} rounds."
             for label, mean in means.items()
         ),
         " ".join(drawing.comparison(labels[0], *pair) for pair in differences.items()),

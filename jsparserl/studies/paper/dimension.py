@@ -5,6 +5,7 @@ import pandas as pd
 
 from jsparserl.studies.paper import drawing
 from jsparserl.studies.paper.experiment import Experiment, Finding
+from jsparserl.studies.tables import columns
 
 TITLE = "Dependence on dimension"
 
@@ -15,7 +16,7 @@ def find(experiment: Experiment) -> Finding:
     tuned = experiment.dataset["tuned"]
     table = pd.DataFrame(
         {"agent": label, "dim": dim, "tuned": tuned.sel(agent=label, dim=dim).item()}
-        | drawing.columns(experiment.interval(experiment.regret(label, dim=dim)))
+        | columns(experiment.interval(experiment.regret(label, dim=dim)))
         for label in labels
         for dim in dims
     )
@@ -31,7 +32,7 @@ def find(experiment: Experiment) -> Finding:
             f"the {fit.quantity} is {drawing.shown(fit, 2)}."
         )
     drawing.doubling_axis(ax, dims, "features $d$")
-    ax.set(yscale="log", ylabel=f"regret after {experiment.plan.episodes:,} episodes")
+    ax.set(yscale="log", ylabel=f"regret after {experiment.spec.episodes:,} episodes")
     drawing.legend_below(ax, f"mean, {table['interval'][0]}")
 
     finals = {label: experiment.regret(label, dim=dims[-1]) for label in labels}

@@ -60,17 +60,6 @@ def legend_below(ax: Any, title: str, columns: int = 1) -> None:
     ax.figure.legend(handles, labels, loc="outside lower center", title=title, ncols=columns)
 
 
-def columns(estimate: Estimate, name: str = "mean") -> dict[str, Any]:
-    """An estimate as a table holds it."""
-    ends = {"low": estimate.low, "high": estimate.high}
-    return {
-        name: estimate.value,
-        **ends,
-        "interval": estimate.kind,
-        "caveat": estimate.caveat or "",
-    }
-
-
 def shown(estimate: Estimate, digits: int = 0) -> str:
     """`value [low, high]`, marked if there are too few seeds for the interval."""
     value, low, high = (f"{x:,.{digits}f}" for x in (estimate.value, estimate.low, estimate.high))

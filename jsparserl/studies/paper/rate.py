@@ -5,6 +5,7 @@ import pandas as pd
 from jsparserl.results.statistics import Estimate
 from jsparserl.studies.paper import drawing, worst_case
 from jsparserl.studies.paper.experiment import Experiment, Finding
+from jsparserl.studies.tables import columns
 
 TITLE = "The rate"
 _RATE = 2 / 3
@@ -13,14 +14,14 @@ _CLOSE = 0.02  # a grid of doublings moves regret by some 10%, and a long window
 
 def find(experiment: Experiment) -> Finding:
     """Regret at the saddle for each N, as it is and divided by N^⅔."""
-    lengths, agents = experiment.dataset["episode"].values.tolist(), experiment.plan.agents
+    lengths, agents = experiment.dataset["episode"].values.tolist(), experiment.spec.agents
     cases = {
         agent.label: {n: worst_case.worst_case(experiment, agent, n) for n in lengths}
         for agent in agents
     }
     table = pd.DataFrame(
         {"agent": label, "episodes": n, **case.saddle._asdict(), "search_mean": case.search_mean}
-        | drawing.columns(experiment.interval(case.regret))
+        | columns(experiment.interval(case.regret))
         for label, line in cases.items()
         for n, case in line.items()
     )

@@ -17,7 +17,7 @@ from jsparserl.studies.grid import make_grid
 from jsparserl.studies.paper import FIGURES
 from jsparserl.studies.paper.drawing import STYLE
 from jsparserl.studies.paper.experiment import Experiment
-from jsparserl.studies.reading import read_plan
+from jsparserl.studies.reading import read_spec
 from jsparserl.studies.writing import write_table
 
 _INTRODUCTION = """# Online sparse reinforcement learning, measured
@@ -82,7 +82,7 @@ def _make(out: Path, full: bool, name: str) -> str:
     if not file.exists():
         _write(file, shipped)
     _check_axes(file, shipped)
-    experiment = Experiment.run(file, folder)
+    experiment = Experiment(file, folder)
     module = importlib.import_module(f"jsparserl.studies.paper.{name.replace('-', '_')}")
     with plt.rc_context(STYLE):
         try:
@@ -106,7 +106,7 @@ def _make(out: Path, full: bool, name: str) -> str:
 
 def _check_axes(file: Path, shipped: str) -> None:
     """A figure would mix up the cells of an axis that it does not know."""
-    axes, needed = (make_grid(read_plan(x)).dimensions for x in (file, tomllib.loads(shipped)))
+    axes, needed = (make_grid(read_spec(x)).dimensions for x in (file, tomllib.loads(shipped)))
     numeric = not any(isinstance(value, str) for values in axes.values() for value in values)
     if axes.keys() != needed.keys() or not numeric:
         raise ValueError(

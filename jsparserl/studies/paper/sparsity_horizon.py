@@ -8,6 +8,7 @@ import pandas as pd
 from jsparserl.results.statistics import Estimate
 from jsparserl.studies.paper import drawing, worst_case
 from jsparserl.studies.paper.experiment import Experiment, Finding
+from jsparserl.studies.tables import columns
 
 TITLE = "Dependence on sparsity and horizon"
 _SYMBOLS = {"sparsity": "s", "horizon": "H"}
@@ -16,7 +17,7 @@ _POWERS_IN_THIRDS = {"sparsity": {"the bound": 2}, "horizon": {"printed": 4, "pr
 
 def find(experiment: Experiment) -> Finding:
     """Regret at the saddle along each of the two axes, with a line for each value of the other."""
-    agent, episodes = experiment.plan.agents[0], int(experiment.dataset["episode"].max())
+    agent, episodes = experiment.spec.agents[0], int(experiment.dataset["episode"].max())
     values = {name: experiment.axis(name) for name in _SYMBOLS}
     cases = {
         (s, h): worst_case.worst_case(experiment, agent, episodes, sparsity=s, horizon=h)
@@ -24,7 +25,7 @@ def find(experiment: Experiment) -> Finding:
     }
     table = pd.DataFrame(
         {"sparsity": s, "horizon": h, **case.saddle._asdict(), "search_mean": case.search_mean}
-        | drawing.columns(experiment.interval(case.regret))
+        | columns(experiment.interval(case.regret))
         for (s, h), case in cases.items()
     )
 

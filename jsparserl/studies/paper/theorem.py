@@ -11,6 +11,7 @@ from jsparserl.results import statistics
 from jsparserl.runs.oracles import consult
 from jsparserl.studies.paper import drawing
 from jsparserl.studies.paper.experiment import Experiment, Finding
+from jsparserl.studies.tables import columns
 from jsparserl.theory.formulas import regret_bound
 
 TITLE = "Theorem 4.3 with its own constants"
@@ -19,7 +20,7 @@ _BOUNDS = {"printed": ("printed bound, $2N_1$", "--"), "proved": ("proved bound,
 
 def find(experiment: Experiment) -> Finding:
     """The 1 − δ quantile beside both bounds, at the signal that comes nearest to them."""
-    if experiment.plan.instances > 1:
+    if experiment.spec.instances > 1:
         raise ValueError("Theorem 4.3 is about one MDP, so its figure needs instances = 1")
     horizons = experiment.axis("horizon")
     table = pd.DataFrame(
@@ -48,7 +49,7 @@ def find(experiment: Experiment) -> Finding:
         ax.set(xscale="log", ylim=(0, 1.08 * ax.dataLim.y1), ylabel="regret / $N^{2/3}$")
         bullets += [f"- H = {horizon}: {_verdict(cells, name)}" for name in _BOUNDS]
     axes[-1].set_xlabel("episodes $N$")
-    level, seeds = 1 - table["delta"][0], experiment.plan.num_seeds
+    level, seeds = 1 - table["delta"][0], experiment.spec.num_seeds
     drawing.legend_below(axes[0], f"{level:g} quantile of {seeds:,} seeds, 95% interval", 2)
 
     share, commits = table["exploration_share"], table["explore_episodes"] < table["episodes"]
@@ -70,10 +71,10 @@ def find(experiment: Experiment) -> Finding:
 
 def _rows(experiment: Experiment, **point: Any) -> list[dict[str, Any]]:
     """One MDP's cells."""
-    plan, rows = experiment.plan, []
-    mdp = plan.build_environment(plan.environment | point)
+    spec, rows = experiment.spec, []
+    mdp = spec.build_environment(spec.environment | point)
     constants = {k: np.asarray(x).item() for k, x in consult(mdp, ("sparsity", "c_min")).items()}
-    for agent, episodes in itertools.product(plan.agents, experiment.axis("episodes")):
+    for agent, episodes in itertools.product(spec.agents, experiment.axis("episodes")):
         cell = experiment.dataset.sel(agent=agent.label, episodes=episodes, instance=0, **point)
         parameters = json.loads(cell["settings"].item())["parameters"]
         length, delta = parameters["explore_episodes"], parameters["delta"]
@@ -83,7 +84,7 @@ def _rows(experiment: Experiment, **point: Any) -> list[dict[str, Any]]:
             {"agent": agent.label, **point, **sizes, **constants, "explore_episodes": length}
             | {name: regret_bound(**sizes, **constants, rule=name) for name in _BOUNDS}
             | {"exploration_share": 1 - committed.mean() / regret.mean()}
-            | drawing.columns(statistics.quantile(regret, 1 - delta, warn=False), "quantile")
+            | columns(statistics.quantile(regret, 1 - delta, warn=False), "quantile")
         )
     return rows
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jsparserl.studies.paper.experiment import Experiment
-from jsparserl.studies.plan import Entrant
-from jsparserl.studies.values import listed
+from jsparserl.studies.spec import AgentSpec, Cell
+from jsparserl.studies.values import as_list
 
 METHOD = (
     "The best N1 is the one on the grid whose worst signal costs least. Both are chosen on the "
@@ -48,7 +48,7 @@ def find_saddle(means: np.ndarray, signals: list[float], lengths: list[Any]) -> 
 
 
 def worst_case(
-    experiment: Experiment, agent: Entrant, episodes: int, **environment: Any
+    experiment: Experiment, agent: AgentSpec, episodes: int, **environment: Any
 ) -> WorstCase:
     """The saddle after so many episodes, which must be one of the study's checkpoints.
 
@@ -60,16 +60,15 @@ def worst_case(
     means = curves.isel(checkpoint=curves["episode"].values.tolist().index(episodes))
     signals, lengths = experiment.axis("signal"), [None]
     if "explore_episodes" in agent.parameters:
-        lengths = sorted(listed(agent.parameters["explore_episodes"]))
+        lengths = sorted(as_list(agent.parameters["explore_episodes"]))
     if "explore_episodes" in means.dims:  # an agent without this axis is repeated along it
         means = means.dropna("explore_episodes").isel(explore_episodes=slice(len(lengths)))
     table = means.transpose("signal", ...).values.reshape(len(signals), -1)
     saddle = find_saddle(table, signals, lengths)
     parameters = {"explore_episodes": saddle.explore_episodes} if saddle.explore_episodes else {}
-    regret = experiment.fresh_regret(
-        agent, environment | {"signal": saddle.signal}, parameters, episodes
-    )
-    return WorstCase(saddle, float(table.max(axis=0).min()), regret)
+    environment = experiment.spec.environment | environment | {"signal": saddle.signal}
+    cell = Cell(agent, {}, environment, agent.parameters | parameters, episodes)
+    return WorstCase(saddle, float(table.max(axis=0).min()), experiment.fresh_regret(cell))
 
 
 def fit(experiment: Experiment, cases: dict[int, WorstCase]) -> Any:

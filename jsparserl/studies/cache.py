@@ -1,4 +1,4 @@
-"""Finished batches on disk: FOLDER/digest of the job/batch size-sampler-precision/batch.npz."""
+"""The batch cache: FOLDER/digest of the run spec/batch size-sampler-precision/batch.npz."""
 
 import contextlib
 import dataclasses
@@ -6,7 +6,6 @@ import errno
 import io
 import re
 import warnings
-import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,9 +14,8 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from jsparserl.common.files import replacing
+from jsparserl.results.result import RECORD
 from jsparserl.runs.simulation import SAMPLERS, Outcome
-
-_RECORD = "record_"
 
 
 class CannotStore(OSError):
@@ -74,28 +72,36 @@ def choices_of(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Shelf:
+class BatchCache:
     """One job's batches. Its choices are in the folder's name, where they cannot be damaged."""
 
     path: Path
 
     @staticmethod
-    def earlier_choices(folder: Path, digest: str) -> dict[str, Any]:
-        """Those of the batches that this job already has, if any."""
-        pattern = r"(?P<batch_size>\d+)-(?P<sampler>[a-z]+)-(?P<precision>float\d+)"
-        for path in sorted((folder / digest).glob("*")):
-            if (match := re.fullmatch(pattern, path.name)) and any(path.glob("[0-9]*.npz")):
+    def earlier_choices(folder: Path, digest: str, earlier_key: str = "") -> dict[str, Any]:
+        """Those of the batches with this digest, in the folder or under a key from elsewhere."""
+        pattern = digest + r"/(?P<batch_size>\d+)-(?P<sampler>[a-z]+)-(?P<precision>float\d+)"
+        caches = (
+            BatchCache(x) for x in sorted(folder.glob(f"{digest}/*")) if any(x.glob("[0-9]*"))
+        )
+        for key in (earlier_key, *(cache.key for cache in caches)):
+            if match := re.match(pattern, key):
                 return choices_of(match.groupdict())
         return {}
 
     @classmethod
-    def of(cls, folder: Path, digest: str, settings: Mapping[str, Any]) -> "Shelf":
+    def of(cls, folder: Path, digest: str, settings: Mapping[str, Any]) -> "BatchCache":
         """The place of a job with these settings."""
         return cls(folder / digest / "-".join(map(str, choices_of(settings).values())))
 
+    @property
+    def key(self) -> str:
+        """Batches of one number under one key are the same."""
+        return "/".join(self.path.parts[-2:])
+
     def write(self, batch: int, outcome: Outcome) -> None:
         """The file appears whole or not at all."""
-        arrays = {_RECORD + name: values for name, values in outcome.records.items()}
+        arrays = {RECORD + name: values for name, values in outcome.records.items()}
         arrays |= {"curve": outcome.curve, "unconverged": outcome.unconverged}
         with writing_to(self.path.parents[1]), replacing(self.path / f"{batch}.npz") as scratch:
             np.savez(scratch, allow_pickle=False, seal=self._seal(batch, arrays), **arrays)
@@ -107,10 +113,8 @@ class Shelf:
             return None
         content = path.read_bytes()  # a file that cannot be read just now is not damaged
         try:
-            with zipfile.ZipFile(io.BytesIO(content)) as archive:
-                intact = archive.testzip() is None
             with np.load(io.BytesIO(content), allow_pickle=False) as archive:
-                arrays = dict(archive)
+                intact, arrays = archive.zip.testzip() is None, dict(archive)
             intact &= str(arrays.pop("seal")) == self._seal(batch, arrays)
         except Exception:  # zipfile and NumPy have a dozen errors for broken bytes
             intact = False
@@ -118,7 +122,7 @@ class Shelf:
             warnings.warn(f"{path} is damaged, so that batch is computed again", stacklevel=2)
             return None
         curve, unconverged = arrays.pop("curve"), arrays.pop("unconverged")
-        return Outcome(curve, unconverged, {k.removeprefix(_RECORD): x for k, x in arrays.items()})
+        return Outcome(curve, unconverged, {k.removeprefix(RECORD): x for k, x in arrays.items()})
 
     def _seal(self, batch: int, arrays: Mapping[str, Any]) -> str:
         """Gives away a file that is sound in itself, but incomplete or in another's place."""

@@ -1,16 +1,20 @@
-"""What a study asks for."""
+"""What a study asks for: its agents, its cells and their runs."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from jsparserl.common import checks
+from jsparserl.evaluation.cumulative import choose_checkpoints
 from jsparserl.studies import catalog
-from jsparserl.studies.values import DEFAULT
+from jsparserl.studies.runs import RunSpec
+from jsparserl.studies.values import DEFAULT, settings_text
 
 
 @dataclasses.dataclass(frozen=True)
-class Entrant:
+class AgentSpec:
     """An agent of a study. Lists among its parameters are axes, and those in `tune` candidates."""
 
     label: str
@@ -23,14 +27,32 @@ class Entrant:
         return catalog.build(self.factory, _given(parameters), self.label)
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Cell:
+    """One agent at one point of the grid."""
+
+    agent: AgentSpec
+    point: dict[str, Any]  # by column
+    environment: dict[str, Any]  # by parameter
+    parameters: dict[str, Any]
+    episodes: int
+
+    def __str__(self) -> str:
+        return f"{self.agent.label} at {settings_text(self.point)}".removesuffix(" at ")
+
+    def tuned(self, candidate: dict[str, Any]) -> "Cell":
+        """This cell with a candidate of tuning among its parameters."""
+        return dataclasses.replace(self, parameters=self.parameters | candidate)
+
+
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class StudySpec:
     """A study's keys, checked. docs/studies.md says what each means."""
 
     title: str
     environments: dict[str, Callable[..., Any]]  # constructors by name
     environment: dict[str, Any]  # "name" and parameters
-    agents: list[Entrant]
+    agents: list[AgentSpec]
     episodes: int | list[int]
     num_seeds: int
     instances: int
@@ -53,15 +75,18 @@ class Plan:
             values["seed"] = checks.count("seed", values.get("seed", 0), least=0) + instance
         return catalog.build_environment(self.environments[name], values, name)
 
-    def seed_of(self, instance: int) -> int:
-        """The root of an instance's runs, so that instances draw independently of each other."""
-        return self.seed + (instance << 32)
+    def checkpoints_of(self, episodes: int) -> np.ndarray:
+        """Those of every agent's runs of this length."""
+        wanted = self.checkpoints
+        reached = [x for x in wanted if x <= episodes] if isinstance(wanted, list) else wanted
+        return choose_checkpoints(reached, episodes)
 
-    def checkpoints_of(self, episodes: int) -> Any:
-        """Of a list, those that a run of this length reaches."""
-        if isinstance(self.checkpoints, list):
-            return [point for point in self.checkpoints if point <= episodes]
-        return self.checkpoints
+    def run(self, cell: Cell, instance: int, env: Any, **changes: Any) -> RunSpec:
+        """A cell's runs on an instance's environment. Each instance has its own root seed."""
+        agent, seed = cell.agent.build(cell.parameters), self.seed + (instance << 32)
+        options: dict[str, Any] = self.options | {"checkpoints": self.checkpoints_of(cell.episodes)}
+        run = RunSpec(env, agent, cell.episodes, self.num_seeds, seed, **options)
+        return dataclasses.replace(run, **changes)
 
 
 def _given(parameters: Mapping[str, Any]) -> dict[str, Any]:
