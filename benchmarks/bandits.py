@@ -17,7 +17,6 @@ from threadpoolctl import threadpool_limits
 
 import jsparserl as jsr
 from benchmarks.harness import cores, print_table, seconds
-from jsparserl.bandit.model import normals
 from jsparserl.common import bits
 from jsparserl.runs.rounds import round_keys, theta_key
 
@@ -32,7 +31,7 @@ def draws(bandit: Any, rounds: int, seeds: int) -> list[tuple[np.ndarray, ...]]:
     def one_round(key: Any, time: Any) -> Any:
         keys = round_keys(key, time)
         features = bandit.known.draw(keys.context).features
-        return features, normals(keys.noise, (1,))[0], bits.uniforms(keys.arm, (1,))[0]
+        return features, bits.normals(keys.noise, (1,))[0], bits.uniforms(keys.arm, (1,))[0]
 
     def one_seed(index: Any) -> Any:
         key = jax.random.fold_in(bits.as_key(0), index)

@@ -1,87 +1,89 @@
-"""The cited learners in plain NumPy, for one seed: the benchmark's peers and the tests' references.
+"""The cited learners in NumPy: the benchmark's peers and the tests' references.
 
-Each has `q(rng)`, the Q[H, S, A] that it is greedy for, and `learn(states, actions)`. They assume
-rewards in [0, 1] and that every action is available. None costs more as the episodes go by.
+Every array ends in an axis of seeds, so that the inner loops are long. A learner has `q(rng)`, the
+Q[H, S, A, seeds] that it is greedy for, and `learn(states, actions)`. They assume rewards that span
+[0, 1] and that every action is available. None costs more as the episodes go by.
 """
-
-import bisect
 
 import numpy as np
 
 
 def value_iteration(model, gains):
-    """Q_h = gains[h] + model·V_{h+1} in [0, H − h + 1], for model[S·A, S] and gains[H, S·A]."""
-    horizon, states = len(gains), model.shape[1]
-    q, values = np.empty((horizon, states, len(model) // states)), np.zeros(states)
+    """Q_h = gains[h] + model·V_{h+1} in [0, H − h + 1], for model[S, S·A, seeds]."""
+    horizon, (states, pairs, seeds) = len(gains), model.shape
+    q = np.empty((horizon, states, pairs // states, seeds), model.dtype)
+    values = np.zeros((states, seeds), model.dtype)
     for h in reversed(range(horizon)):
-        stage = q[h].reshape(-1)
-        np.minimum(model.dot(values) + gains[h], horizon - h, out=stage)
-        values = np.maximum.reduce(q[h], axis=1, initial=0)
-    return np.maximum(q, 0)
+        stage = np.einsum("yin,yn->in", model, values, out=q[h].reshape(pairs, seeds))
+        stage += gains[h]
+        np.clip(stage, 0, horizon - h, out=stage)
+        values = q[h].max(axis=1)
+    return q
 
 
 class Tabular:
-    """Counts of the transitions of all stages."""
+    """Counts of the transitions of all stages, [S, S·A, seeds]."""
 
-    def __init__(self, rewards, horizon):
+    def __init__(self, rewards, horizon, seeds=1, dtype=float):
         self.states, self.actions = rewards.shape
-        self.rewards = rewards.reshape(-1)
-        self.after = np.arange(horizon - 1, -1, -1.0)[:, None]
-        self.counts = np.zeros((rewards.size, self.states))
+        self.rewards, self.seeds = rewards.reshape(-1, 1).astype(dtype), np.arange(seeds)
+        self.after = np.arange(horizon - 1, -1, -1, dtype=dtype)[:, None, None]
+        self.counts = np.zeros((self.states, rewards.size, seeds), dtype)
 
     def learn(self, states, actions):
-        for state, action, following in zip(states, actions, states[1:], strict=False):
-            self.counts[state * self.actions + action, following] += 1
+        cells = (states[1:] * self.states + states[:-1]) * self.actions + actions
+        places = (cells * len(self.seeds) + self.seeds).ravel()
+        np.add.at(self.counts.reshape(-1), places, np.ones(len(places), self.counts.dtype))
 
 
 class UCBVI(Tabular):
     """With the bonus c·(1/√n + (H − h)/n)."""
 
-    def __init__(self, rewards, horizon, bonus):
-        super().__init__(rewards, horizon)
-        self.slow, self.fast = bonus * (self.after > 0), bonus * self.after
+    def __init__(self, rewards, horizon, bonus, **batch):
+        super().__init__(rewards, horizon, **batch)
+        self.slow, self.fast = bonus * np.sign(self.after), bonus * self.after
 
     def q(self, rng=None):
-        visits = self.counts.sum(axis=1)
+        visits = self.counts.sum(axis=0)
         share = 1 / np.maximum(visits, 1)
-        gains = np.where(visits > 0, self.rewards, np.inf)
-        bonus = self.slow * np.sqrt(share) + self.fast * share
-        return value_iteration(self.counts * share[:, None], gains + bonus)
+        gains = self.slow * np.sqrt(share) + self.fast * share
+        gains += np.where(visits > 0, self.rewards, np.inf)
+        return value_iteration(self.counts * share, gains)
 
 
 class PSRL(Tabular):
     """With a Dirichlet(prior/S) prior."""
 
-    def __init__(self, rewards, horizon, prior):
-        super().__init__(rewards, horizon)
-        self.prior, self.gains = prior / self.states, np.tile(self.rewards, (horizon, 1))
+    def __init__(self, rewards, horizon, prior, **batch):
+        super().__init__(rewards, horizon, **batch)
+        self.prior, self.gains = prior / self.states, [self.rewards] * horizon
 
     def q(self, rng):
-        mass = rng.standard_gamma(self.counts + self.prior)
-        return value_iteration(mass / mass.sum(axis=1, keepdims=True), self.gains)
+        mass = rng.standard_gamma(self.counts + self.prior, dtype=self.counts.dtype)
+        return value_iteration(mass / mass.sum(axis=0), self.gains)
 
 
 class LSVIUCB(Tabular):
     """With β_h = c·(H − h). Without features Λ is diagonal; with them it is solved afresh."""
 
-    def __init__(self, rewards, horizon, bonus, ridge, features=None):
-        super().__init__(rewards, horizon)
+    def __init__(self, rewards, horizon, bonus, ridge, features=None, **batch):
+        super().__init__(rewards, horizon, **batch)
         self.scales, self.ridge = bonus * self.after, ridge
         self.features = None if features is None else features.reshape(rewards.size, -1)
-        self.penalty = None if features is None else ridge * np.eye(features.shape[-1])
 
     def gram(self):
-        """Λ."""
-        return self.penalty + (self.features.T * self.counts.sum(axis=1)).dot(self.features)
+        """Λ, with the seeds first, as LAPACK wants them."""
+        weighted = self.features.T * self.counts.sum(axis=0).T[:, None]
+        return self.ridge * np.eye(self.features.shape[1]) + weighted @ self.features
 
     def fit(self):
-        """The linear model of the transitions [S·A, S], and √(φᵀΛ⁻¹φ)."""
+        """The linear model of the transitions [S, S·A, seeds], and √(φᵀΛ⁻¹φ)."""
         if self.features is None:
-            share = 1 / (self.ridge + self.counts.sum(axis=1))
-            return self.counts * share[:, None], np.sqrt(share)
-        solved = np.linalg.solve(self.gram(), self.features.T).T
-        model = solved.dot(self.features.T.dot(self.counts))
-        return model, np.sqrt((solved * self.features).sum(axis=1))
+            share = 1 / (self.ridge + self.counts.sum(axis=0))
+            return self.counts * share, np.sqrt(share)
+        kernel = self.features @ np.linalg.solve(self.gram(), self.features.T[None])
+        model = np.ascontiguousarray((kernel @ np.ascontiguousarray(self.counts.T)).T)
+        return model, np.sqrt(np.einsum("nii->in", kernel), order="C")
 
     def q(self, rng=None):
         model, widths = self.fit()
@@ -94,38 +96,44 @@ class RLSVI(LSVIUCB):
     def q(self, rng):
         model, widths = self.fit()
         if self.features is None:
-            noise = widths * rng.standard_normal((len(self.scales), len(widths)))
+            noise = widths * rng.standard_normal((len(self.scales), *widths.shape), widths.dtype)
         else:
-            normals = rng.standard_normal((len(self.penalty), len(self.scales)))
-            noise = self.features.dot(np.linalg.solve(np.linalg.cholesky(self.gram()).T, normals)).T
+            roots = np.linalg.cholesky(self.gram()).transpose(0, 2, 1)
+            normals = rng.standard_normal((*roots.shape[:2], len(self.scales)))
+            noise = (self.features @ np.linalg.solve(roots, normals)).T
         return value_iteration(model, self.rewards + self.scales * noise)
 
 
 class QLearningUCB:
     """With the bonus c·(1/√t + (H − h)/t)."""
 
-    def __init__(self, rewards, horizon, bonus):
-        self.rewards, self.horizon, self.bonus = rewards, horizon, bonus
-        self.bounds = np.arange(horizon, 0, -1.0)[:, None, None]
-        self.table = self.bounds + np.zeros(rewards.shape)
-        self.visits = np.zeros(self.table.shape)
+    def __init__(self, rewards, horizon, bonus, seeds=1, dtype=float):
+        self.rewards, self.bonus = rewards.astype(dtype), bonus
+        self.bounds = np.arange(horizon, 0, -1, dtype=dtype)[:, None]
+        self.visits = np.zeros((horizon, *rewards.shape, seeds), dtype)
+        self.table = self.bounds[..., None, None] + self.visits
 
     def q(self, rng=None):
-        return np.minimum(self.table, self.bounds)
+        return self.table
 
     def learn(self, states, actions):
-        horizon, values = self.horizon, self.q().max(axis=2)
-        for h, place in enumerate(zip(range(horizon), states, actions, strict=False)):
-            t = self.visits[place] = self.visits[place] + 1
-            target, after = self.rewards[place[1:]], horizon - 1 - h
-            if after:
-                target += values[h + 1, states[h + 1]] + self.bonus * (t**-0.5 + after / t)
-            self.table[place] += (horizon + 1) / (horizon + t) * (target - self.table[place])
+        horizon, width, choices, seeds = self.table.shape
+        table, visits, after = self.table.reshape(-1), self.visits.reshape(-1), self.bounds - 1
+        rows = (np.arange(horizon)[:, None] * width + states[:-1]) * choices * seeds
+        rows += np.arange(seeds)
+        best = np.maximum.reduce([table[rows[1:] + action * seeds] for action in range(choices)])
+        place = rows + actions * seeds
+        t = visits[place] = visits[place] + 1
+        target = self.rewards[states[:-1], actions]
+        target += self.bonus * (np.sign(after) / np.sqrt(t) + after / t)
+        target[:-1] += np.minimum(best, self.bounds[1:])
+        table[place] += (horizon + 1) / (horizon + t) * (target - table[place])
 
 
 def greedy(q):
     """Uniform over the maximisers."""
-    chosen = q >= q.max(axis=2, keepdims=True) - 1e-12
+    best = q.max(axis=2, keepdims=True)
+    chosen = (q >= best - 8 * np.finfo(q.dtype).eps * np.abs(best)).astype(q.dtype)
     return chosen / chosen.sum(axis=2, keepdims=True)
 
 
@@ -138,26 +146,28 @@ def optimal_value(transitions, rewards, initial, horizon):
 
 
 def regret(learner, transitions, rewards, initial, horizon, episodes, seed):
-    """One run's exact regret."""
+    """The exact regret of each of the learner's seeds."""
     rng, total = np.random.default_rng(seed), 0.0
-    best = optimal_value(transitions, rewards, initial, horizon)
-    starts = initial.cumsum()[:-1].tolist()
-    moves = transitions.cumsum(axis=2)[..., :-1].tolist()
+    best, example = optimal_value(transitions, rewards, initial, horizon), learner.q(rng)
+    (_, width, choices, seeds), dtype = example.shape, example.dtype
+    model, gains = transitions.reshape(-1, width).astype(dtype), rewards[..., None].astype(dtype)
+    starts, moves = initial.cumsum()[:-1], np.ascontiguousarray(model.cumsum(axis=1)[:, :-1].T)
+    states, actions = np.empty((horizon + 1, seeds), int), np.empty((horizon, seeds), int)
+    lanes = np.arange(seeds)
     for _ in range(episodes):
-        policy = greedy(learner.q(rng))
-        chains = np.einsum("hxa,xay->hxy", policy, transitions)
-        gains, values = (policy * rewards).sum(axis=2), np.zeros(len(initial))
-        for h in reversed(range(horizon)):
-            values = gains[h] + chains[h].dot(values)
-        total += best - initial.dot(values)
+        policy, values = greedy(learner.q(rng)), np.zeros((width, seeds), dtype)
+        for rule in policy[::-1]:
+            values = np.einsum("xan,xan->xn", rule, gains + (model @ values).reshape(rule.shape))
+        total += best - initial @ values
 
-        rules, draws = (
-            policy.cumsum(axis=2)[..., :-1].tolist(),
-            rng.random(2 * horizon + 1).tolist(),
-        )
-        states, actions = [bisect.bisect(starts, draws.pop())], []
-        for rule in rules:
-            actions.append(bisect.bisect(rule[states[-1]], draws.pop()))
-            states.append(bisect.bisect(moves[states[-1]][actions[-1]], draws.pop()))
+        draws = rng.random((2 * horizon + 1, seeds), dtype)
+        states[0] = np.searchsorted(starts, draws[-1], side="right")
+        for h, rule in enumerate(policy):
+            row, rest, actions[h] = states[h] * (choices * seeds) + lanes, draws[2 * h], 0
+            for action in range(choices - 1):
+                rest -= rule.take(row + action * seeds)
+                actions[h] += rest >= 0
+            totals = moves.take(states[h] * choices + actions[h], axis=1)
+            (totals <= draws[2 * h + 1]).sum(axis=0, out=states[h + 1])
         learner.learn(states, actions)
     return total

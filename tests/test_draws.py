@@ -6,6 +6,7 @@ import pytest
 from jax.extend.random import threefry_2x32
 from scipy import stats
 
+import jsparserl as jsr
 from jsparserl.common import bits, categorical
 from jsparserl.common.multinomial import multinomial
 from jsparserl.common.pytree import enable_x64
@@ -21,6 +22,35 @@ def test_cipher_is_jaxs_threefry_on_the_host_and_under_jit():
 
 def test_seeds_that_differ_above_32_bits_do_not_collide():
     assert not np.array_equal(bits.words(5, (4,)), bits.words(2**32 + 5, (4,)))
+
+
+@pytest.mark.parametrize("impl", ["rbg", "unsafe_rbg"])
+def test_every_word_of_a_longer_key_counts(impl):
+    data = np.array([[1, 2, 3, 4], [0, 2, 3, 4], [1, 0, 3, 4], [1, 2, 0, 4], [1, 2, 3, 0]], "u4")
+    keys = jax.random.wrap_key_data(data, impl=impl)
+    traced = jax.jit(jax.vmap(bits.key_bits))(keys)
+    assert len(np.unique(traced, axis=0)) == 5
+    assert np.array_equal(traced, [bits.key_bits(key) for key in keys])
+    assert np.array_equal(traced, [bits.key_bits(raw) for raw in data])
+    assert np.array_equal(bits.key_bits(jax.random.key(7, impl=impl)), bits.key_bits(7))
+
+
+@pytest.mark.parametrize("make", [jax.random.key, jax.random.PRNGKey])
+def test_episodes_have_their_distribution_under_another_default_key_type(make):
+    moves = np.array([0.2, 0.3, 0.5])
+    mdp = jsr.envs.from_arrays(np.tile(moves, (3, 1, 1)), np.eye(3, 1), 1, initial=moves[::-1])
+
+    def play(key):
+        first, second = jax.random.split(key)
+        state = jsr.reset(first, mdp)
+        stepped = 3 * state.index + jsr.step(second, mdp, state, 0)[0].index
+        states = jsr.rollout(key, mdp, np.ones((3, 1))).states
+        return stepped, 3 * states[0] + states[1]
+
+    with jax.default_prng_impl("unsafe_rbg"):
+        paths = jax.jit(jax.vmap(play))(jax.random.split(make(0), 4000))
+    for cells in paths:
+        assert fits_distribution(np.bincount(cells), np.outer(moves[::-1], moves).ravel()) > 1e-4
 
 
 ROWS = np.array(

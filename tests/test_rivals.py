@@ -11,15 +11,18 @@ from scipy import stats
 import jsparserl as jsr
 from benchmarks import rivals_numpy as plain
 from jsparserl.agents import LSVIUCB, PSRL, RLSVI, UCBVI, QLearningUCB, draws
+from jsparserl.common import bits
 from jsparserl.common.pytree import enable_x64
 from jsparserl.datasets.forms import Counts, Episodes
 from jsparserl.runs.job import Job
 from jsparserl.runs.simulation import Parameters
 
 S, A, H, D = 4, 3, 3, 5
+PLANS = 3000
 LEARNERS = [LSVIUCB, RLSVI, UCBVI, QLearningUCB, PSRL]
 RNG = np.random.default_rng(0)
-P, R = RNG.dirichlet(np.ones(S), (S, A)), RNG.random((S, A)) / 2
+P, R = RNG.dirichlet(np.ones(S), (S, A)), RNG.random((S, A)) ** 2
+R = (R - R.min()) / np.ptp(R)
 PHI = RNG.dirichlet(np.ones(D), (S, A)) - 0.05
 TABULAR, LINEAR = jsr.envs.from_arrays(P, R, H), jsr.envs.from_arrays(P, R, H, PHI)
 
@@ -38,8 +41,9 @@ def walks(episodes):
 
 
 def taught(learner, states, actions):
+    seeds = learner.q(np.random.default_rng(0)).shape[-1]
     for episode in zip(states, actions, strict=True):
-        learner.learn(*episode)
+        learner.learn(*(np.repeat(part[:, None], seeds, axis=1) for part in episode))
     return learner
 
 
@@ -85,9 +89,18 @@ def replay(agent, mdp, states, actions, plans=1):
 def test_values_and_policies_match_numpy(agent, mdp, learner):
     _, policies, report = replay(agent, mdp, *walks(40))
     q = taught(learner, *walks(40)).q()
-    assert (q[:, 1:] < np.arange(H, 0, -1)[:, None, None]).mean() > 0.5, "clipping hides the rest"
-    np.testing.assert_allclose(report["values"], q.max(axis=2), atol=1e-10)
-    np.testing.assert_allclose(policies[0], plain.greedy(q), atol=1e-12)
+    bounds = np.arange(H, 0, -1)[:, None]
+    assert (q[:, 1:] < bounds[..., None, None]).mean() > 0.5, "clipping hides the rest"
+    values = np.minimum(q[..., 0].max(axis=2), bounds)
+    np.testing.assert_allclose(report["values"], values, atol=1e-10)
+    np.testing.assert_allclose(policies[0], plain.greedy(q)[..., 0], atol=1e-12)
+
+
+def test_q_learning_acts_on_q_above_its_bound():
+    states, actions = walks(1)
+    _, policies, report = replay(QLearningUCB(5.0), TABULAR, states, actions)
+    assert policies[0, 0, states[0, 0], actions[0, 0]] == 1  # line 5 of Jin et al.'s Algorithm 1
+    assert report["values"][0, states[0, 0]] == H  # and line 8
 
 
 def test_lsvi_weights_are_a_ridge_regression_on_the_stored_steps():
@@ -101,19 +114,21 @@ def test_lsvi_weights_are_a_ridge_regression_on_the_stored_steps():
 @pytest.mark.parametrize(
     ("agent", "mdp", "learner"),
     [
-        (RLSVI(1.0, ridge=0.1), LINEAR, plain.RLSVI(R, H, 1.0, 0.1, PHI)),
-        pytest.param(RLSVI(0.5), TABULAR, plain.RLSVI(R, H, 0.5, 0.25), marks=pytest.mark.slow),
-        (PSRL(0.5), TABULAR, plain.PSRL(R, H, 0.5)),
+        (RLSVI(1.0, ridge=0.1), LINEAR, plain.RLSVI(R, H, 1.0, 0.1, PHI, seeds=PLANS)),
+        pytest.param(
+            RLSVI(0.5), TABULAR, plain.RLSVI(R, H, 0.5, 0.25, seeds=PLANS), marks=pytest.mark.slow
+        ),
+        (PSRL(0.5), TABULAR, plain.PSRL(R, H, 0.5, seeds=PLANS)),
     ],
     ids=["rlsvi", "rlsvi one-hot", "psrl"],
 )
 def test_random_policies_have_numpys_distribution(agent, mdp, learner):
-    rng, plans, learner = np.random.default_rng(0), 3000, taught(learner, *walks(6))
-    ours = replay(agent, mdp, *walks(6), plans)[1].mean(axis=0)
-    theirs = np.mean([plain.greedy(learner.q(rng)) for _ in range(plans)], axis=0)
+    rng, learner = np.random.default_rng(0), taught(learner, *walks(6))
+    ours = replay(agent, mdp, *walks(6), PLANS)[1].mean(axis=0)
+    theirs = plain.greedy(learner.q(rng)).mean(axis=-1)
     assert ((theirs > 0.05) & (theirs < 0.95)).sum() >= 6
     mean = (ours + theirs) / 2
-    deviation = np.sqrt(2 * (mean * (1 - mean) + 1e-3) / plans)
+    deviation = np.sqrt(2 * (mean * (1 - mean) + 1e-3) / PLANS)
     assert np.abs((ours - theirs) / deviation).max() < stats.norm.isf(1e-5)
 
 
@@ -121,7 +136,7 @@ def test_normal_and_gamma_draws_have_their_distributions_in_float32():
     shapes, key = np.array([0.002, 0.3, 1, 4.5, 1e6]), np.array([0, 1], np.uint32)
     with enable_x64(False):
         logs = np.asarray(jax.jit(draws.log_gammas)(key, np.tile(shapes[:, None], 50_000)), float)
-        normals = jax.jit(draws.normals, static_argnums=1)(key, (50_000,))
+        normals = jax.jit(bits.normals, static_argnums=1)(key, (50_000,))
     assert stats.kstest(normals, "norm").pvalue > 1e-3
     for shape, row in zip(shapes, logs, strict=True):
         assert stats.kstest(row, stats.loggamma(shape).cdf).pvalue > 1e-3
@@ -134,8 +149,8 @@ def test_rank_one_updates_stay_accurate_over_100_000_episodes():
     mdp = jsr.envs.from_arrays(P, R, H, features)
     fit = replay(LSVIUCB(ridge=0.01), mdp, states, actions)[0].fit
     learner = plain.LSVIUCB(R, H, 1.0, 0.01, features)
-    np.add.at(learner.counts, (states[:, :-1] * A + actions, states[:, 1:]), 1)
-    model, widths = learner.fit()
+    np.add.at(learner.counts, (states[:, 1:], states[:, :-1] * A + actions), 1)
+    model, widths = (part[..., 0].T for part in learner.fit())
     np.testing.assert_allclose(learner.features @ fit.psi.T, model, atol=1e-8)
     np.testing.assert_allclose(np.sqrt(fit.leverage), widths, rtol=1e-3)
 
@@ -177,7 +192,8 @@ def test_the_papers_constants():
     agent, key = UCBVI("paper"), jax.random.key(0)
     state = agent.init(key, TABULAR.known, {}, 100)._replace(counts=jnp.full((S, S * A), 10**6))
     bonus = 7 * 3 * math.log(5 * 12 * 300 / 0.05) / math.sqrt(4e6)
-    np.testing.assert_allclose(jax.jit(agent.report)(state)["values"][-1], R.max(axis=1) + bonus)
+    values = jax.jit(agent.report)(state)["values"]
+    np.testing.assert_allclose(values[-1], np.minimum(R.max(axis=1) + bonus, 1))
 
     states, actions = walks(1)
     q = replay(QLearningUCB("paper"), TABULAR, states, actions)[0].q
@@ -197,6 +213,21 @@ def test_schedules_grow_and_cover_every_episode(schedule, phases):
     assert agent.lengths[:3].tolist() == ([1, 1, 2] if schedule == "doubling" else [1, 1, 1])
     assert agent.lengths.sum() == 10**12
     assert agent.needs(LINEAR.known, 10**12).phases == phases
+
+
+@pytest.mark.parametrize(
+    ("agent", "episodes"),
+    [
+        (LSVIUCB(schedule="doubling"), 2),
+        pytest.param(LSVIUCB(schedule="doubling"), 1, marks=pytest.mark.slow),
+        pytest.param(RLSVI(schedule=100), 50, marks=pytest.mark.slow),
+    ],
+    ids=repr,
+)
+def test_a_schedule_of_one_or_two_phases_runs(agent, episodes):
+    mdp = jsr.envs.random_sparse(8, 16, 8, 3, 3)  # its one update gets a list of visits
+    result = jsr.estimate_regret(mdp, agent, episodes, 2)
+    assert np.all((result.final > 0) & (result.final < 3 * episodes))
 
 
 @pytest.mark.parametrize("kind", LEARNERS)

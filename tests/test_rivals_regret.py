@@ -31,7 +31,7 @@ def test_ucbvi_beats_rlberrys_regret_on_the_chain_and_agrees_with_numpy():
     assert result.final.max() < 84
     assert exponent(result) < 0.5
     arrays = CHAIN.transitions, CHAIN.rewards, CHAIN.initial, CHAIN.horizon
-    theirs = [plain.regret(plain.UCBVI(CHAIN.rewards, 10, 1.0), *arrays, 100, i) for i in range(16)]
+    theirs = plain.regret(plain.UCBVI(CHAIN.rewards, 10, 1.0, seeds=64), *arrays, 100, 0)
     assert stats.ttest_ind(result.curve[:, 0], theirs).pvalue > 1e-3
 
 

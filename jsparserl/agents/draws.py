@@ -1,7 +1,4 @@
-"""Normal and gamma draws for learners that need some before every episode.
-
-On a CPU they compile and run faster than `jax.random`'s own.
-"""
+"""Gamma draws for posterior sampling. On a CPU they run far faster than `jax.random`'s."""
 
 import math
 from typing import Any
@@ -23,15 +20,6 @@ def _uniforms(key: Array, stream: Array, shape: tuple[int, ...]) -> list[Array]:
     return [((words >> 9).astype(jnp.int32).astype(float) + 0.5) / 2**23 for words in pair]
 
 
-def _quantile(uniforms: Array) -> Array:
-    return math.sqrt(2) * jax.lax.erf_inv(2 * uniforms - 1)
-
-
-def normals(key: Array, shape: tuple[int, ...]) -> Array:
-    """Standard normals."""
-    return _quantile(_uniforms(key, np.uint32(0), shape)[0])
-
-
 def log_gammas(key: Array, shapes: Array) -> Array:
     """Logarithms of Gamma(shapes) draws, by the method of Marsaglia and Tsang.
 
@@ -45,7 +33,7 @@ def log_gammas(key: Array, shapes: Array) -> Array:
     def propose(carry: Any) -> Any:
         stream, accepted = carry
         first, second = _uniforms(key, stream, d.shape)
-        x = _quantile(first)
+        x = math.sqrt(2) * jax.lax.erf_inv(2 * first - 1)
         y = x / jnp.sqrt(9 * d)
         log_cube = 3 * jnp.log1p(y)  # NaN, and so refused, if y < −1
         fits = jnp.log(second) < x**2 / 2 + d * (log_cube - y * (3 + y * (3 + y)))

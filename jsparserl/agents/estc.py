@@ -11,7 +11,7 @@ import numpy as np
 from jsparserl import theory
 from jsparserl.agents.backward import NOISE_MULTIPLE
 from jsparserl.agents.round_protocol import BanditAgent, BanditNeeds
-from jsparserl.bandit.model import Context, FiniteContexts, Known
+from jsparserl.bandit.model import Context, Contexts, FiniteContexts
 from jsparserl.bandit.policies import linear_greedy, uniform
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
@@ -24,7 +24,7 @@ _FLOAT32_LAM = 0.01  # above it, float32 certifies a fit on Gaussian contexts
 class ESTCState(NamedTuple):
     """What the learner carries."""
 
-    known: Known
+    known: Contexts
     fit: working_set.Solution | None  # None while it explores
 
 
@@ -56,7 +56,7 @@ class ESTC(BanditAgent):
         if self.explore is not None:
             self._set(explore=checks.choice("explore", self.explore, ("design", "uniform")))
 
-    def init(self, key: Array, known: Known) -> ESTCState:
+    def init(self, key: Array, known: Contexts) -> ESTCState:
         return ESTCState(known, None)
 
     def act(self, key: Array, state: ESTCState, context: Context) -> Array:
@@ -75,7 +75,7 @@ class ESTC(BanditAgent):
         failed = state.fit is not None and ~state.fit.converged
         return {"weights": weights, "support": weights != 0, "unconverged": jnp.int32(failed)}
 
-    def prepare(self, known: Known, episodes: int) -> Self:
+    def prepare(self, known: Contexts, episodes: int) -> Self:
         length = self.explore_episodes or math.ceil(
             min(math.cbrt(episodes**2 * math.log(2 * known.dim)), episodes / 2)
         )
@@ -92,19 +92,19 @@ class ESTC(BanditAgent):
             prepared._set(design=_design(known))
         return prepared
 
-    def needs(self, known: Known, episodes: int) -> BanditNeeds:
+    def needs(self, known: Contexts, episodes: int) -> BanditNeeds:
         length = int(self.explore_episodes)
         lam = 5 * known.noise / math.sqrt(length) if self.lam is None else self.lam
         return BanditNeeds(length, isinstance(known, FiniteContexts) or bool(lam < _FLOAT32_LAM))
 
-    def _default_penalty(self, known: Known, data: Regression) -> Array:
+    def _default_penalty(self, known: Contexts, data: Regression) -> Array:
         size = jnp.sqrt(jnp.sum(data.sums**2 / jnp.where(data.weights > 0, data.weights, 1)))
         rate = jnp.sqrt(2 * math.log(2 * known.dim) / self.explore_episodes)
         columns = jnp.sqrt(data.design.mean_squares(data.weights))
         return NOISE_MULTIPLE * jnp.maximum(known.noise, size / 100) * rate * columns
 
 
-def _design(known: Known) -> np.ndarray:
+def _design(known: Contexts) -> np.ndarray:
     """Each context's probabilities of the arms, [C, K]."""
     if not isinstance(known, FiniteContexts):
         raise ValueError(

@@ -1,13 +1,13 @@
 """LinUCB (Li, Chu, Langford and Schapire, 2010), with one θ for all arms."""
 
 import dataclasses
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 
 from jsparserl.agents.round_protocol import BanditAgent, BanditNeeds
 from jsparserl.bandit.history import History, empty_history, rows_to_store
-from jsparserl.bandit.model import Context, FiniteContexts, Known
+from jsparserl.bandit.model import Context, Contexts, FiniteContexts
 from jsparserl.bandit.policies import greedy
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
@@ -29,23 +29,22 @@ class LinUCB(BanditAgent):
     V = XᵀX + ridge·I over the arms played so far, and w = V⁻¹Xᵀy.
 
     Args:
-        bonus: the width of the confidence interval; 0 plays greedily. The default is a practical
-            one, for noise of variance 1.
+        bonus: the width of the confidence interval; 0 plays greedily. By default the noise's
+            standard deviation, a practical choice.
         ridge: the penalty on ‖w‖².
     """
 
-    bonus: float = 1.0
+    bonus: Any = None
     _: dataclasses.KW_ONLY
     ridge: float = 1.0
     stored_rounds = 0  # not a parameter: `prepare` sets it
 
     def __post_init__(self) -> None:
-        self._set(
-            bonus=checks.number("bonus", self.bonus, least=0),
-            ridge=checks.number("ridge", self.ridge, least=0, strict=True),
-        )
+        if self.bonus is not None:
+            self._set(bonus=checks.number("bonus", self.bonus, least=0))
+        self._set(ridge=checks.number("ridge", self.ridge, least=0, strict=True))
 
-    def init(self, key: Array, known: Known) -> LinUCBState:
+    def init(self, key: Array, known: Contexts) -> LinUCBState:
         return LinUCBState(
             empty_history(known.dim, self.stored_rounds, self.ridge), jnp.zeros(known.dim)
         )
@@ -63,7 +62,7 @@ class LinUCB(BanditAgent):
         weights = state.weights + solved * surprise / (1 + jnp.sum(features * solved))
         return LinUCBState(state.history.add(features), weights)
 
-    def prepare(self, known: Known, episodes: int) -> Self:
+    def prepare(self, known: Contexts, episodes: int) -> Self:
         square = known.dim
         if isinstance(known, FiniteContexts):
             square = (known.features**2).sum(axis=2).max()
@@ -72,11 +71,12 @@ class LinUCB(BanditAgent):
                 f"ridge = {self.ridge:g} would be lost to rounding beside arms of squared length "
                 f"{square:g}. Use at least {_SMALLEST_RIDGE * square:.1e}, or scale the arms down."
             )
-        prepared = dataclasses.replace(self)
+        bonus = known.reward_unit if self.bonus is None else self.bonus
+        prepared = dataclasses.replace(self, bonus=bonus)
         prepared._set(stored_rounds=rows_to_store(known.dim, episodes))
         return prepared
 
-    def needs(self, known: Known, episodes: int) -> BanditNeeds:
+    def needs(self, known: Contexts, episodes: int) -> BanditNeeds:
         # V⁻¹ shrinks by subtraction, which cancels most of float32's digits in a long run.
         return BanditNeeds(float64=True)
 

@@ -24,6 +24,7 @@ class LSVIState(NamedTuple):
     """What a least-squares learner carries."""
 
     known: Known
+    rewards: vi.UnitRewards
     fit: DenseRidge | DiagonalRidge
     counts: Array | None  # [S, S·A]; None where the fit is updated in place
     phase: Array
@@ -56,12 +57,12 @@ class LSVI(Agent):
         """What exploration adds to Q at a scale of 1, [S·A] or [H, S·A]."""
         raise NotImplementedError
 
-    def solve(self, key: Array, state: LSVIState) -> vi.Plan:
+    def solve(self, key: Array, state: LSVIState) -> vi.Greedy:
         """Value iteration on Q_h = r + φᵀw_h + scale_h·perturbation."""
-        known, columns = state.known, _columns(state.known)
+        columns = _columns(state.known)
         factors = [state.fit.psi] if columns is None else [state.fit.psi, columns]
-        extra = vi.reward_span(known) * self.scales, self.perturbation(key, state)
-        return vi.value_iteration(known, factors, extra)
+        extra = self.scales, self.perturbation(key, state)
+        return vi.value_iteration(state.rewards, factors, extra)
 
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
         vi.require_tabular(self, known, "it clips each one's value before it takes the maximum")
@@ -78,7 +79,7 @@ class LSVI(Agent):
             scales = np.full(known.horizon, constant)
             ridge = 1.0 if columns is None else np.einsum("ij,ij->j", columns, columns).max()
         else:
-            scales = scale * vi.steps_after(known)
+            scales = scale * vi.steps_after(known.horizon)
             largest = 1.0 if columns is None else max(columns.max(), -columns.min())
             ridge = max(scale**2, _LEAST_DEFAULT_RIDGE) * largest**2
         prepared = dataclasses.replace(self, ridge=self.ridge or float(ridge) or 1.0)
@@ -90,38 +91,40 @@ class LSVI(Agent):
 
     def needs(self, known: Known, episodes: int) -> Needs:
         needs, dense = super().needs(known, episodes), _columns(known) is not None
+        float64 = dense or vi.UnitRewards.of(known, linear=True).need_float64()
         if self.lengths is None:
-            return needs._replace(float64=dense, memory=dense * 16 * known.dim**2)
+            return needs._replace(float64=float64, memory=dense * 16 * known.dim**2)
         refit = 8 * known.dim * (4 * known.dim + 2 * known.rewards.size)
         longest = int(self.lengths[:-1].max(initial=1))
-        return Needs(len(self.lengths), "counts", longest, float64=dense, memory=dense * refit)
+        return Needs(len(self.lengths), "counts", longest, float64=float64, memory=dense * refit)
 
     def init(self, key: Array, known: Known, oracles: Oracles, episodes: Array) -> LSVIState:
         columns, counts, phase = _columns(known), vi.no_counts(known), jnp.int32(0)
+        rewards = vi.UnitRewards.of(known, linear=True)
         if columns is None:
-            return LSVIState(known, DiagonalRidge.fit(counts, self.ridge), None, phase)
+            return LSVIState(known, rewards, DiagonalRidge.fit(counts, self.ridge), None, phase)
         if not jax.config.jax_enable_x64:  # type: ignore[attr-defined]
             raise ValueError(
                 f"{type(self).__name__} needs float64 unless the features are one-hot: in float32 "
                 "its confidence widths are lost to rounding"
             )
         fit = DenseRidge.empty(columns, known.num_states, self.ridge)
-        return LSVIState(known, fit, None if self.lengths is None else counts, phase)
+        return LSVIState(known, rewards, fit, None if self.lengths is None else counts, phase)
 
     def plan(self, key: Array, state: LSVIState) -> tuple[Policy, Array]:
         length = 1 if self.lengths is None else jnp.asarray(self.lengths)[state.phase]
         return self.solve(key, state).policy, length
 
     def update(self, key: Array, state: LSVIState, data: Any) -> LSVIState:
-        known, fit, counts, phase = state
+        known, rewards, fit, counts, phase = state
         if isinstance(fit, DiagonalRidge):
-            fit = DiagonalRidge.fit(vi.counted(known, fit.counts, data), self.ridge)
+            fit = DiagonalRidge.fit(vi.counted(fit.counts, data), self.ridge)
         elif counts is None:
             fit = fit.updated(_columns(known), data.transitions().fold(0), known.num_actions)
         else:
-            counts = vi.counted(known, counts, data)
+            counts = vi.counted(counts, data)
             fit = DenseRidge.fit(_columns(known), counts, self.ridge)
-        return LSVIState(known, fit, counts, phase + 1)
+        return LSVIState(known, rewards, fit, counts, phase + 1)
 
 
 def _columns(known: Known) -> Array:

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from jsparserl.agents import value_iteration as vi
 from jsparserl.agents.lsvi import LSVI, LSVIState
 from jsparserl.agents.optimistic import Optimistic
 from jsparserl.common.pytree import Array, matmul
@@ -27,7 +28,7 @@ class LSVIUCB(LSVI, Optimistic):
     Args:
         bonus: c in β_h = c·(H − h): a practical choice with no theorem. "paper" is
             β_h = d·H·√log(2·d·N·H/δ), with the paper's unspecified constant set to 1. Both are
-            multiplied by the width of the rewards' range, if that is wider than [0, 1].
+            in units of the rewards' range.
         ridge: λ. By default (c·max |φⱼ|)², so that every value starts at its bound; with
             "paper", max ‖φ‖².
         schedule: when to refit. "episode" makes a rank-one update for each step. "doubling"
@@ -51,4 +52,7 @@ class LSVIUCB(LSVI, Optimistic):
     def report(self, state: LSVIState) -> dict[str, Array]:
         values = self.solve(None, state).values
         following = jnp.concatenate([values[1:], jnp.zeros_like(values[:1])])
-        return {"values": values, "weights": matmul(following, state.fit.psi)}
+        rewards, known = state.rewards, state.known
+        shift = jnp.outer(vi.steps_after(known.horizon), known.actions.constant_weights())
+        weights = rewards.span * matmul(following, state.fit.psi) + rewards.origin * shift
+        return {"values": rewards.restore(values), "weights": weights}

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any, Self
 
 from jsparserl.agents import value_iteration as vi
-from jsparserl.agents.protocol import Agent, Oracles
+from jsparserl.agents.protocol import Agent, Needs, Oracles
 from jsparserl.common import checks
 from jsparserl.mdp.model import Known
 
@@ -26,3 +26,7 @@ class Optimistic(Agent):
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
         vi.require_tabular(self, known, "it counts the visits to each")
         return self
+
+    def needs(self, known: Known, episodes: int) -> Needs:
+        float64 = vi.UnitRewards.of(known).need_float64()
+        return super().needs(known, episodes)._replace(float64=float64)

@@ -18,7 +18,7 @@ from jsparserl.mdp.model import Known
 class PSRLState(NamedTuple):
     """What PSRL carries."""
 
-    known: Known
+    rewards: vi.UnitRewards
     counts: Array  # [S, S·A]
 
 
@@ -44,15 +44,16 @@ class PSRL(Agent):
 
     def needs(self, known: Known, episodes: int) -> Needs:
         sampler = 64 * known.rewards.size * known.num_states
-        return super().needs(known, episodes)._replace(memory=sampler)
+        float64 = vi.UnitRewards.of(known).need_float64()
+        return super().needs(known, episodes)._replace(float64=float64, memory=sampler)
 
     def init(self, key: Array, known: Known, oracles: Oracles, episodes: Array) -> PSRLState:
-        return PSRLState(known, vi.no_counts(known))
+        return PSRLState(vi.UnitRewards.of(known), vi.no_counts(known))
 
     def plan(self, key: Array, state: PSRLState) -> tuple[Policy, Array]:
-        shape = state.counts + self.prior / state.known.num_states
+        shape = state.counts + self.prior / len(state.counts)
         model = jax.nn.softmax(draws.log_gammas(key, shape), axis=0)
-        return vi.value_iteration(state.known, [model]).policy, 1
+        return vi.value_iteration(state.rewards, [model]).policy, 1
 
     def update(self, key: Array, state: PSRLState, data: Episodes) -> PSRLState:
-        return state._replace(counts=vi.counted(state.known, state.counts, data))
+        return state._replace(counts=vi.counted(state.counts, data))

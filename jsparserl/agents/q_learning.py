@@ -17,7 +17,7 @@ from jsparserl.mdp.model import Known
 class QLearningState(NamedTuple):
     """What QLearningUCB carries."""
 
-    known: Known
+    rewards: vi.UnitRewards
     episodes: Array
     q: Array  # [H, S, A], not clipped
     visits: Array  # [H, S, A]
@@ -31,12 +31,12 @@ class QLearningUCB(Optimistic):
 
         Q_h(x, a) ← (1 − α)·Q_h(x, a) + α·(r + V_{h+1}(x′) + b_h).
 
-    V_h and the policy come from min(Q_h, H − h + 1).
+    The policy is greedy for Q_h, and V_h = min(max Q_h, H − h + 1).
 
     Args:
         bonus: c in b_h = c·(1/√t + (H − h)/t), with b_H = 0: a practical choice with no theorem.
             "paper" is b_h = √(H³·log(S·A·N·H/δ)/t), with the paper's unspecified constant set to
-            1. Both are multiplied by the width of the rewards' range, if that is wider than [0, 1].
+            1. Both are in units of the rewards' range.
         delta: δ of the paper's bonus.
     """
 
@@ -45,40 +45,37 @@ class QLearningUCB(Optimistic):
         # That must stay well below the bonus, c/√t.
         scale = 1.0 if isinstance(self.bonus, str) else self.bonus
         stalls = jnp.finfo(jnp.float32).eps * episodes**1.5 > scale / 10
-        return super().needs(known, episodes)._replace(float64=bool(stalls))
+        needs = super().needs(known, episodes)
+        return needs._replace(float64=needs.float64 or bool(stalls))
 
     def init(self, key: Array, known: Known, oracles: Oracles, episodes: Array) -> QLearningState:
         visits = jnp.zeros((known.horizon, *known.rewards.shape), int)
-        return QLearningState(known, episodes, _bounds(known) + visits, visits)
+        rewards = vi.UnitRewards.of(known)
+        return QLearningState(rewards, episodes, rewards.ceilings[:, None, None] + visits, visits)
 
     def plan(self, key: Array, state: QLearningState) -> tuple[Policy, Array]:
-        return _clipped(state).policy, 1
+        return vi.greedy(state.rewards, state.q).policy, 1
 
     def update(self, key: Array, state: QLearningState, data: Episodes) -> QLearningState:
-        known, horizon = state.known, state.known.horizon
+        rewards, horizon = state.rewards.table, len(state.q)
         states, actions = data.states[0, 0], data.actions[0, 0]
         # Stage h reads V_{h+1} before stage h + 1 changes it, so all H steps can go at once.
         place = (jnp.arange(horizon), states[:-1], actions)
-        following = jnp.append(_clipped(state).values[place[0][1:], states[1:-1]], 0)
+        following = jnp.append(_values(state)[place[0][1:], states[1:-1]], 0)
         t = state.visits[place] + 1
         if isinstance(self.bonus, str):
-            cells = float(known.rewards.size * horizon)
+            cells = float(state.q.size)
             bonus = horizon**1.5 * jnp.sqrt(jnp.log(cells * state.episodes / self.delta) / t)
         else:
-            after = vi.steps_after(known)
+            after = vi.steps_after(horizon)
             bonus = self.bonus * ((after > 0) / jnp.sqrt(t) + after / t)
-        bonus *= vi.reward_span(known)
-        error = known.rewards[place[1:]] + following + bonus - state.q[place]
+        error = rewards[place[1:]] + following + bonus - state.q[place]
         q = state.q.at[place].add((horizon + 1) / (horizon + t) * error)
         return state._replace(q=q, visits=state.visits.at[place].set(t))
 
     def report(self, state: QLearningState) -> dict[str, Array]:
-        return {"values": _clipped(state).values}
+        return {"values": state.rewards.restore(_values(state))}
 
 
-def _bounds(known: Known) -> Array:
-    return known.value_range(vi.steps_after(known) + 1)[1][:, None, None]
-
-
-def _clipped(state: QLearningState) -> vi.Plan:
-    return vi.greedy(state.known, jnp.minimum(state.q, _bounds(state.known)))
+def _values(state: QLearningState) -> Array:
+    return jnp.minimum(vi.greedy(state.rewards, state.q).values, state.rewards.ceilings[:, None])

@@ -6,9 +6,9 @@ from typing import Any
 
 import jax
 
-from jsparserl.agents import draws
 from jsparserl.agents import value_iteration as vi
 from jsparserl.agents.lsvi import LSVI, LSVIState
+from jsparserl.common import bits
 from jsparserl.common.pytree import Array
 from jsparserl.mdp.model import Known
 
@@ -27,7 +27,7 @@ class RLSVI(LSVI):
     Args:
         noise: c in σ_h = c·(H − h): a practical choice with no theorem. "paper" is
             σ_h² = S·H³·log(2·H·S·A·N)/2, after the tabular analysis of Russo (2019). Both are
-            multiplied by the width of the rewards' range, if that is wider than [0, 1].
+            in units of the rewards' range.
         ridge: λ. By default (c·max |φⱼ|)², so that the first draws span the values' range; with
             "paper", max ‖φ‖².
         schedule: when to refit and draw. "episode" makes a rank-one update for each step.
@@ -46,5 +46,5 @@ class RLSVI(LSVI):
 
     def perturbation(self, key: Array, state: LSVIState) -> Array:
         known = state.known
-        normals = draws.normals(key, (known.horizon, known.dim))
+        normals = bits.normals(key, (known.horizon, known.dim))
         return jax.vmap(known.actions.design(None).predict)(state.fit.spread(normals))

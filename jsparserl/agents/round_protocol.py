@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple, Self
 
 from jsparserl.agents.protocol import Agent
-from jsparserl.bandit.model import Context, Known
+from jsparserl.bandit.model import Context, Contexts
 from jsparserl.common.pytree import Array
 from jsparserl.lasso.working_set import Regression
 
@@ -29,15 +29,15 @@ class BanditAgent:
     a compilation. All other attributes are compile-time constants.
     """
 
-    def prepare(self, known: Known, episodes: int) -> Self:
+    def prepare(self, known: Contexts, episodes: int) -> Self:
         """Runs once on the host: checks the bandit, and returns a copy with defaults worked out."""
         return self
 
-    def needs(self, known: Known, episodes: int) -> BanditNeeds:
+    def needs(self, known: Contexts, episodes: int) -> BanditNeeds:
         """By default `update` follows every round."""
         return BanditNeeds()
 
-    def init(self, key: Array, known: Known) -> Any:
+    def init(self, key: Array, known: Contexts) -> Any:
         """The first state: any pytree."""
         raise NotImplementedError(f"{type(self).__name__} must define init")
 

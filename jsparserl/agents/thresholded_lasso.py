@@ -1,18 +1,20 @@
 """The thresholded Lasso bandit of Ariu, Abe and Proutière (2022)."""
 
 import dataclasses
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 
 from jsparserl.agents.round_protocol import BanditAgent, BanditNeeds
 from jsparserl.bandit.history import rows_to_store
-from jsparserl.bandit.model import Context, GaussianContexts, Known
+from jsparserl.bandit.model import Context, Contexts, GaussianContexts
 from jsparserl.bandit.online_lasso import OnlineLasso, empty_lasso, least_squares, refit_lasso
 from jsparserl.bandit.policies import linear_greedy
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
 from jsparserl.lasso.working_set import TOLERANCE
+
+_LAM0_PER_NOISE = 0.02
 
 # Beyond these, float32 sums cannot certify a fit on Gaussian contexts.
 _FLOAT32_ROUNDS = 4096
@@ -38,23 +40,22 @@ class ThresholdedLasso(BanditAgent):
     3. refits them by least squares.
 
     Args:
-        lam0: λ₀.
+        lam0: λ₀. By default 0.02 times the noise's standard deviation.
         tol: the violation of the optimality conditions that a fit may keep, as a share of its
             penalty.
     """
 
-    lam0: float = 0.02
+    lam0: Any = None
     _: dataclasses.KW_ONLY
     tol: float = TOLERANCE
     stored_rounds = 0  # not a parameter: `prepare` sets it
 
     def __post_init__(self) -> None:
-        self._set(
-            lam0=checks.number("lam0", self.lam0, least=0, strict=True),
-            tol=checks.number("tol", self.tol, least=0, most=1, strict=True),
-        )
+        if self.lam0 is not None:
+            self._set(lam0=checks.number("lam0", self.lam0, least=0, strict=True))
+        self._set(tol=checks.number("tol", self.tol, least=0, most=1, strict=True))
 
-    def init(self, key: Array, known: Known) -> ThresholdedState:
+    def init(self, key: Array, known: Contexts) -> ThresholdedState:
         lasso = empty_lasso(known.dim, self.stored_rounds)
         return ThresholdedState(lasso, jnp.zeros(known.dim), jnp.int32(0))
 
@@ -73,12 +74,12 @@ class ThresholdedLasso(BanditAgent):
         failed = ~(lasso.converged & refit.converged)
         return ThresholdedState(lasso, refit.coef, state.unconverged + failed)
 
-    def prepare(self, known: Known, episodes: int) -> Self:
-        prepared = dataclasses.replace(self)
+    def prepare(self, known: Contexts, episodes: int) -> Self:
+        prepared = dataclasses.replace(self, lam0=self.lam0 or _LAM0_PER_NOISE * known.reward_unit)
         prepared._set(stored_rounds=rows_to_store(known.dim, episodes))
         return prepared
 
-    def needs(self, known: Known, episodes: int) -> BanditNeeds:
+    def needs(self, known: Contexts, episodes: int) -> BanditNeeds:
         # Listed arms repeat, so their sums round the same way each time and their columns collide.
         benign = isinstance(known, GaussianContexts) and episodes <= _FLOAT32_ROUNDS
         delicate = self.tol * self.lam0 < _FLOAT32_VIOLATION * max(1, float(known.noise))

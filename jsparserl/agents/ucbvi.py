@@ -18,7 +18,7 @@ from jsparserl.mdp.model import Known
 class UCBVIState(NamedTuple):
     """What UCBVI carries."""
 
-    known: Known
+    rewards: vi.UnitRewards
     episodes: Array
     counts: Array  # [S, S·A]
 
@@ -37,32 +37,31 @@ class UCBVI(Optimistic):
     Args:
         bonus: c in b_h = c·(1/√n + (H − h)/n), with b_H = 0: a practical choice with no theorem.
             "paper" is the Chernoff–Hoeffding bonus, b_h = 7·H·log(5·S·A·N·H/δ)/√n. Both are
-            multiplied by the width of the rewards' range, if that is wider than [0, 1].
+            in units of the rewards' range.
         delta: δ of the paper's bonus.
     """
 
     def init(self, key: Array, known: Known, oracles: Oracles, episodes: Array) -> UCBVIState:
-        return UCBVIState(known, episodes, vi.no_counts(known))
+        return UCBVIState(vi.UnitRewards.of(known), episodes, vi.no_counts(known))
 
     def plan(self, key: Array, state: UCBVIState) -> tuple[Policy, Array]:
         return self._solve(state).policy, 1
 
     def update(self, key: Array, state: UCBVIState, data: Episodes) -> UCBVIState:
-        return state._replace(counts=vi.counted(state.known, state.counts, data))
+        return state._replace(counts=vi.counted(state.counts, data))
 
     def report(self, state: UCBVIState) -> dict[str, Array]:
-        return {"values": self._solve(state).values}
+        return {"values": state.rewards.restore(self._solve(state).values)}
 
-    def _solve(self, state: UCBVIState) -> vi.Plan:
-        known, visits = state.known, state.counts.sum(axis=0)
-        after, span = vi.steps_after(known), vi.reward_span(known)
-        share = 1 / jnp.maximum(visits, 1)
+    def _solve(self, state: UCBVIState) -> vi.Greedy:
+        rewards, visits = state.rewards, state.counts.sum(axis=0)
+        horizon, share = len(rewards.floors), 1 / jnp.maximum(visits, 1)
         if isinstance(self.bonus, str):
-            cells = 5.0 * known.rewards.size * known.horizon
-            scale = span * 7 * known.horizon * jnp.log(cells * state.episodes / self.delta)
-            bonus = [(jnp.full(known.horizon, scale), jnp.sqrt(share))]
+            cells = 5.0 * rewards.table.size * horizon
+            scale = 7 * horizon * jnp.log(cells * state.episodes / self.delta)
+            bonus = [(jnp.full(horizon, scale), jnp.sqrt(share))]
         else:
-            scale = span * self.bonus
-            bonus = [(scale * (after > 0), jnp.sqrt(share)), (scale * after, share)]
-        untried = (np.ones(known.horizon), jnp.where(visits == 0, jnp.inf, 0))
-        return vi.value_iteration(known, [state.counts * share[None]], *bonus, untried)
+            after = vi.steps_after(horizon)
+            bonus = [(self.bonus * (after > 0), jnp.sqrt(share)), (self.bonus * after, share)]
+        untried = (np.ones(horizon), jnp.where(visits == 0, jnp.inf, 0))
+        return vi.value_iteration(rewards, [state.counts * share[None]], *bonus, untried)

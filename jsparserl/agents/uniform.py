@@ -25,10 +25,10 @@ class Uniform(Agent):
 class UniformArms(BanditAgent):
     """What `Uniform` stands for on a bandit."""
 
-    def needs(self, known: bandit.Known, episodes: int) -> BanditNeeds:
+    def needs(self, known: bandit.Contexts, episodes: int) -> BanditNeeds:
         return BanditNeeds(commit_after=0)
 
-    def init(self, key: Array, known: bandit.Known) -> None:
+    def init(self, key: Array, known: bandit.Contexts) -> None:
         return None
 
     def act(self, key: Array, state: None, context: bandit.Context) -> Array:

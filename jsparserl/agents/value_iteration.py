@@ -1,27 +1,63 @@
-"""What the learners that plan before every episode share."""
+"""What the learners that plan before every episode share.
+
+They plan with the rewards scaled to a range of length 1, so their units do not matter.
+"""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jsparserl.agents.protocol import Agent
-from jsparserl.common import checks, lanes
-from jsparserl.common.pytree import Array
+from jsparserl.common import checks, lanes, ties
+from jsparserl.common.pytree import Array, namespace
 from jsparserl.datasets.forms import Counts, Episodes
 from jsparserl.features.base import Policy
 from jsparserl.mdp.model import Known
 
-_TIE_ULPS = 4
+_FLOAT32_MARGIN = 256  # between a value's rounding error and a typical difference of rewards
 
 
-class Plan(NamedTuple):
-    """The result of value iteration."""
+class UnitRewards(NamedTuple):
+    """The rewards r′ that a learner plans with: the user's are origin + span·r′."""
+
+    table: Array  # [S, A]
+    available: Array  # [S, A]
+    floors: Array  # [H]: the least return from each stage on
+    ceilings: Array  # [H]: the most
+    origin: Array
+    span: Array
+
+    @classmethod
+    def of(cls, known: Known, *, linear: bool = False) -> Self:
+        """In [0, 1]; or around 0, for a `linear` learner whose features hold no constant."""
+        (origin, span), xp = known.reward_units(linear=linear), namespace(known)
+        table = xp.where(known.available, known.rewards - origin, 0) / xp.where(span > 0, span, 1)
+        lowest, steps = xp.minimum(table.min(), 0), steps_after(known.horizon) + 1
+        floors, ceilings = steps * lowest, steps * (lowest + (span > 0))
+        return cls(table, known.available, floors, ceilings, origin, span)
+
+    def restore(self, values: Array) -> Array:
+        """Values [H, S] in the user's units."""
+        return self.span * values + self.origin * np.arange(len(values), 0, -1.0)[:, None]
+
+    def need_float64(self) -> bool:
+        """Whether most rewards are so close, beside their range, that float32 values blur them."""
+        rewards = self.table[self.available]
+        distances = np.abs(rewards - np.quantile(rewards, 0.5, method="lower"))
+        rounding = np.finfo(np.float32).eps * len(self.floors)
+        return bool(
+            distances.any() and np.median(distances[distances > 0]) < _FLOAT32_MARGIN * rounding
+        )
+
+
+class Greedy(NamedTuple):
+    """The best actions of a table of Q, and their values."""
 
     policy: Policy  # [H, S, A], uniform over ties
-    values: Array  # [H, S]
+    values: Array  # [H, S], for unit rewards
 
 
 def scale_or_paper(name: str, value: Any) -> float | str:
@@ -40,32 +76,28 @@ def require_tabular(agent: Agent, known: Known, reason: str) -> None:
         )
 
 
-def reward_span(known: Known) -> Array:
-    """The width of the rewards' range: 1 for rewards in [0, 1]."""
-    lowest, highest = known.value_range(1)
-    return highest - lowest
-
-
-def steps_after(known: Known) -> Array:
+def steps_after(horizon: int) -> Array:
     """H − h for h = 1…H."""
-    return np.arange(known.horizon - 1, -1, -1.0)
+    return np.arange(horizon - 1, -1, -1.0)
 
 
-def value_iteration(known: Known, factors: Sequence[Array], *extras: tuple[Array, Array]) -> Plan:
+def value_iteration(
+    rewards: UnitRewards, factors: Sequence[Array], *extras: tuple[Array, Array]
+) -> Greedy:
     """Greedy for Q_h = r + P̂·V_{h+1} + extras, clipped to stage h's own range.
 
     Args:
         factors: matrices whose product is P̂ᵀ, [S, S·A].
         extras: pairs of scales [H] and a table, [S·A] or [H, S·A], whose products are added.
     """
-    bounds = known.value_range(steps_after(known) + 1)
-    return _value_iteration(known.rewards, known.available, bounds, factors, extras)
+    bounds = rewards.floors, rewards.ceilings
+    return _value_iteration(rewards.table, rewards.available, bounds, factors, extras)
 
 
 @lanes.seeds_last
 def _value_iteration(
     rewards: Array, available: Array, bounds: Any, factors: Any, extras: Any
-) -> Plan:
+) -> Greedy:
     def back_up(values: Array, h: Array) -> tuple[Array, tuple[Array, Array]]:
         for factor in factors:
             values = lanes.product(factor, values)
@@ -77,25 +109,24 @@ def _value_iteration(
 
     last = jnp.zeros((len(rewards), lanes.width(rewards, available, bounds, factors, extras)))
     q, values = jax.lax.scan(back_up, last, jnp.arange(len(bounds[0])), reverse=True)[1]
-    return Plan(_greedy(q, values, rewards), values)
+    return _greedy(q, values, rewards)
 
 
-def _greedy(q: Array, values: Array, rewards: Array) -> Array:
+def _greedy(q: Array, values: Array, rewards: Array) -> Greedy:
     best = values[:, :, None]
-    slack = _TIE_ULPS * jnp.finfo(q.dtype).eps * (jnp.abs(best) + jnp.abs(rewards)[None])
-    chosen = (q >= best - slack).astype(q.dtype)
-    return chosen / lanes.total(chosen, axis=2)[:, :, None]
+    tied = ties.is_tied(best - q, 2 * (jnp.abs(best) + jnp.abs(rewards)[None]))
+    return Greedy(ties.uniform_over(tied.astype(q.dtype), axis=2), values)
 
 
-def greedy(known: Known, q: Array) -> Plan:
+def greedy(rewards: UnitRewards, q: Array) -> Greedy:
     """Uniform over the available maximisers of `q[H, S, A]`."""
 
     @lanes.seeds_last
-    def conclude(q: Array, available: Array, rewards: Array) -> Plan:
+    def conclude(q: Array, available: Array, table: Array) -> Greedy:
         q = jnp.where(available[None], q, -jnp.inf)
-        return Plan(_greedy(q, q.max(axis=2), rewards), q.max(axis=2))
+        return _greedy(q, q.max(axis=2), table)
 
-    return conclude(q, known.available, known.rewards)
+    return conclude(q, rewards.available, rewards.table)
 
 
 def no_counts(known: Known) -> Array:
@@ -103,10 +134,10 @@ def no_counts(known: Known) -> Array:
     return jnp.zeros((known.num_states, known.rewards.size), int)
 
 
-def counted(known: Known, counts: Array, data: Episodes | Counts) -> Array:
+def counted(counts: Array, data: Episodes | Counts) -> Array:
     """The counts after one more fold of data, from every stage."""
-    if isinstance(data, Counts):
-        return counts + data.fold(0).dense().reshape(-1, known.num_states).T
+    if not isinstance(data, Episodes):  # counts, as a table or as a list
+        return counts + data.fold(0).dense().reshape(-1, len(counts)).T
     steps = data.transitions().fold(0)
-    pairs = steps.states * known.num_actions + steps.actions
+    pairs = steps.states * (counts.shape[1] // len(counts)) + steps.actions
     return counts.at[steps.next_states, pairs].add(steps.weights())

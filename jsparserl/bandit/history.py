@@ -69,7 +69,7 @@ class Gram(History):
         return self.gram[indices[:, None], indices[None]]
 
 
-class Rows(History):
+class StoredRows(History):
     """Two N×d matrices, for far more features than rounds: the inverse is 1/ridge − UᵀU."""
 
     rows: Array
@@ -124,5 +124,5 @@ def empty_history(dim: int, stored: int, ridge: Array) -> History:
     """No rows yet: room for `stored` of them or, if that is 0, a Gram matrix of any number."""
     ridge = jnp.full(dim, ridge, float)
     if stored:
-        return Rows(ridge, jnp.zeros((stored, dim)), jnp.zeros((stored, dim)), jnp.int32(0))
+        return StoredRows(ridge, jnp.zeros((stored, dim)), jnp.zeros((stored, dim)), jnp.int32(0))
     return Gram(ridge, jnp.zeros((dim, dim)), jnp.diag(1 / ridge))

@@ -4,7 +4,6 @@ import abc
 import math
 from typing import Any, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -22,10 +21,15 @@ class Context(NamedTuple):
     number: Array | None  # its place among listed contexts
 
 
-class Known(Node, abc.ABC):
+class Contexts(Node, abc.ABC):
     """What an agent may see: the distribution of contexts, and the noise's standard deviation."""
 
     noise: Array
+
+    @property
+    def reward_unit(self) -> float:
+        """What agents' defaults are measured in: the noise, or 1 if there is none."""
+        return float(self.noise) or 1.0
 
     @property
     @abc.abstractmethod
@@ -42,7 +46,7 @@ class Known(Node, abc.ABC):
         """One round's context."""
 
 
-class FiniteContexts(Known):
+class FiniteContexts(Contexts):
     """Finitely many contexts. Fixed arms are a single one."""
 
     features: Array  # [C, K, d]
@@ -61,7 +65,7 @@ class FiniteContexts(Known):
         return Context(jnp.asarray(self.features)[number], number)
 
 
-class GaussianContexts(Known):
+class GaussianContexts(Contexts):
     """Each coordinate is Gaussian across the arms; an arm that is too long is scaled down."""
 
     correlation: Array
@@ -77,7 +81,7 @@ class GaussianContexts(Known):
         return self.shape[1]
 
     def draw(self, key: Array) -> Context:
-        return Context(self._features(normals(key, self.shape), jnp), None)
+        return Context(self._features(bits.normals(key, self.shape), jnp), None)
 
     def best_projection(self) -> float:
         """E maxₐ φₐᵀu for any unit vector u, to about 0.1%, from a fixed sample."""
@@ -97,7 +101,7 @@ class GaussianContexts(Known):
 class Bandit(Node):
     """A linear bandit, as a pytree. Build one with `jsparserl.envs`."""
 
-    known: Known
+    known: Contexts
     theta: Array | None  # [d]; None if each seed draws its own
     sparsity: int = static()
 
@@ -177,8 +181,3 @@ def sparse_theta(seed: Any, dim: int, sparsity: int) -> Array:
     """`sparsity` entries uniform on [1, 2], at random places."""
     ranks = bits.words(seed, (dim,), stream=1).argsort(stable=True)
     return (ranks < sparsity) * (1 + bits.uniforms(seed, (dim,), stream=2))
-
-
-def normals(key: Array, shape: tuple[int, ...]) -> Array:
-    """Standard normals that are the same at either precision, up to rounding."""
-    return math.sqrt(2) * jax.lax.erf_inv(2 * bits.uniforms(key, shape) - 1)

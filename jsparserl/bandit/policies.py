@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 
+from jsparserl.common import ties
 from jsparserl.common.pytree import Array
 
 
@@ -12,8 +13,8 @@ def uniform(features: Array) -> Array:
 
 def greedy(scores: Array, size: Array) -> Array:
     """Uniform over the best arms. `size` is that of the terms that were summed into a score."""
-    best = scores >= scores.max() - 4 * jnp.finfo(scores.dtype).eps * size.max()
-    return best / best.sum(dtype=scores.dtype)
+    tied = ties.is_tied(scores.max() - scores, 2 * size.max())
+    return ties.uniform_over(tied.astype(scores.dtype))
 
 
 def linear_greedy(features: Array, weights: Array) -> Array:

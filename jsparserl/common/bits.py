@@ -14,20 +14,30 @@ _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
 
 def key_bits(seed: Any) -> Array:
-    """The two uint32 words of an integer seed below 2⁶⁴, or of a JAX key."""
+    """The two uint32 words of an integer seed below 2⁶⁴, or of a JAX key of any type."""
     if isinstance(seed, jax.Array) and jnp.issubdtype(seed.dtype, jax.dtypes.prng_key):
         if seed.shape:
             raise ValueError(f"expected one key, got an array of {list(seed.shape)}: use jax.vmap")
         with jax.ensure_compile_time_eval():
-            seed = jax.random.key_data(seed)[:2]
-    if np.shape(seed) == (2,) and getattr(seed, "dtype", None) == np.uint32:
-        return seed if is_traced(seed) else np.asarray(seed)
+            return _folded(jax.random.key_data(seed))
+    if np.shape(seed) in ((2,), (4,)) and getattr(seed, "dtype", None) == np.uint32:
+        return _folded(seed)
     if is_traced(seed):
         if seed.shape or not jnp.issubdtype(seed.dtype, jnp.integer):
             raise ValueError(f"a seed is one integer or key, got {seed.dtype}{list(seed.shape)}")
         high = seed >> 32 if seed.dtype.itemsize == 8 else 0 * seed
         return jnp.stack([high, seed]).astype(jnp.uint32)
     return np.array(divmod(checks.count("seed", seed, least=0, most=2**64 - 1), 2**32), np.uint32)
+
+
+def _folded(data: Array) -> Array:
+    """Two words that depend on all of a key's. An rbg key that repeats a Threefry key gives it."""
+    xp = namespace(data)
+    data = xp.asarray(data)
+    if len(data) == 2:
+        return data
+    key, rest = xp.resize(data, 4).reshape(2, 2)
+    return xp.where((key == rest).all(), key, xp.concatenate(threefry(key, rest[:1], rest[1:])))
 
 
 def as_key(seed: Any) -> Array:
@@ -63,6 +73,11 @@ def words(seed: Any, shape: tuple[int, ...], stream: int = 0) -> Array:
 def uniforms(seed: Any, shape: tuple[int, ...], stream: int = 0) -> Array:
     """Uniform numbers in (0, 1), for building instances: exact in float32 and float64 alike."""
     return ((words(seed, shape, stream) >> np.uint32(9)).astype(float) + 0.5) / 2**23
+
+
+def normals(key: Array, shape: tuple[int, ...]) -> Array:
+    """Standard normals that are the same at either precision, up to rounding."""
+    return math.sqrt(2) * jax.lax.erf_inv(2 * uniforms(key, shape) - 1)
 
 
 def signs(seed: Any, shape: tuple[int, ...], stream: int = 0) -> Array:

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparserl.common.bits import key_bits, threefry
+from jsparserl.common import bits
 from jsparserl.common.pytree import Array, add_at, look_up
 
 _SMALL_MEAN = 10.0
@@ -24,7 +24,7 @@ _EXACT_TAILS = np.array(
 
 
 def _uniform(keys: Array, counter: Array, lanes: Array) -> Array:
-    high, low = threefry(keys, counter.astype(jnp.uint32), lanes)
+    high, low = bits.threefry(keys, counter.astype(jnp.uint32), lanes)
     return (high.astype(float) * 2.0**20 + (low >> 12).astype(float) + 0.5) * 2.0**-52
 
 
@@ -175,7 +175,7 @@ def multinomial(key: Array, totals: Array, weights: Array) -> Array:
     shape = jnp.broadcast_shapes(jnp.shape(totals), weights.shape[1:])
     width = math.prod(shape)
     counts = _split(
-        jnp.broadcast_to(key_bits(key)[:, None], (2, width)),
+        jnp.broadcast_to(bits.key_bits(key)[:, None], (2, width)),
         jnp.arange(width, dtype=jnp.uint32),
         jnp.broadcast_to(totals, shape).astype(int).reshape(-1),
         jnp.broadcast_to(_shares(weights), (len(weights), *shape)).reshape(-1, width),

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jsparserl.agents.round_protocol import BanditAgent
-from jsparserl.bandit.model import Bandit, Context, normals
+from jsparserl.bandit.model import Bandit, Context
 from jsparserl.common import bits, categorical, checks
 from jsparserl.common.multinomial import multinomial
 from jsparserl.common.pytree import Array, matmul
@@ -115,7 +115,7 @@ class RoundLoop:
             keys, policy = jax.random.split(jax.random.fold_in(seed.key, 5), 3), seed.policy(state)
             curve, visits = seed.skip(0, length, policy, keys[0])
             pulls = multinomial(keys[1], visits, jnp.nan_to_num(policy.T, nan=1)).T
-            noise = bandit.known.noise * jnp.sqrt(pulls) * normals(keys[2], gaps.shape)
+            noise = bandit.known.noise * jnp.sqrt(pulls) * bits.normals(keys[2], gaps.shape)
             sums = pulls * matmul(bandit.features, seed.theta) + noise
         else:
             empty = (jnp.zeros(gaps.shape, int), jnp.zeros(gaps.shape))
@@ -154,7 +154,7 @@ class _Seed(NamedTuple):
             gaps = means.max() - means if table is None else table[context.number]
             choice = self._choice(keys.acting, state_of(memory), context)
             arm = categorical.draw(bits.words(keys.arm, (1,))[0], choice)
-            reward = means[arm] + known.noise * normals(keys.noise, (1,))[0]
+            reward = means[arm] + known.noise * bits.normals(keys.noise, (1,))[0]
             return (
                 ledger.accumulate(checkpoints, jnp.ones_like(stop), jnp.sum(choice * gaps)),
                 remember(memory, Pull(time, context, arm, reward, keys.learning)),

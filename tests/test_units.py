@@ -1,0 +1,100 @@
+"""Every agent's defaults give the same regret, rescaled, for rewards a·r + b."""
+
+import jax
+import numpy as np
+import pytest
+
+import jsparserl as jsr
+from jsparserl.common.pytree import enable_x64
+from jsparserl.datasets.forms import Counts
+
+KINDS = {name: getattr(jsr.agents, name) for name in jsr.agents.__all__}
+NOT_YET = ["AnytimeLassoFQI", "FQI", "LassoFQI", "OracleFQI", "RidgeFQI"]
+NEEDS_ITS_OWN_MDP = ["GateSearch"]  # the hard instance, whose rewards are fixed
+
+
+def subclasses(base):
+    return [
+        name
+        for name, kind in KINDS.items()
+        if isinstance(kind, type) and issubclass(kind, base) and kind is not base
+        if name not in NOT_YET + NEEDS_ITS_OWN_MDP
+    ]
+
+
+RNG = np.random.default_rng(0)
+UNITS = [
+    (0.01, 0.0),
+    (1.0, -1.0),
+    *zip(10 ** RNG.uniform(-4, 4, 3), RNG.normal(0, 30, 3), strict=True),
+]
+SPARSE = jsr.envs.random_sparse(states=4, actions=4, dim=6, sparsity=3, horizon=3)
+REWARDS = RNG.random((4, 4))
+PLAIN = {"support": SPARSE.support, "features": SPARSE.features}
+
+
+def run(env, name, **options):
+    """In float64, so that rounding does not break a tie in only one of two runs."""
+    return jsr.estimate_regret(env, KINDS[name](), 200, 4, precision="float64", **options)
+
+
+def mdp(scale, shift, **parts):
+    return jsr.envs.from_arrays(SPARSE.transitions, scale * REWARDS + shift, 3, **parts)
+
+
+@pytest.mark.parametrize("name", subclasses(jsr.agents.Agent))
+def test_regret_on_an_mdp_follows_the_rewards_units(name):
+    expected = run(mdp(1, 0, **PLAIN), name).curve
+    assert expected[:, -1].min() > 0
+    for scale, shift in UNITS:
+        curve = run(mdp(scale, shift, **PLAIN), name).curve
+        np.testing.assert_allclose(curve / scale, expected, rtol=1e-6, err_msg=f"{scale, shift}")
+
+
+@pytest.mark.parametrize("name", subclasses(jsr.agents.BanditAgent))
+def test_regret_on_a_bandit_follows_the_units_of_rewards_and_noise(name):
+    rng = np.random.default_rng(1)
+    contexts, theta = rng.uniform(-1, 1, (6, 3, 5)), np.array([1, 0, -0.5, 0, 0])
+
+    def curve(scale):
+        return run(jsr.envs.contextual_bandit(contexts, scale * theta, noise=scale), name).curve
+
+    expected = curve(1)
+    assert expected[:, -1].min() > 0
+    for scale, _ in UNITS:
+        np.testing.assert_allclose(curve(scale) / scale, expected, rtol=1e-6, err_msg=f"{scale}")
+
+
+def test_without_a_constant_feature_only_the_scale_is_free():
+    features = np.random.default_rng(2).normal(size=SPARSE.features.shape)
+    small, large = (run(mdp(a, -a / 3, features=features), "LSVIUCB") for a in (1e-3, 1e3))
+    np.testing.assert_allclose(large.curve, 1e6 * small.curve, rtol=1e-6)
+
+
+def test_reported_values_and_weights_are_in_the_users_units():
+    env = mdp(50, -70, **PLAIN)
+    agent, key = (
+        jsr.agents.LSVIUCB(0, ridge=1e-9, schedule=2).prepare(env.known, {}, 9),
+        jax.random.key(0),
+    )
+    with enable_x64(True):
+        state = agent.init(key, env.known, {}, 9)
+        exact = Counts.from_dense(1000 * env.transitions[None])
+        report = jax.jit(lambda data: agent.report(agent.update(key, state, data)))(exact)
+    following = np.zeros(4)
+    for values, weights in zip(
+        *(np.asarray(report[name])[::-1] for name in ("values", "weights")), strict=True
+    ):
+        np.testing.assert_allclose(env.features @ weights, env.transitions @ following, atol=1e-6)
+        following = (env.rewards + env.transitions @ following).max(axis=1)
+        np.testing.assert_allclose(values, following, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["LSVIUCB", "PSRL", "QLearningUCB", "RLSVI", "UCBVI"])
+def test_an_outlying_reward_makes_a_learner_ask_for_float64(name):
+    def asks(env):
+        return KINDS[name]().prepare(env.known, {}, 100).needs(env.known, 100).float64
+
+    outlying = np.where(np.arange(16).reshape(4, 4) == 5, -1e5, REWARDS)
+    assert asks(jsr.envs.from_arrays(SPARSE.transitions, outlying, 3))
+    assert not any(map(asks, (mdp(1e-6, 0), jsr.envs.chain(), jsr.envs.deep_sea())))
