@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jsparserl.common.pytree import enable_x64
 from jsparserl.interop import policy_table, to_gymnax
 from tests import interop_cases as cases
 from tests.interop_cases import HORIZON, VIEWS, ragged
@@ -87,3 +88,19 @@ def test_observations_and_spaces(view):
         np.testing.assert_array_equal(mask, cases.AVAILABLE[index])
         assert inside
     assert env.action_space(params).n == env.num_actions == 3
+
+
+@pytest.mark.parametrize("observation", ["index", "one-hot"])
+def test_the_logger_scans_under_x64(observation):
+    with enable_x64(True):
+        env, params = to_gymnax(ragged(), observation=observation, with_time=True)
+        logged = LogWrapper(env)
+
+        def advance(carried, key):
+            seen, state, reward, _, _, info = logged.step(key, carried[1], 0, params)
+            return (seen, state), (reward, info["returned_episode_returns"])
+
+        first, *keys = jax.random.split(jax.random.key(0), HORIZON + 1)
+        _, (rewards, returns) = jax.lax.scan(advance, logged.reset(first, params), jnp.stack(keys))
+        assert float(returns[-1]) == pytest.approx(float(rewards.sum()))
+        assert rewards.any()

@@ -13,11 +13,12 @@ SUM_TOLERANCE = 2e-4  # accepts 0.3333 three times, and refuses 0.333
 _REAL = "biuf"  # NumPy's kinds of real number
 
 
-def real_array(name: str, value: Any, *, finite: bool = True) -> Array:
-    """Numbers of any real type as a new float64 array on the host, or as floats if they are traced.
+def real_array(name: str, value: Any, *, finite: bool = True, copy: bool = True) -> Array:
+    """Numbers of any real type as float64 on the host, or as floats if they are traced.
 
     Arrays, nested lists, pandas' frames and series, and SciPy's sparse arrays are all taken. A
-    masked or missing entry becomes NaN, which is refused if `finite`.
+    masked or missing entry becomes NaN, which is refused if `finite`. Without `copy`, the result
+    may share the user's memory.
     """
     if is_traced(value):
         return jnp.asarray(value).astype(float)
@@ -29,7 +30,7 @@ def real_array(name: str, value: Any, *, finite: bool = True) -> Array:
     checks.fits_memory(name, 16 * array.size)
     if finite:
         checks.finite(name, array)
-    return array.astype(np.float64)
+    return array.astype(np.float64, copy=copy)
 
 
 def to_numpy(name: str, value: Any) -> np.ndarray:

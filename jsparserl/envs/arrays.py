@@ -7,6 +7,7 @@ import numpy as np
 from jsparserl.common import checks
 from jsparserl.common.arrays import distribution, mask, real_array, shaped
 from jsparserl.common.pytree import Array, is_traced, matmul, namespace
+from jsparserl.envs.layouts import standard_layout
 from jsparserl.features.constant import constant_weights
 from jsparserl.features.table import TableFeatures
 from jsparserl.lasso.design import Matrix
@@ -14,6 +15,7 @@ from jsparserl.mdp.dynamics import Outcomes
 from jsparserl.mdp.model import MDP, Known
 
 _MAX_HORIZON = 100_000
+_ROWS_IN_CACHE = 256  # a large table is transposed several times faster in blocks
 _PSI_ROUNDING = 1e-6  # φᵀψ from float32 factors can fall this far below 0
 
 
@@ -33,8 +35,11 @@ def from_arrays(
     """Builds and checks an MDP. Of traced arrays only the shapes can be checked.
 
     Args:
-        transitions: P[S, A, S].
-        rewards: r[S], r[S, A] or r[S, A, S], in any units. Agents know the mean for each (x, a).
+        transitions: P[S, A, S], or where A ≠ S also [A, S, S] or [S, S, A]. A SciPy sparse array,
+            or a list with a sparse matrix [S, S] for each action, stays sparse.
+        rewards: r[S], r[S, A], or one for each outcome in any form that `transitions` may have.
+            Any units will do, and −∞ makes an action unavailable. Agents know the mean for each
+            (x, a).
         horizon: the number of actions in an episode.
         features: φ[S, A, d]; one-hot if left out. They need not fit the dynamics.
         initial: the first state's distribution [S]; state 0 if left out.
@@ -55,16 +60,14 @@ def from_arrays(
         raise ValueError("transitions is missing (or give both psi and features)")
     if transitions is None and successors is not None:
         raise ValueError("successors needs transitions, which give their probabilities")
-    horizon, rewards = checked_horizon(horizon), real_array("rewards", rewards, finite=False)
-    if transitions is not None:
-        transitions = real_array("transitions", transitions, finite=False)
+    horizon = checked_horizon(horizon)
+    transitions, rewards, successors = standard_layout(transitions, rewards, successors)
     if features is not None:
-        features = real_array("features", features, finite=False)
+        features = real_array("features", features, finite=False, copy=False)
     states, actions = _sizes(transitions, features, listed=successors is not None)
     available = np.ones((states, actions)) if available is None else available
     available = mask("available", available, "[S, A]", (states, actions))
-    if not is_traced(available) and not available.any(axis=1).all():
-        raise ValueError(f"available leaves state {np.argmin(available.any(axis=1))} no action")
+    available = _without_forbidden(available, rewards, transitions)
     if features is not None:
         if features.shape[:-1] != (states, actions):
             raise ValueError(
@@ -110,9 +113,28 @@ def _sizes(transitions: Any, features: Any, listed: bool) -> tuple[int, int]:
         raise ValueError(f"{name} must have three axes, [S, A, ·], got shape {list(table.shape)}")
     first, second, third = table.shape
     if transitions is not None and not listed and first != third:
-        hint = ". It looks like [A, S, S]: use transitions.transpose(1, 0, 2)" * (second == third)
-        raise ValueError(f"transitions must have shape [S, A, S], got {list(table.shape)}{hint}")
+        raise ValueError(f"transitions must have shape [S, A, S], got {list(table.shape)}")
     return first, second
+
+
+def _without_forbidden(available: Array, rewards: Array, transitions: Any) -> Array:
+    """Takes out the actions that are sure to earn −∞, and checks that each state keeps one."""
+    if is_traced(available):
+        return available
+    if not available.any(axis=1).all():
+        raise ValueError(f"available leaves state {np.argmin(available.any(axis=1))} no action")
+    if is_traced(rewards) or rewards.shape[:2] != available.shape:
+        return available
+    forbidden = np.isneginf(rewards)
+    if forbidden.ndim > 2:
+        known = transitions is not None and not is_traced(transitions)
+        impossible = transitions == 0 if known and transitions.shape == rewards.shape else False
+        outcomes = tuple(range(2, forbidden.ndim))
+        forbidden = forbidden.any(axis=outcomes) & (forbidden | impossible).all(axis=outcomes)
+    available = available & ~forbidden
+    if not available.any(axis=1).all():
+        raise ValueError(f"rewards of −∞ leave state {np.argmin(available.any(axis=1))} no action")
+    return available
 
 
 def _only_available(name: str, table: Array, available: Array, filler: Array = 0.0) -> Array:
@@ -179,17 +201,28 @@ def _listed(rewards: Array, available: Array, features: Any) -> TableFeatures:
         return TableFeatures(rewards, available, None, None, True)
     xp, rows = namespace(features), features.reshape(rewards.size, -1)
     indicators = not is_traced(rows) and bool(
-        np.array_equal(np.count_nonzero(rows, axis=1), available.reshape(-1))
+        np.count_nonzero(rows[0]) <= 1  # spares most tables the passes below
+        and np.array_equal(np.count_nonzero(rows, axis=1), available.reshape(-1))
         and np.array_equal(rows.sum(axis=1), available.reshape(-1))
     )
     if indicators and rows.shape[1] == rewards.size and np.trace(rows) == available.sum():
         return TableFeatures(rewards, available, None, None, True)
     scales = xp.sqrt(xp.einsum("ij,ij->j", rows, rows) / available.sum())
-    matrix = Matrix(rows.T.copy(), scales)
+    matrix = Matrix(rows.T if is_traced(rows) else _frozen_transpose(rows), scales)
     has_offset = is_traced(rewards, available) or rewards[available].min() != 0
     constant = constant_weights(rows, available.reshape(-1), search=has_offset)
     means = rows.sum(axis=0) / available.sum()
     return TableFeatures(rewards, available, matrix, means, indicators, constant)
+
+
+def _frozen_transpose(rows: np.ndarray) -> np.ndarray:
+    """A read-only copy of `rows.T`: what cannot change needs its digest computed only once."""
+    transposed = np.empty(rows.shape[::-1])
+    for start in range(0, len(rows), _ROWS_IN_CACHE):
+        block = slice(start, start + _ROWS_IN_CACHE)
+        transposed[:, block] = rows[block].T
+    transposed.flags.writeable = False
+    return transposed
 
 
 def _compact(dynamics: Outcomes) -> Outcomes:

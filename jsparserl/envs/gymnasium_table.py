@@ -1,11 +1,13 @@
 """An MDP from the transition table of a Gymnasium environment."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 
 from jsparserl.common import checks
 from jsparserl.common.tables import call_text
+from jsparserl.envs import gymnasium_wrappers as wrappers
 from jsparserl.envs.arrays import from_arrays
 from jsparserl.mdp.model import MDP
 
@@ -14,12 +16,16 @@ def from_gymnasium(env: Any, horizon: int | None = None, **options: Any) -> MDP:
     """Reads a tabular Gymnasium environment, such as FrozenLake, CliffWalking or Taxi.
 
     Features are one-hot. One state is added, last: a sink without reward, which terminated
-    episodes enter. Of an environment object the table is read and the wrappers are not.
+    episodes enter. `TimeLimit`, `TransformReward` and `ClipReward` are honoured, and any other
+    wrapper that can change the problem is refused by name.
 
     Args:
-        env: an id, or an environment with a table `P`.
-        horizon: the environment's own time limit if left out.
+        env: an id, or an environment that has a table `P`, itself or on a wrapper.
+        horizon: the environment's shortest time limit if left out.
         **options: passed to `gymnasium.make`.
+
+    Returns:
+        An MDP with the environment's states and the sink.
     """
     if isinstance(env, str):
         env = _make(env, options)
@@ -27,35 +33,54 @@ def from_gymnasium(env: Any, horizon: int | None = None, **options: Any) -> MDP:
         raise ValueError(f"env must be a Gymnasium id or environment, got {type(env).__name__}")
     elif options:
         raise ValueError("options go with an environment's id, not with an environment")
-    name, core = getattr(env.spec, "id", type(env.unwrapped).__name__), env.unwrapped
-    if not hasattr(core, "P") or not hasattr(core, "initial_state_distrib"):
+    core = env.unwrapped
+    name = getattr(core.spec, "id", type(core).__name__)
+    source, start = wrappers.holder(env, "P"), wrappers.holder(env, "initial_state_distrib")
+    if source is None or start is None:
         raise ValueError(
             f"{name} has no transition table (P and initial_state_distrib), which exact regret "
             "needs. FrozenLake, CliffWalking and Taxi have one."
         )
     if getattr(core, "fickle_passenger", False):
         raise ValueError("fickle_passenger is not in Taxi's transition table, so it is refused")
-    horizon = getattr(env.spec, "max_episode_steps", None) if horizon is None else horizon
+    if source is core and (replaced := wrappers.replaced_methods(core)):
+        warnings.warn(
+            f"{type(core).__name__} replaces {' and '.join(replaced)}, and only its table P and "
+            "initial_state_distrib are read: whatever they do not show is left out",
+            stacklevel=2,
+        )
+    table, applied = wrappers.apply_wrappers(env, _rows(name, source.P))
+    horizon = wrappers.time_limit(env) if horizon is None else horizon
     if horizon is None:
         raise ValueError(f"{name} has no time limit: pass a horizon")
 
-    sink, actions = len(core.P), len(core.P[0])
-    if uneven := [x for x in range(sink) if len(core.P[x]) != actions]:
+    name = call_text(name, options) if options else name
+    for wrapper in applied:
+        name = f"{wrapper}({name})"
+    return _with_sink(table, start.initial_state_distrib, horizon).named(name)
+
+
+def _rows(name: str, table: Any) -> wrappers.Table:
+    states, actions = len(table), len(table[0])
+    if uneven := [x for x in range(states) if len(table[x]) != actions]:
         raise ValueError(
-            f"{name}'s table has {actions} actions in state 0 and {len(core.P[uneven[0]])} in "
+            f"{name}'s table has {actions} actions in state 0 and {len(table[uneven[0]])} in "
             f"state {uneven[0]}: use from_arrays, with available="
         )
-    width = max(len(core.P[x][a]) for x in range(sink) for a in range(actions))
-    shape = (sink + 1, actions, width)
+    return [[table[x][a] for a in range(actions)] for x in range(states)]
+
+
+def _with_sink(table: wrappers.Table, initial: Any, horizon: int) -> MDP:
+    sink, actions = len(table), len(table[0])
+    shape = (sink + 1, actions, max(len(outcomes) for row in table for outcomes in row))
     probabilities, rewards, successors = np.zeros(shape), np.zeros(shape), np.full(shape, sink)
     probabilities[sink, :, 0] = 1
     for x, a in np.ndindex(sink, actions):
-        for k, (probability, following, reward, terminated) in enumerate(core.P[x][a]):
+        for k, (probability, following, reward, terminated) in enumerate(table[x][a]):
             probabilities[x, a, k], rewards[x, a, k] = probability, reward
             successors[x, a, k] = sink if terminated else following
-    initial = np.append(core.initial_state_distrib, 0)
-    mdp = from_arrays(probabilities, rewards, horizon, initial=initial, successors=successors)
-    return mdp.named(call_text(name, options) if options else name)
+    initial = np.append(initial, 0)
+    return from_arrays(probabilities, rewards, horizon, initial=initial, successors=successors)
 
 
 def _make(name: str, options: dict[str, Any]) -> Any:

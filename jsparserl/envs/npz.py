@@ -1,15 +1,16 @@
-"""MDP files: NumPy's .npz, with the arguments of `from_arrays` as keys."""
+"""MDP files: NumPy's .npz or MATLAB's .mat, with the arguments of `from_arrays` as keys."""
 
 import warnings
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from jsparserl.common import checks
 from jsparserl.common.files import PathLike, replacing
+from jsparserl.envs import matlab
 from jsparserl.envs.arrays import from_arrays
 from jsparserl.mdp.guards import require_tabular
 from jsparserl.mdp.model import MDP
@@ -32,10 +33,26 @@ _SPELLINGS = {
 }
 _KEYS = {checks.plain(name): key for key, short in _SPELLINGS.items() for name in (key, *short)}
 _NOTES = {"gamma", "discount", "name", "description", "seed", "s", "a", "d", "allowpickle"}
+# Files that arrays are often kept in, by their first bytes.
+_OTHER_KINDS = {
+    b"\x93NUMPY": "one array from numpy.save (.npy)",
+    b"\x89HDF": "an HDF5 or netCDF file",
+    b"\x80": "a pickle, which is never loaded",
+    b"MATLAB 7.3": "a MATLAB file of version 7.3 (HDF5)",
+    b"# Created by Octave": "a text file from Octave",
+}
 
 
 def load(path: PathLike, horizon: int | None = None) -> MDP:
-    """Reads an MDP. `horizon` supplies or overrides the file's. Pickled objects are refused."""
+    """Reads an MDP from an .npz or a .mat file. Pickled objects are refused.
+
+    Args:
+        path: a file whose keys are the arguments of `from_arrays`, or short names such as P and R.
+        horizon: supplies or overrides the file's.
+
+    Returns:
+        The MDP, named after the file.
+    """
     try:
         arrays = _read(Path(path))
         if checks.count("format_version", arrays.pop("format_version", 1)) > FORMAT_VERSION:
@@ -51,14 +68,42 @@ def load(path: PathLike, horizon: int | None = None) -> MDP:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            members = zipfile.ZipFile(file).infolist()
-            checks.fits_memory("it", sum(member.file_size for member in members))
-            return {key: _array(archive, name) for key, name in _names(archive.files).items()}
+        with path.open("rb") as file:
+            start = file.peek()
+            if kind := next((x for mark, x in _OTHER_KINDS.items() if start.startswith(mark)), ""):
+                raise _unsupported(kind)
+            if start.startswith(b"PK") or (not start and path.suffix.lower() == ".npz"):
+                return _read_npz(file)
+            if start.startswith(b"MATLAB") or path.suffix.lower() == ".mat":
+                found = matlab.variables(file)
+                names = _names(list(found))
+                return matlab.with_numpy_axes({key: found[name] for key, name in names.items()})
     except OSError as error:
         raise ValueError(f"cannot be read: {error.strerror or error}") from None
+    named = path.suffix.lower() not in ("", ".npz")
+    raise _unsupported(f"a {path.suffix} file" if named else "a file of an unknown kind")
+
+
+def _unsupported(kind: str) -> ValueError:
+    return ValueError(
+        f"it is {kind}, not an .npz from numpy.savez('mine.npz', P=P, R=R) or a .mat from "
+        "save('mine.mat', 'P', 'R', '-v7'). Save the arrays in one of these ways, or read them "
+        "yourself and pass them to envs.from_arrays"
+    )
+
+
+def _read_npz(file: BinaryIO) -> dict[str, Any]:
+    try:
+        with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            members = zipfile.ZipFile(file).infolist()
+            if other := [x.filename for x in members if not x.filename.endswith(".npy")]:
+                raise _unsupported(f"a {Path(file.name).suffix} zip archive that holds {other[0]}")
+            if {"format", "shape", "data"} <= set(archive.files):
+                raise _unsupported("one sparse matrix from scipy.sparse.save_npz")
+            checks.fits_memory("it", sum(member.file_size for member in members))
+            return {key: _array(archive, name) for key, name in _names(archive.files).items()}
     except (zipfile.BadZipFile, zlib.error, EOFError):
-        raise ValueError("it is truncated, damaged or not an .npz file from numpy.savez") from None
+        raise ValueError("it is truncated or damaged") from None
 
 
 def _names(found: list[str]) -> dict[str, str]:
@@ -66,7 +111,7 @@ def _names(found: list[str]) -> dict[str, str]:
     names: dict[str, str] = {}
     for name in found:
         if checks.plain(name) in _NOTES:
-            warnings.warn(f"the key {name!r} is not used and was ignored", stacklevel=4)
+            warnings.warn(f"the key {name!r} is not used and was ignored", stacklevel=2)
             continue
         key = _KEYS.get(checks.plain(name)) or checks.choice("key", name, _SPELLINGS)
         if key in names:

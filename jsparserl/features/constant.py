@@ -24,15 +24,15 @@ def constant_weights(rows: Array, used: Array, search: bool = True) -> Array:
     weights = xp.where(level.any(), column, even / xp.where(even, first.sum(), 1))
     if not search or is_traced(weights) or weights.any():
         return weights
-    return next(_solutions(rows[used]), weights)
+    return next(_solutions(rows if used.all() else rows[used]), weights)
 
 
 def _solutions(rows: np.ndarray) -> Iterator[np.ndarray]:
     """Indicators and probabilities come first, so that irrelevant features get no weight."""
     for columns in ((rows >= 0).all(axis=0), np.ones(rows.shape[1], bool)):
-        part, weights = rows[:, columns], np.zeros(rows.shape[1])
-        if 0 < part.size * min(part.shape) <= _MOST_WORK:
-            weights[columns] = np.linalg.lstsq(part, np.ones(len(part)))[0]
+        shape, weights = (len(rows), int(columns.sum())), np.zeros(rows.shape[1])
+        if 0 < shape[0] * shape[1] * min(shape) <= _MOST_WORK:
+            weights[columns] = np.linalg.lstsq(rows[:, columns], np.ones(len(rows)))[0]
             weights[abs(weights) * abs(rows).max(axis=0) < _ROUNDING**2] = 0
             if np.allclose(rows @ weights, 1, rtol=0, atol=_ROUNDING):
                 yield weights

@@ -65,6 +65,7 @@ class MDPEnvironment(environment.Environment):
         )
         following = EnvState(*moved)
         info = {"discount": self.discount(following, params)}
+        reward = reward.astype(jnp.float32)  # also under x64: gymnax's wrappers sum in float32
         return self.get_obs(following, params), following, reward, over, info
 
     def get_obs(self, state: Any, params: Any = None, key: Array = None) -> Array:
