@@ -65,3 +65,8 @@ def test_a_masked_answer_of_a_policy_is_refused():
     answer = np.ma.array([0.5, 0.5], mask=[False, True])
     with pytest.raises(ValueError, match="masked"):
         jsr.interop.policy_table(jsr.envs.chain(), lambda state: answer)
+
+
+def test_statistics_do_not_count_hidden_samples():
+    with pytest.raises(ValueError, match=r"samples\[1, 2\] is NaN or masked"):
+        jsr.statistics.interval(HIDDEN)

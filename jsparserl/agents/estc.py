@@ -117,5 +117,5 @@ def _design(known: Contexts) -> np.ndarray:
         raise ValueError(
             f"ESTC has no design to explore with: {str(error).rstrip('.')}. "
             "explore='uniform' runs on any arms."
-        ) from error
+        ) from None
     return np.asarray(design.weights, float)

@@ -1,16 +1,15 @@
 """Converting and checking users' arrays: numbers, shapes, masks and probabilities."""
 
-import math
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from jsparserl.common import checks
+from jsparserl.common.containers import REAL_KINDS, to_numpy
 from jsparserl.common.pytree import Array, is_traced
 
 SUM_TOLERANCE = 2e-4  # accepts 0.3333 three times, and refuses 0.333
-_REAL = "biuf"  # NumPy's kinds of real number
 
 
 def real_array(name: str, value: Any, *, finite: bool = True, copy: bool = True) -> Array:
@@ -23,7 +22,7 @@ def real_array(name: str, value: Any, *, finite: bool = True, copy: bool = True)
     if is_traced(value):
         return jnp.asarray(value).astype(float)
     array = to_numpy(name, value)
-    if array.dtype.kind not in _REAL:
+    if array.dtype.kind not in REAL_KINDS:
         raise ValueError(f"{name} must hold real numbers, got {array.dtype}")
     if array.size == 0:
         raise ValueError(f"{name} is empty: its shape is {array.shape}")
@@ -31,46 +30,6 @@ def real_array(name: str, value: Any, *, finite: bool = True, copy: bool = True)
     if finite:
         checks.finite(name, array)
     return array.astype(np.float64, copy=copy)
-
-
-def to_numpy(name: str, value: Any) -> np.ndarray:
-    """`numpy.asarray`, also for the containers that it misreads. It may share the user's memory.
-
-    They are known by their methods, since importing pandas and SciPy would slow every start.
-    """
-    if isinstance(value, list | tuple) and value and not np.isscalar(value[0]):
-        value = [to_numpy(name, row) for row in value]
-    elif is_sparse(value):
-        checks.fits_memory(f"{name}, with its zeros,", 24 * math.prod(value.shape))
-        value = value.toarray()
-    elif np.ma.is_masked(value) and value.dtype.kind in _REAL:
-        value = value.astype(np.float64).filled(np.nan)
-    elif hasattr(value, "isna"):
-        value = _from_pandas(name, value)
-    try:
-        return np.asarray(value)
-    except ValueError:
-        raise ValueError(f"{name} has rows of different lengths") from None
-
-
-def is_sparse(value: Any) -> bool:
-    """Whether it is one of SciPy's sparse matrices or arrays."""
-    return hasattr(value, "tocoo")
-
-
-def _from_pandas(name: str, value: Any) -> np.ndarray:
-    if value.ndim == 2:
-        columns = [_from_pandas(f"{name}'s column {key!r}", x) for key, x in value.items()]
-        return np.array(columns).reshape(value.shape[::-1]).T
-    array = np.asarray(value)
-    if array.dtype.kind in _REAL:
-        return array
-    if value.dtype.kind not in _REAL:
-        raise ValueError(
-            f"{name} must hold real numbers, got {value.dtype}. pandas.get_dummies makes numbers "
-            "of categories, and pandas.to_numeric of text"
-        )
-    return value.to_numpy(np.float64, na_value=np.nan)  # a nullable type
 
 
 def shaped(

@@ -125,7 +125,7 @@ def _without_forbidden(available: Array, rewards: Array, transitions: Any) -> Ar
         raise ValueError(f"available leaves state {np.argmin(available.any(axis=1))} no action")
     if is_traced(rewards) or rewards.shape[:2] != available.shape:
         return available
-    forbidden = np.isneginf(rewards)
+    forbidden: Array = np.isneginf(rewards)
     if forbidden.ndim > 2:
         known = transitions is not None and not is_traced(transitions)
         impossible = transitions == 0 if known and transitions.shape == rewards.shape else False

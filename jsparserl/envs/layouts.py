@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jsparserl.common import checks
-from jsparserl.common.arrays import is_sparse, real_array
+from jsparserl.common.arrays import real_array
+from jsparserl.common.containers import REAL_KINDS, is_sparse
 from jsparserl.common.pytree import Array
 
 
@@ -81,7 +82,7 @@ def _pair_rows(name: str, table: Any) -> Any:
         entries = sparse.vstack(parts, format="coo")
         action, state = divmod(entries.row, size)
         shape, places, values = (size, len(parts), size), (state, action, entries.col), entries.data
-    if values.dtype.kind not in "biuf":
+    if values.dtype.kind not in REAL_KINDS:
         raise ValueError(f"{name} must hold real numbers, got {values.dtype}")
     state, action, following, states, actions = _three_axes(name, shape, places)
     rows = state.astype(np.int64) * actions + action

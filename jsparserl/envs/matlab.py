@@ -5,7 +5,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from jsparserl.common.arrays import is_sparse
+from jsparserl.common.containers import REAL_KINDS, is_sparse
 
 _VECTORS = ("initial", "support", "rewards")
 
@@ -23,8 +23,8 @@ def variables(file: BinaryIO) -> dict[str, Any]:
 
 def with_numpy_axes(arrays: dict[str, Any]) -> dict[str, Any]:
     """MATLAB has no arrays of one axis, so its rows and columns become vectors and lists."""
-    transitions = arrays.get("transitions")
-    one_state = np.ndim(transitions) == 3 and transitions.shape[0] == 1  # type: ignore[union-attr]
+    shape = np.shape(arrays.get("transitions", ()))
+    one_state = len(shape) == 3 and shape[0] == 1  # its rewards [1, A] are no vector
 
     def converted(key: str, value: Any) -> Any:
         if value.ndim != 2 or 1 not in value.shape:
@@ -42,4 +42,6 @@ def _per_action(matrices: list[Any]) -> list[Any]:
     """As sparse matrices, which `from_arrays` reads action by action also where S = A."""
     from scipy import sparse
 
-    return [sparse.coo_array(x) if x.dtype.kind in "biuf" and x.ndim == 2 else x for x in matrices]
+    return [
+        sparse.coo_array(x) if x.dtype.kind in REAL_KINDS and x.ndim == 2 else x for x in matrices
+    ]

@@ -7,7 +7,8 @@ import jax
 import numpy as np
 
 from jsparserl.common import checks
-from jsparserl.common.arrays import distribution, real_array, to_numpy
+from jsparserl.common.arrays import distribution, real_array
+from jsparserl.common.containers import to_numpy
 from jsparserl.interop.observations import Observer
 from jsparserl.mdp.model import MDP
 

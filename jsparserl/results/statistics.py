@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from jsparserl.common import checks
+from jsparserl.common.containers import to_numpy
 from jsparserl.results import intervals
 
 __all__ = [
@@ -145,7 +146,11 @@ def exponent(
         window: the smallest and largest x to fit, both included; all of x by default.
         seed: of the bootstrap.
     """
-    units, x, tail = _units("samples", samples, over), np.asarray(x, float), _tail(level)
+    units, x, tail = (
+        _units("samples", samples, over),
+        np.asarray(to_numpy("x", x), float),
+        _tail(level),
+    )
     resamples = checks.count("resamples", resamples, least=100, most=10**6)
     checks.finite("x", x)
     if x.ndim != 1 or units.shape[1:] != x.shape:
@@ -219,7 +224,7 @@ def _doubt(message: str, warn: bool, depth: int) -> str:
 
 def _units(name: str, samples: Any, over: str) -> np.ndarray:
     try:
-        values = np.asarray(samples, float)
+        values = np.asarray(to_numpy(name, samples), float)
     except (TypeError, ValueError):
         raise ValueError(f"{name} must be an array of numbers, such as result.final") from None
     if values.ndim == 0 or values.size == 0:

@@ -33,7 +33,7 @@ AGENTS = {
 
 def environment_factory(name: str, folder: Path = Path()) -> Callable[..., Any]:
     """The constructor behind a built-in name, an .npz path, a Gymnasium id or `module:name`."""
-    if name.lower().endswith(".npz") or (folder / name).is_file():
+    if name.lower().endswith((".npz", ".mat")) or (folder / name).is_file():
         return lambda horizon=None: envs.load(folder / name, horizon)
     gymnasium_id = re.fullmatch(r"gym(?:nasium)?:(.+)|([\w/.-]+-v\d+)", name)
     if gymnasium_id:

@@ -112,11 +112,13 @@ def _spanning(rows: np.ndarray, reached: np.ndarray, within_span: bool, subject:
 
 def _require_span(rank: int, dim: int, within_span: bool, subject: str) -> None:
     if rank == 0 or (rank < dim and not checks.flag("within_span", within_span)):
-        advice = " Pass within_span=True to maximise it on their span." * (rank > 0)
-        raise ValueError(
+        error = ValueError(
             f"{subject} do not span the feature space: to within rounding they span at most "
-            f"{rank:,} of {dim:,} dimensions, so σ_min is 0 for every policy.{advice}"
+            f"{rank:,} of {dim:,} dimensions, so σ_min is 0 for every policy."
         )
+        if rank > 0:  # a note, so that callers without this argument do not repeat it
+            error.add_note("Pass within_span=True to maximise it on their span.")
+        raise error
 
 
 def _solve(
