@@ -21,13 +21,15 @@ NOTEBOOKS = Path(__file__).resolve().parents[1] / "notebooks"
 CELL_SECONDS = 600
 
 
-def passes(path: Path, keep: Path | None) -> bool:
+def passes(path: Path, keep: Path | None, source: str) -> bool:
     """Prints one line, or the cell that failed."""
     notebook, start = nbformat.read(path, as_version=4), time.perf_counter()
     nbformat.validate(notebook)
     if any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells):
         print(f"FAILED {path.name}: clear its outputs before committing it")
         return False
+    first = notebook.cells[0]
+    first.source = first.source.replace('SOURCE = ""', f"SOURCE = {source!r}")
     # With no folders to search, the kernel is this interpreter and not one that the user installed.
     kernels = KernelSpecManager(kernel_dirs=[])
     manager = AsyncKernelManager(kernel_spec_manager=kernels, ip="127.0.0.1")
@@ -50,6 +52,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="how their file names start; by default all")
     parser.add_argument("--keep", type=Path, help="a folder for the executed copies")
+    parser.add_argument("--source", default="", help="the first cell's SOURCE, to install from")
     arguments = parser.parse_args()
     if arguments.keep and arguments.keep.resolve() == NOTEBOOKS:
         parser.error("--keep would overwrite the notebooks: choose another folder")
@@ -66,7 +69,7 @@ def main() -> int:
         os.environ.setdefault("XLA_FLAGS", flags)
     os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
     os.environ.pop("MPLBACKEND", None)  # the kernel's own backend renders the figures
-    failed = [path for path in paths if not passes(path, arguments.keep)]
+    failed = [path for path in paths if not passes(path, arguments.keep, arguments.source)]
     return 1 if failed else 0
 
 
