@@ -13,5 +13,7 @@ _FLAGS = "--xla_backend_optimization_level=0"
 if metadata.version("jaxlib").startswith("0.10."):
     _FLAGS += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", _FLAGS)
-os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".jax_cache"))
+_CACHES = Path(__file__).parents[1] / ".jax_cache"
+os.environ.setdefault("JSPARSERL_CACHE", str(_CACHES / "jsparserl"))
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_CACHES))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.3")
