@@ -180,8 +180,13 @@ def test_a_result_shows_its_caveat_and_warns_only_when_asked_for_the_interval():
     legend = result.plot().get_legend()
     plt.close(legend.figure)
     summary = json.dumps(result.summary(), allow_nan=False)
-    for text in (repr(result), result._repr_html_(), summary, legend.get_texts()[0].get_text()):
+    for text in (
+        repr(result),
+        result._repr_html_(),
+        summary,
+    ):
         assert "too few seeds" in text
+    assert "† too few" in legend.get_title().get_text()
     with pytest.warns(jsr.statistics.FewSeedsWarning):
         low, high = result.interval()
     assert type(low) is type(high) is float
@@ -193,6 +198,18 @@ def test_a_result_file_that_was_rearranged_is_refused(edit, tmp_path):
     edit(result_of([1, 2]).to_xarray()).to_netcdf(tmp_path / "run.nc", engine="h5netcdf")
     with pytest.raises(ValueError, match="removed or changed"):
         jsr.load_result(tmp_path / "run.nc")
+
+
+@pytest.mark.filterwarnings("ignore::jsparserl.results.statistics.FewSeedsWarning")
+def test_only_a_regrets_interval_is_cut_at_zero():
+    result = result_of([0, 0, 0, 1, 900])
+    plain = statistics.interval(result.final)
+    assert plain.low < 0
+    assert result.interval() == (0, plain.high) == tuple(result.summary()["interval"])
+    ax = result.plot()
+    plt.close(ax.figure)
+    assert ax.collections[0].get_paths()[0].vertices[:, 1].min() == 0
+    assert result.difference(result_of(np.zeros(5))).low == plain.low
 
 
 def test_one_seed_has_no_interval():
@@ -216,5 +233,5 @@ def test_a_plots_simultaneous_band_is_wider_and_says_so(random):
         ax = result.plot(simultaneous=kind == "simultaneous")
         plt.close(ax.figure)
         assert kind in ax.get_legend().get_title().get_text()
-        heights[kind] = np.ptp(ax.collections[1].get_paths()[0].vertices[:, 1])
+        heights[kind] = np.ptp(ax.collections[0].get_paths()[0].vertices[:, 1])
     assert heights["simultaneous"] > heights["pointwise"]

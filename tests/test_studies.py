@@ -73,6 +73,9 @@ def test_intervals_are_over_instances_and_warn_of_few(saved):
         row = saved[0].summary(0.9, quantiles=0.5).iloc[0]
     ends = scipy.stats.ttest_1samp([25, 50, 75], 0).confidence_interval(0.9)
     assert (row["over"], row["miss"]) == ("instances", 0.25)
+    assert (
+        pd.read_csv(saved[1] / "summary.csv")["low"][0] == 0
+    )  # Student's 95% interval would start at -12
     assert row[["mean", "q50", "low", "high"]].tolist() == pytest.approx([50, 50, *ends])
 
 
@@ -101,6 +104,35 @@ def test_exponent_of_linear_regret(saved):
     assert saved[0].exponent("episodes", agent=LABELS[0], gap=2, miss=0.5).value == pytest.approx(1)
     with pytest.raises(ValueError, match="needs one line"):
         saved[0].exponent("episodes")
+
+
+@pytest.mark.filterwarnings(FEW)
+def test_the_table_of_exponents_has_every_line(saved):
+    study, folder = saved
+    table = study.exponents()
+    assert table.groupby("along").size().to_dict() == {"gap": 6, "episodes": 6, "miss": 4}
+    np.testing.assert_allclose(table["exponent"], 1, rtol=1e-5)
+    np.testing.assert_allclose(pd.read_csv(folder / "exponents.csv")["exponent"], table["exponent"])
+    narrow = study.exponents("episodes", window=(1, 100))
+    assert narrow["exponent"].isna().all()
+    assert narrow["caveat"].str.contains("two different values").all()
+
+
+def test_tables_keep_the_marks_on_doubtful_intervals(saved, tmp_path):
+    for name in ("summary.tex", "comparison.tex"):
+        *rows, note = [x for x in (saved[1] / name).read_text().splitlines() if r"\dag" in x]
+        assert (len(rows), "too few" in note) == ({"summary.tex": 12}.get(name, 8), True)
+    caveats = ["too few seeds to trust the interval", ""]
+    table = pd.DataFrame({"agent": ["a|b", "<i>*"], "mean": [1.5, 2000.0], "caveat": caveats})
+    jsr.studies.write_table(tmp_path / "t.md", table)
+    assert (tmp_path / "t.md").read_text(encoding="utf-8").splitlines() == [
+        "| agent | mean | caveat |",
+        "|---|--:|---|",
+        r"| a\|b | 1.5 | † |",
+        r"| &lt;i&gt;\* | 2,000 |  |",
+        "",
+        "† too few samples to trust the interval",
+    ]
 
 
 @pytest.mark.filterwarnings(FEW)

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 import jsparserl as jsr
 from jsparserl.cli import main
 from jsparserl.studies import catalog
-from tests.cheap_agents import two_arms
+from tests.cheap_agents import Coin, two_arms
 
 CLEAN = """\
 episodes = [1000000]
@@ -97,6 +97,18 @@ def test_mistakes_are_named_before_any_work(tmp_path, change, message):
     assert not (tmp_path / "out").exists()
 
 
+def test_a_dry_run_notices_a_record_that_no_agent_has():
+    keys = {"environment": two_arms(), "episodes": 10, "num_seeds": 2}
+    with pytest.raises(ValueError, match=r"unknown record 'gapp'. Did you mean 'gap'"):
+        jsr.studies.list_cells(**keys, agents=[Coin, "uniform"], record="gapp")
+
+    class Telling(Coin):
+        def report(self, state):
+            return {"chance": state}
+
+    assert len(jsr.studies.list_cells(**keys, agents=["uniform", Telling], record="chance")) == 2
+
+
 def test_a_vast_grid_is_refused_without_being_listed():
     sizes = dict.fromkeys(("states", "actions", "dim", "horizon"), range(2, 1002))
     with pytest.raises(ValueError, match="1,000,000,000,000 jobs"):
@@ -163,7 +175,7 @@ def test_one_command_from_a_file_with_relative_paths(tmp_path):
     assert "Coin at miss=2: failed" in done.stderr
     assert {path.name for path in out.iterdir()} == {
         "batches", "study.nc", "summary.csv", "summary.tex", "runs.csv", "failures.csv",
-        "regret.png", "regret.pdf",
+        "exponents.csv", "exponents.tex", "regret.png", "regret.pdf",
     }  # fmt: skip
     drawn = CliRunner().invoke(main, ["plot", str(out), "-x", "episode", "--fix", "miss=0.25"])
     assert (drawn.exit_code, (out / "study.png").exists()) == (0, True)

@@ -14,12 +14,13 @@ from jsparserl.cli import options
 @click.option("--log/--linear", default=None, help="The scale of the axes.")
 @click.option("-x", metavar="AXIS", help="For a study: an axis of its grid, or episode for curves.")
 @options.pairs_option("--fix", help="For a study: show one value of an axis; repeatable.")
+@click.option("--bands/--no-bands", default=True, help="Draw the intervals.")
+@click.option("--notes/--no-notes", default=True, help="Draw the title, the key and the marks.")
 def plot(
-    files: tuple[Path, ...], out: Path | None, log: bool | None, x: str | None, fix: dict[str, Any]
+    files: tuple[Path, ...], out: Path | None, x: str | None, fix: dict[str, Any], **style: Any
 ) -> None:
     """Draw the regret curves of result files, or a study from its folder or its study.nc."""
-    from jsparserl.results import netcdf, result
-    from jsparserl.results.plots import save_figure
+    from jsparserl.results import netcdf, plots, result
     from jsparserl.studies import cube, study
 
     files = tuple(file / "study.nc" if file.is_dir() else file for file in files)
@@ -27,21 +28,14 @@ def plot(
     options.check_figure_path(out)
     kinds = [cube.FORMAT] if x or fix else [result.FORMAT, cube.FORMAT]
     if len(files) == 1 and (dataset := netcdf.read(files[0], *kinds)).format == cube.FORMAT:
-        ax = study.Study(dataset).plot(x, log=log, **fix)
+        figure = study.Study(dataset).figure(x, **style, **fix)
     else:
-        ax = _plot_results(files, bool(log))
-    save_figure(out, ax.figure)
+        results, ax = [result.load_result(file) for file in files], None
+        for file, found in zip(files, results, strict=True):
+            name = found.settings["agent"].partition("(")[0]
+            ax = found.plot(ax, label=f"{file.stem}: {name}" if len(files) > 1 else None, **style)
+            if found.settings["fingerprint"] != results[0].settings["fingerprint"]:
+                ax.set_title("")
+            figure = ax.figure
+    plots.save_figure(out, figure)
     click.echo(f"Wrote {out}", err=True)
-
-
-def _plot_results(files: tuple[Path, ...], log: bool) -> Any:
-    from jsparserl.results.result import load_result
-
-    results, ax = [load_result(file) for file in files], None
-    same_environment = len({result.settings["fingerprint"] for result in results}) == 1
-    for file, result in zip(files, results, strict=True):
-        agent = result.settings["agent"]
-        ax = result.plot(ax, label=agent if len(files) == 1 else f"{file.stem}: {agent}", log=log)
-        if not same_environment:
-            ax.set_title("")
-    return ax

@@ -75,8 +75,24 @@ def run(
             **settings,
         )
         result, counts = run_to_file(spec, out, scheduler)
-    if not no_plot:
-        save_figure(figure, result.plot().figure)
-    click.echo(json.dumps(result.summary()) if as_json else repr(result))
+        click.echo(json.dumps(result.summary()) if as_json else repr(result))
+        if not no_plot:
+            save_figure(figure, _beside_uniform_play(result, spec.env).figure)
     written = f"Wrote {out}" + ("" if no_plot else f" and {figure}")
     click.echo(written + f". {batches_text(counts)}" * bool(counts["reused"]), err=True)
+
+
+def _beside_uniform_play(result: Any, env: Any) -> Any:
+    """The curve's axes, with uniform play for scale. That may leave them at the top."""
+    import jsparserl as jsr
+
+    ax = result.plot()
+    if result.settings["agent"] == "Uniform()":
+        return ax
+    top, seeds = 2 * ax.get_ylim()[1], 1 if isinstance(env, jsr.MDP) else min(result.num_seeds, 64)
+    same = {"seed": result.settings["seed"], "checkpoints": result.checkpoints, "progress": False}
+    uniform = jsr.estimate_regret(env, jsr.agents.Uniform(), result.episodes, seeds, **same)
+    uniform.plot(ax, label=f"uniform play (ends at {uniform.mean:,.5g})", bands=False)
+    if uniform.mean > top > 0:
+        ax.set_ylim(0, top)
+    return ax

@@ -40,6 +40,11 @@ def mean_ends(units: np.ndarray, tail: float) -> tuple[np.ndarray, np.ndarray]:
     return np.minimum(low, mean), np.maximum(high, mean)
 
 
+def not_below_zero(low: np.ndarray, samples: np.ndarray) -> np.ndarray:
+    """The lower ends of mean regrets, cut at 0 in the columns that have no negative sample."""
+    return np.where(samples.min(axis=0) >= 0, np.maximum(low, 0), low)
+
+
 def simultaneous_tail(units: np.ndarray, tail: float) -> float:
     """The pointwise tail at which Gaussians with the columns' correlations are all covered."""
     from scipy.special import ndtr
@@ -62,8 +67,11 @@ def slope_ends(
     count, random = len(units), np.random.default_rng(seed)
     if count == 1:
         return np.nan, np.nan
-    draws = (random.integers(count, size=count) for _ in range(resamples))
-    again = np.array([np.bincount(rows, minlength=count) @ units for rows in draws]) / count
+    means, step = [], max(1, 10**6 // count)  # resamples are drawn many at a time
+    for start in range(0, resamples, step):
+        draws = random.integers(count, size=(min(step, resamples - start), count))
+        means.append(np.array([np.bincount(rows, minlength=count) for rows in draws]) @ units)
+    again = np.concatenate(means) / count
     defined = (again > 0).all(axis=1)
     slopes = np.log(np.where(defined[:, None], again, 1)) @ weights
     # Percentiles are too narrow in small samples, by as much as z is smaller than Student's t.

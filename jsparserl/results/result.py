@@ -11,7 +11,7 @@ import numpy as np
 import jsparserl
 from jsparserl.common.files import PathLike
 from jsparserl.common.tables import html_table, text_table
-from jsparserl.results import netcdf, plots, statistics
+from jsparserl.results import curves, netcdf, statistics
 
 FORMAT = "jsparserl result"
 RECORD = "record_"  # before the name of a record, in files
@@ -61,7 +61,7 @@ class Result:
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """A confidence interval for `mean`, over seeds. It warns if they are too few for it."""
-        estimate = statistics.interval(self.final, level)
+        estimate = statistics.mean_regret(self.final, level)
         return estimate.low, estimate.high
 
     def difference(self, other: "Result", level: float = 0.95) -> statistics.Estimate:
@@ -80,7 +80,7 @@ class Result:
     def summary(self) -> dict[str, Any]:
         """The headline numbers and the settings, as JSON values."""
         levels = (0.05, 0.25, 0.5, 0.75, 0.95)
-        estimate = statistics.interval(self.final, warn=False)
+        estimate = statistics.mean_regret(self.final, warn=False)
         return {
             "mean": self.mean,
             "interval": [x if np.isfinite(x) else None for x in (estimate.low, estimate.high)],
@@ -100,9 +100,24 @@ class Result:
         label: str | None = None,
         log: bool = False,
         simultaneous: bool = False,
+        bands: bool = True,
+        notes: bool = True,
     ) -> Any:
-        """Draws the mean curve with its bands, and returns the matplotlib axes."""
-        return plots.plot_result(self, ax, label=label, log=log, simultaneous=simultaneous)
+        """Draws the mean curve with its bands, above a legend.
+
+        Args:
+            ax: matplotlib axes to draw on; by default those of a new figure.
+            label: drawn as given. By default it is the agent's name, with the parameters that
+                tell it from other curves of that name.
+            log: logarithmic axes.
+            simultaneous: a 95% band for all checkpoints at once, rather than for each.
+            bands: the 95% interval of the mean (dark) and the middle 90% of seeds (light).
+            notes: the key to the bands, † on a curve with too few seeds, and a new figure's title.
+
+        Returns:
+            The axes.
+        """
+        return curves.plot_result(self, ax, label, log, simultaneous, bands, notes)
 
     def to_xarray(self) -> Any:
         """The Dataset that `save` writes."""
@@ -128,7 +143,7 @@ class Result:
         netcdf.write(path, self.to_xarray())
 
     def _rows(self) -> dict[str, str]:
-        settings, estimate = self.settings, statistics.interval(self.final, warn=False)
+        settings, estimate = self.settings, statistics.mean_regret(self.final, warn=False)
         ends = f"{_figure(estimate.low)} to {_figure(estimate.high)}, over seeds"
         return {
             "environment": settings["environment"],

@@ -28,6 +28,8 @@ __all__ = [
 # An interval is trusted from 20 + 10·skewness² units: for rare failures, from ten failures.
 _FEWEST, _PER_SQUARED_SKEWNESS = 20, 10
 _ROUNDING = 1e-6  # float32 runs of one deterministic learner differ by less, relative to the mean
+DOUBT_MARK = "†"
+DOUBT_NOTE = f"{DOUBT_MARK} too few samples to trust the interval"
 
 
 class FewSeedsWarning(UserWarning):
@@ -77,6 +79,26 @@ def interval(
         warn: raise a `FewSeedsWarning` as well as filling in `.caveat`.
     """
     return _mean("mean", _units("samples", samples, over), level, over, simultaneous, warn)
+
+
+def mean_regret(
+    samples: Any,
+    level: float = 0.95,
+    *,
+    over: str = "seeds",
+    simultaneous: bool = False,
+    warn: bool = True,
+) -> Estimate:
+    """`interval` for a regret, whose mean cannot be negative: the lower end is cut at 0."""
+    units = _units("samples", samples, over)
+    found = _mean("mean", units, level, over, simultaneous, warn)
+    low = intervals.not_below_zero(found.low, units)
+    return _estimate((found.value, low, found.high), found.quantity, found.kind, found.caveat)
+
+
+def is_doubt(caveat: Any) -> bool:
+    """Whether a caveat says that there are too few units. Figures and tables mark those."""
+    return str(caveat).startswith("too few")
 
 
 def paired_difference(

@@ -21,6 +21,7 @@ class Cells:
     def __init__(self, dataset: Any) -> None:
         self.dataset, self.layout = dataset, json.loads(dataset.attrs["layout"])
         self.dimensions: tuple[str, ...] = dataset["is_cell"].dims
+        self.axes = [name for name in self.dimensions[1:] if dataset.sizes[name] > 1]
         self.agents = [str(label) for label in dataset["agent"].values]
         self.columns = list(dict.fromkeys(itertools.chain(*self.layout["columns"].values())))
         self.over = "instances" if dataset.sizes["instance"] > 1 else "seeds"
@@ -51,11 +52,27 @@ class Cells:
 
     def interval(self, regret: Any, level: float = 0.95) -> statistics.Estimate:
         """The mean of an array [instance, seed]."""
-        return self._estimate(statistics.interval, level, regret)
+        return self._estimate(statistics.mean_regret, level, regret)
 
     def difference(self, first: Any, second: Any, level: float = 0.95) -> statistics.Estimate:
         """The paired difference of two arrays [instance, seed]."""
         return self._estimate(statistics.paired_difference, level, first, second)
+
+    def exponent(
+        self, x: Any, regret: Any, level: float = 0.95, **options: Any
+    ) -> statistics.Estimate:
+        """The exponent of an array [instance, seed, x]."""
+        options = {"over": self.over, "warn": False} | options
+        return statistics.exponent(x, self.samples(regret), level, **options)
+
+    def line_exponent(self, x: str, line: list[Index], **options: Any) -> statistics.Estimate:
+        """The exponent of one of `lines`."""
+        if not self.is_numeric(x):
+            raise ValueError(f"an exponent needs an axis of numbers, and {x} has text on it")
+        regret = np.stack([self.value("regret", index) for index in line], axis=-1)
+        if np.isnan(regret).any():
+            raise ValueError("an exponent needs every cell of its line, and one failed")
+        return self.exponent([self.value(x, index) for index in line], regret, **options)
 
     def _estimate(self, method: Any, level: float, *regrets: Any) -> statistics.Estimate:
         if not np.isfinite(regrets).all():  # a mean of the instances that survived would be biased
@@ -66,15 +83,21 @@ class Cells:
         """The axis that a user's name spells."""
         return checks.choice("axis", name, [*self.columns, *more])
 
+    def is_numeric(self, x: str) -> bool:
+        """Whether an axis has only numbers on it."""
+        return self.dataset[x].dtype.kind in "if"
+
     def along(self, x: str) -> str:
         """The dimension that x moves with."""
         return x if x == CURVES else self.dataset[x].dims[-1]
 
-    def lines(self, x: str, fixed: Mapping[str, Any]) -> dict[str, list[Index]]:
-        """By label, the cells that differ only in x, and have the fixed values or lack the axes."""
+    def lines(self, x: str, fixed: Mapping[str, Any], merged: Any = ()) -> dict[str, list[Index]]:
+        """By label, the cells that have the fixed values (or lack those axes).
+
+        Those of a line differ only in x and in the merged axes.
+        """
         wanted = {self.column(name, "agent"): _text(value) for name, value in fixed.items()}
-        apart = [name for name in self.dimensions[1:] if name not in (self.along(x), *wanted)]
-        apart = [name for name in apart if self.dataset.sizes[name] > 1]
+        apart = [name for name in self.axes if name not in (self.along(x), *wanted, *merged)]
         found: dict[str, list[Index]] = {}
         for index in self:
             point = {"agent": self.agents[index["agent"]], **self.point(index)}

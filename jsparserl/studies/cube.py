@@ -50,7 +50,7 @@ class Cube:
     def add(self, cell: Cell, instance: int, result: Result) -> None:
         """Keeps each seed's final regret, and of the curves their mean and its band."""
         simultaneous = self._spec.band == "simultaneous"
-        band = statistics.interval(result.curve, simultaneous=simultaneous, warn=False)
+        band = statistics.mean_regret(result.curve, simultaneous=simultaneous, warn=False)
         if arrays := [name for name, values in result.records.items() if values.ndim > 1]:
             raise ValueError(f"a study records one number for each seed, unlike {arrays[0]!r}")
         at = self._at(cell, instance)

@@ -1,110 +1,154 @@
 """A study's figure: final regret against an axis, or regret curves."""
 
 import contextlib
+import itertools
+import math
 import textwrap
 from typing import Any
 
 import numpy as np
 
-from jsparserl.results import statistics
-from jsparserl.results.plots import line_style, literal, new_axes
+from jsparserl.results import plots, statistics
 from jsparserl.studies.cells import CURVES, Cells, Index
 from jsparserl.studies.values import settings_text
 
-_MOST_LINES = 8
-_MARKERS = "os^vDPX<>"
+_MOST_LINES, _MOST_PANELS, _MOST_COLUMNS, _MOST_TICKS = 8, 24, 4, 6
+_PANEL_INCHES = 3.2, 2.4
 
 
-def marker(number: int) -> str:
-    """Lines with points differ in these too."""
-    return _MARKERS[number % len(_MARKERS)]
+class StudyPlot:
+    """Draws lines along x, each in one style on whichever axes it appears."""
 
+    def __init__(
+        self, cells: Cells, x: str | None, fixed: dict[str, Any], log: Any, bands: bool, notes: bool
+    ) -> None:
+        self._cells, self._log, self._bands, self._notes = cells, log, bands, notes
+        self._fixed = {cells.column(name, "agent"): value for name, value in fixed.items()}
+        free = [name for name in cells.axes if name not in self._fixed]
+        first = min(free, key=lambda name: not cells.is_numeric(name), default=CURVES)
+        self._x = first if x is None else cells.column(x, CURVES)
+        self._apart = [name for name in free if name != cells.along(self._x)]
+        self._numbers: dict[str, int] = {}
 
-def plot_study(
-    cells: Cells, x: str | None, ax: Any, log: bool | None, fixed: dict[str, Any]
-) -> Any:
-    """One line for each agent and each value of the axes that are neither x nor fixed."""
-    x = _default_x(cells, fixed) if x is None else cells.column(x, CURVES)
-    chosen = cells.lines(x, fixed)
-    crowded = ax is None and len(chosen) > 4
-    ax = new_axes() if ax is None else ax
-    curves = x == CURVES
-    numeric = curves or cells.dataset[x].dtype.kind in "if"
-    for label, indices in chosen.items():
-        number = len(ax.get_legend_handles_labels()[1])
-        style, label = line_style(number), literal(textwrap.fill(label, 36))
-        xs, (mean, low, high) = _curve(cells, indices[0]) if curves else _finals(cells, indices, x)
-        if curves or x not in cells.point(indices[0]):
-            ax.plot(xs, mean, label=label, **style)
-            ax.fill_between(xs, low, high, color=style["color"], alpha=0.25, linewidth=0)
-        else:
-            style |= {} if numeric else {"linestyle": "none"}
-            ax.plot(xs, mean, label=label, marker=marker(number), markersize=4, **style)
-            ax.vlines(xs, low, high, color=style["color"], linewidth=1)
+    def on_axes(self, ax: Any) -> Any:
+        """One line for each agent and each value of the axes that are neither x nor fixed."""
+        lines = self._cells.lines(self._x, self._fixed)
+        ax = plots.panels(size=(5.2, 3.8 + 0.1 * len(lines)))[0] if ax is None else ax
+        self._draw(ax, lines)
+        if self._notes:
+            plots.set_title(ax, self._title())
+        self._finish([ax])
+        return ax
 
-    for axis, column, applies in ((ax.set_xscale, 0, numeric), (ax.set_yscale, 1, True)):
-        values = np.concatenate([line.get_xydata()[:, column] for line in ax.lines])
-        values = values[np.isfinite(values)]
-        if applies and len(values) and values.min() > 0:
-            wide = not curves and values.max() >= (8, 30)[column] * values.min()
-            axis("log" if log or (log is None and wide) else "linear")
-    ax.set_xlabel(literal("episodes" if curves else x))
-    ax.set_ylabel("cumulative regret" if curves else "final regret")
-    title = cells.dataset.attrs["title"] or cells.layout["environment"]
-    title = "; ".join(filter(None, (title, settings_text(fixed))))
-    ax.set_title(literal(textwrap.fill(title, 64)), fontsize=9)
-    kind = cells.dataset.attrs["band"] if curves else "pointwise"
-    count = cells.dataset.sizes[cells.over.removesuffix("s")]
-    key = f"mean, {kind} 95% interval over {count:,} {cells.over}"
-    below = {"loc": "upper left", "bbox_to_anchor": (-0.1, -0.2), "ncols": 2} if crowded else {}
-    if crowded:
-        ax.figure.set_figheight(ax.figure.get_figheight() + 0.11 * len(chosen))
-    ax.legend(title=key, fontsize=8, title_fontsize=7, frameon=False, alignment="left", **below)
-    return ax
-
-
-def overview(cells: Cells) -> Any:
-    """The study's own figure. Axes are fixed at their first value until few lines are left."""
-    x = cells.layout["plot"].get("x") or _default_x(cells, {})
-    fixed: dict[str, Any] = {}
-    for name in reversed(cells.dimensions[1:]):
-        if name != cells.along(x) and len(cells.lines(x, fixed)) > _MOST_LINES:
-            narrower = fixed | {name: cells.value(name, {name: 0})}
+    def as_panels(self) -> Any:
+        """A panel for each value of the axes that all agents share, or that would crowd one."""
+        cells = self._cells
+        split = [name for name in self._apart if name in cells.layout["shared"]]
+        for name in reversed(self._apart):
+            if name not in split and len(cells.lines(self._x, self._fixed, split)) > _MOST_LINES:
+                split.append(name)
+        if not split:
+            return self.on_axes(None).figure
+        places = list(itertools.product(*(cells.dataset[name].values for name in split)))
+        shown = np.unique(np.linspace(0, len(places) - 1, _MOST_PANELS).round().astype(int))
+        found = {}
+        for place in (dict(zip(split, places[i], strict=True)) for i in shown):
             with contextlib.suppress(ValueError):  # no cell has all of these values
-                left = {line[0]["agent"] for line in cells.lines(x, narrower).values()}
-                fixed = narrower if len(left) == len(cells.agents) else fixed
-    return plot_study(cells, x, None, cells.layout["plot"].get("log"), fixed).figure
+                found[settings_text(place)] = cells.lines(self._x, self._fixed | place)
+        rows = math.ceil(len(found) / _MOST_COLUMNS)
+        last = cells.dataset.sizes[split[-1]]  # each row runs through this axis, if it can
+        columns = last if 1 < last <= _MOST_COLUMNS < len(found) else math.ceil(len(found) / rows)
+        rows = math.ceil(len(found) / columns)
+        axes = plots.panels(
+            rows, columns, (_PANEL_INCHES[0] * columns, _PANEL_INCHES[1] * rows + 1)
+        )
+        for ax in axes[len(found) :]:
+            ax.remove()
+        for ax, (title, lines) in zip(axes, found.items(), strict=False):
+            self._draw(ax, lines)
+            plots.set_title(ax, title)
+            ax.yaxis.label.set_visible(ax.get_subplotspec().is_first_col())
+        title = self._title() * self._notes
+        if len(shown) < len(places):
+            title += f"\n{len(found)} of {len(places):,} panels; fix an axis to see the others"
+        axes[0].figure.suptitle(plots.literal(title), fontsize=9, wrap=True)
+        self._finish(axes[: len(found)])
+        return axes[0].figure
+
+    def _title(self) -> str:
+        title = self._cells.dataset.attrs["title"] or self._cells.layout["environment"]
+        return "; ".join(filter(None, (title, settings_text(self._fixed))))
+
+    def _draw(self, ax: Any, lines: dict[str, list[Index]]) -> None:
+        cells, x, earlier = self._cells, self._x, len(ax.lines)
+        for label, indices in lines.items():
+            number = earlier + self._numbers.setdefault(label, len(self._numbers))
+            if x != CURVES and cells.is_numeric(x):
+                indices = sorted(indices, key=lambda index: cells.point(index).get(x, 0))
+            means = [cells.interval(cells.value("regret", index)) for index in indices]
+            xs, *ends = (
+                _curve(cells, indices[0]) if x == CURVES else _finals(cells, x, indices, means)
+            )
+            draw = plots.draw_points if x in cells.point(indices[0]) else plots.draw_curve
+            line = draw(ax, number, textwrap.fill(label, 48), xs, *ends[: 3 if self._bands else 1])
+            if draw is plots.draw_points and not cells.is_numeric(x):
+                line.set_linestyle("none")
+            for point, mean in enumerate(means, -len(means)):
+                if self._notes and self._bands and statistics.is_doubt(mean.caveat):
+                    plots.mark_doubt(line, point)
+        ax.set_xlabel(plots.literal("episodes" if x == CURVES else x))
+        ax.set_ylabel("cumulative regret" if x == CURVES else "final regret")
+
+    def _finish(self, axes: Any) -> None:
+        """Scales, which all panels share, and the legend."""
+        cells, x, log = self._cells, self._x, self._log
+        xs, choose = _drawn(axes, 0), log is None and x != CURVES
+        log_x = cells.is_numeric(x) and xs[0] > 0 and (log or (choose and _is_geometric(xs)))
+        wide = any(len(ys := _drawn([ax], 1)) and ys[-1] >= 30 * ys[0] for ax in axes)
+        log_y = (_drawn(axes, 1) > 0).all() and (log or (choose and wide))
+        for ax in axes:
+            ax.set_yscale("log" if log_y else "linear")
+            if log_x and len(xs) <= _MOST_TICKS and x != CURVES:
+                plots.ticks_at(ax, xs)
+            elif log_x:
+                ax.set_xscale("log")
+        kind = cells.dataset.attrs["band"] if x == CURVES else "pointwise"
+        count = cells.dataset.sizes[cells.over.removesuffix("s")]
+        note = f"mean, {kind} 95% interval over {count:,} {cells.over}"
+        plots.legend_below(axes, note * (self._notes and self._bands))
 
 
-def _default_x(cells: Cells, fixed: dict[str, Any]) -> str:
-    """The first axis of numbers, or else of names, that has several values."""
-    free = [x for x in cells.dimensions[1:] if x not in fixed and cells.dataset.sizes[x] > 1]
-    return min(free, key=lambda x: cells.dataset[x].dtype.kind not in "if", default=CURVES)
+def _drawn(axes: Any, coordinate: int) -> np.ndarray:
+    """The distinct values of x (0) or y (1) on the axes' lines, in order."""
+    values = np.concatenate([line.get_xydata()[:, coordinate] for ax in axes for line in ax.lines])
+    return np.unique(values[np.isfinite(values)])
 
 
-def _interval(cells: Cells, samples: np.ndarray, simultaneous: bool = False) -> Any:
-    found = statistics.interval(samples, over=cells.over, simultaneous=simultaneous, warn=False)
-    return found.value, found.low, found.high
+def _is_geometric(values: np.ndarray) -> bool:
+    """Whether sorted values are spread more evenly on a logarithmic axis than on a linear one."""
+    if len(values) < 3:
+        return values[-1] >= 8 * values[0]
+    linear, logarithmic = (np.diff(x) / np.ptp(x) for x in (values, np.log(values)))
+    return logarithmic.std() < linear.std()
 
 
-def _curve(cells: Cells, index: Index) -> tuple[Any, Any]:
+def _curve(cells: Cells, index: Index) -> tuple[Any, ...]:
+    """The episodes, and a cell's mean curve with the ends of its band."""
     episodes, curves = cells.value(CURVES, index), cells.value("curve", index)
     if cells.over == "seeds" or np.isnan(curves).any():
         names = ("curve", "curve_low", "curve_high")
-        return episodes, [cells.value(name, index).mean(axis=0) for name in names]
-    return episodes, _interval(cells, curves[:, None], cells.dataset.attrs["band"] != "pointwise")
+        return episodes, *(cells.value(name, index).mean(axis=0) for name in names)
+    simultaneous = cells.dataset.attrs["band"] == "simultaneous"
+    band = statistics.mean_regret(curves, simultaneous=simultaneous, warn=False)
+    return episodes, band.value, band.low, band.high
 
 
-def _finals(cells: Cells, indices: list[Index], x: str) -> tuple[Any, Any]:
-    """An agent without the axis gives a level line."""
+def _finals(cells: Cells, x: str, indices: list[Index], means: list[Any]) -> tuple[Any, ...]:
+    """The values of x, and the means with their ends. An agent without x gives a level line."""
+    xs = [cells.value(x, index) for index in indices]
     if x not in cells.point(indices[0]) and len(indices) == 1:
         everywhere = dict.fromkeys(cells.dataset[x].values.ravel().tolist())
-        places = [(value, indices[0]) for value in everywhere if value == value and value != ""]
-    else:
-        places = [(cells.value(x, index), index) for index in indices]
-    if cells.dataset[x].dtype.kind in "if":
-        places.sort(key=lambda place: place[0])
-    means = [cells.interval(cells.value("regret", index)) for _, index in places]
-    ends = [(mean.value, mean.low, mean.high) for mean in means]
-    xs = [literal(value) if isinstance(value, str) else value for value, _ in places]
-    return xs, np.transpose(ends)
+        xs = [value for value in everywhere if value == value and value != ""]
+        xs, means = sorted(xs) if cells.is_numeric(x) else xs, means * len(xs)
+    ends = np.transpose([(mean.value, mean.low, mean.high) for mean in means])
+    return [plots.literal(value) if isinstance(value, str) else value for value in xs], *ends

@@ -7,15 +7,14 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from jsparserl.common import checks
 from jsparserl.common.files import PathLike
 from jsparserl.results import netcdf, statistics
 from jsparserl.results.plots import save_figure
-from jsparserl.studies import figures, tables, writing
+from jsparserl.studies import tables, writing
 from jsparserl.studies.cells import Cells
 from jsparserl.studies.cube import FORMAT
+from jsparserl.studies.figures import StudyPlot
 from jsparserl.studies.values import settings_text
 
 _SPREADSHEET_ROWS = 1_048_575
@@ -64,18 +63,30 @@ class Study:
         """The slope of log(mean final regret) on log(x), for the one line that `fixed` selects."""
         cells = self._cells
         x = cells.column(x)
-        if cells.dataset[x].dtype.kind not in "if":
-            raise ValueError(f"an exponent needs an axis of numbers, and {x} has text on it")
         lines = list(cells.lines(x, fixed).items())
         if len(lines) > 1:
             raise ValueError(
                 "an exponent needs one line; fix agent= and the other axes to choose from: "
                 + "; ".join(label for label, _ in lines)
             )
-        indices = lines[0][1]
-        samples = cells.samples(np.stack([cells.value("regret", i) for i in indices], axis=-1))
-        xs = [cells.value(x, index) for index in indices]
-        return statistics.exponent(xs, samples, level, window=window, over=cells.over)
+        return cells.line_exponent(x, lines[0][1], level=level, window=window, warn=True)
+
+    def exponents(
+        self,
+        x: str | None = None,
+        *,
+        window: tuple[float, float] | None = None,
+        level: float = 0.95,
+    ) -> Any:
+        """`exponent` for every line, as a pandas table.
+
+        Args:
+            x: the axis along which lines run; by default each axis of numbers in turn.
+            window: the smallest and largest x to fit.
+            level: of the bootstrap intervals.
+        """
+        level = checks.number("level", level, least=0, most=1, strict=True)
+        return _warned(self._exponents(x, window=window, level=level))
 
     @property
     def tuning(self) -> Any:
@@ -88,28 +99,60 @@ class Study:
         return tables.failures(self._cells)
 
     def plot(
-        self, x: str | None = None, ax: Any = None, *, log: bool | None = None, **fixed: Any
+        self,
+        x: str | None = None,
+        ax: Any = None,
+        *,
+        log: bool | None = None,
+        bands: bool = True,
+        notes: bool = True,
+        **fixed: Any,
     ) -> Any:
         """Draws final regret against the axis x, or curves for "episode", and returns the axes.
 
         Args:
             x: by default the first axis, or curves where there is none.
-            log: logarithmic axes; by default where the values span a wide range.
+            ax: matplotlib axes to draw on; by default those of a new figure.
+            log: logarithmic axes; by default for a geometric grid, and for widely spread regret.
+            bands: the 95% intervals.
+            notes: the title, the key to the intervals, and † on those with too few seeds.
             fixed: such as `dim=64` or `agent="Lasso"`. Other axes give a line for each value.
         """
-        return figures.plot_study(self._cells, x, ax, log, fixed)
+        return StudyPlot(self._cells, x, fixed, log, bands, notes).on_axes(ax)
+
+    def figure(
+        self,
+        x: str | None = None,
+        *,
+        log: bool | None = None,
+        bands: bool = True,
+        notes: bool = True,
+        **fixed: Any,
+    ) -> Any:
+        """As `plot`, with the other axes as panels. Returns the matplotlib figure.
+
+        `x` and `log` default to the study's key `plot`.
+        """
+        cells = self._cells
+        wanted = cells.layout["plot"]
+        log = wanted.get("log") if log is None else log
+        x = wanted.get("x") if x is None and wanted.get("x") not in fixed else x
+        return StudyPlot(cells, x, fixed, log, bands, notes).as_panels()
 
     def save(self, folder: PathLike) -> None:
         """Writes study.nc, the tables as CSV and LaTeX, and the figure as PNG and PDF."""
         folder, cells = Path(folder), self._cells
         netcdf.write(folder / "study.nc", self.dataset)
-        summary, comparison = self._summary(), tables.comparison(cells, None, 0.95)
+        summary = self._summary()
+        estimates = {
+            "summary": summary,
+            "comparison": tables.comparison(cells, None, 0.95),
+            "exponents": self._exponents(None),
+        }
         runs = len(summary) * self.dataset.sizes["instance"] * self.dataset.sizes["seed"]
         contents = {
-            "summary.csv": summary,
-            "summary.tex": _brief(summary).rename(columns=_ENDS),
-            "comparison.csv": comparison,
-            "comparison.tex": _brief(comparison).rename(columns=_ENDS),
+            **{f"{name}.csv": table for name, table in estimates.items()},
+            **{f"{k}.tex": _brief(table).rename(columns=_ENDS) for k, table in estimates.items()},
             "tuning.csv": self.tuning,
             "failures.csv": self.failures,
             "runs.csv": self.table() if runs <= _SPREADSHEET_ROWS else summary[:0],
@@ -119,8 +162,9 @@ class Study:
                 (folder / name).unlink(missing_ok=True)
             else:
                 writing.write_table(folder / name, table)
+        figure = self.figure()
         for name in ("regret.png", "regret.pdf"):
-            save_figure(folder / name, figures.overview(cells))
+            save_figure(folder / name, figure)
 
     @property
     def _cells(self) -> Cells:
@@ -128,6 +172,11 @@ class Study:
 
     def _summary(self) -> Any:
         return tables.summary(self._cells, 0.95, _QUANTILES)
+
+    def _exponents(self, x: str | None, **options: Any) -> Any:
+        cells = self._cells
+        axes = list(filter(cells.is_numeric, cells.axes)) if x is None else [cells.column(x)]
+        return tables.exponents(cells, axes, **options)
 
     def _notes(self, summary: Any) -> list[str]:
         cells, sizes = self._cells, self.dataset.sizes
@@ -179,12 +228,15 @@ def load_study(path: PathLike) -> Study:
 
 def _brief(table: Any) -> Any:
     """Without the columns that a reader needs only when something is wrong."""
-    quiet = "unconverged" in table and not table["unconverged"].any()
-    return table.drop(columns=["interval", "caveat", *["unconverged"] * quiet], errors="ignore")
+    if table.empty:
+        return table
+    table = table.assign(caveat=[x if statistics.is_doubt(x) else "" for x in table["caveat"]])
+    quiet = [name for name in ("unconverged", "caveat") if name in table and not any(table[name])]
+    return table.drop(columns=["interval", *quiet])
 
 
 def _doubts(table: Any) -> list[str]:
-    doubts = [text for text in table.get("caveat", ()) if text.startswith("too few")]
+    doubts = list(filter(statistics.is_doubt, table.get("caveat", ())))
     share = f"{len(doubts):,} of {len(table):,} intervals are in doubt (see the caveat column)"
     return [f"{share}; in the first, {doubt}" for doubt in doubts[:1]]
 

@@ -13,6 +13,7 @@ import numpy as np
 from jsparserl.common.files import PathLike
 from jsparserl.results.result import Result
 from jsparserl.runs.progress import progress_bar
+from jsparserl.runs.recorders import MEASURES
 from jsparserl.studies import cluster, tuning
 from jsparserl.studies.cache import CannotStore, locked, writing_to
 from jsparserl.studies.cube import Cube
@@ -98,6 +99,22 @@ class _Sweep:
             _try_every_value(agent.label, agent.build, (x | y for x in own for y in extras))
         environments = (cell.environment for cell in cells)
         _try_every_value("environment", spec.build_environment, environments)
+        if any(isinstance(name, str) and name not in MEASURES for name in spec.options["record"]):
+            self._check_records()
+
+    def _check_records(self) -> None:
+        """Refuses records that no agent has. Only its program tells what an agent reports."""
+        unknown = []
+        for cell in {cell.agent.label: cell for cell in self.grid.cells}.values():
+            cell = cell.tuned(self.candidates.get(cell.agent.label, [{}])[0])
+            try:
+                with warnings.catch_warnings(action="ignore"):  # the cell will give them
+                    self._run_spec(cell, 0).job().compile()
+                return
+            except Exception as error:  # any other is this cell's own failure
+                unknown += [error] * str(error).startswith("unknown record")
+        if len(unknown) == len(self.spec.agents):
+            raise unknown[0]
 
     def tune(self, runner: Runner) -> list[Cell]:
         """The cells to report, each tuned one with its candidate of least mean regret."""

@@ -87,6 +87,26 @@ def comparison(cells: Cells, baseline: str | None, level: float) -> Any:
     return _frame(rows, cells)
 
 
+def exponents(cells: Cells, axes: list[str], **options: Any) -> Any:
+    """One row for each line along each axis. The caveat says why a line has no exponent."""
+    rows = []
+    for x in axes:
+        moving = [name for name in cells.columns if cells.along(name) == cells.along(x)]
+        for line in cells.lines(x, {}).values():
+            if x not in cells.point(line[0]) or len(line) == 1:
+                continue
+            try:
+                slope = cells.line_exponent(x, line, **options)
+            except ValueError as error:
+                slope = Estimate(np.nan, np.nan, np.nan, "", "", str(error))
+            place = {"along": x, "window": slope.quantity.removeprefix("exponent over ")}
+            found = place | columns(slope, "exponent", over=cells.over)
+            point = cells.row(line[0]) | dict.fromkeys(moving)
+            rows.append({"fixed_" * (k in found) + k: value for k, value in point.items()} | found)
+    table = _frame(rows, cells)
+    return table.drop(columns=[x for x in cells.columns if x in table and table[x].isna().all()])
+
+
 def trials(cells: Cells) -> Any:
     """One row for each candidate that tuning tried in each cell."""
     rows = [

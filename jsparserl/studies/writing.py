@@ -1,5 +1,6 @@
-"""Tables as CSV, LaTeX, HTML and plain text, in which labels stay text."""
+"""Tables as CSV, LaTeX, Markdown, HTML and plain text, in which labels stay text."""
 
+import html
 import numbers
 import re
 from pathlib import Path
@@ -8,19 +9,23 @@ from typing import Any
 import pandas as pd
 
 from jsparserl.common.files import PathLike, replacing
+from jsparserl.results.statistics import DOUBT_MARK, DOUBT_NOTE, is_doubt
 
-_LATEX = str.maketrans({"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"})
+_LATEX = str.maketrans(
+    {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", DOUBT_MARK: r"\dag{}"}
+)
 
 
 def write_table(path: PathLike, table: Any) -> None:
-    """Writes a pandas table as .csv, at full precision, or as .tex, for booktabs.
+    """Writes a pandas table as .csv, at full precision, as .tex, for booktabs, or as .md.
 
     An index becomes columns, unless it only numbers the rows. In CSV, text that a spreadsheet
-    would run as a formula gets an apostrophe in front.
+    would run as a formula gets an apostrophe in front. In LaTeX and Markdown, a caveat of too few
+    seeds or instances becomes †, with one note under the table.
     """
-    writers = {".csv": _csv, ".tex": _latex}
+    writers = {".csv": _csv, ".tex": _latex, ".md": _markdown}
     if (suffix := Path(path).suffix.lower()) not in writers:
-        raise ValueError(f"{path}: a table's name must end in .csv or .tex")
+        raise ValueError(f"{path}: a table's name must end in .csv, .tex or .md")
     table = pd.DataFrame(table)
     if any(table.index.names) or table.index.dtype.kind != "i":
         table = table.reset_index()
@@ -47,8 +52,34 @@ def _latex(table: Any) -> str:
         text = " ".join(value.translate(_LATEX).split())  # pandas has escaped the rest
         return f"{{{text}}}" if text.startswith(("[", "*")) else text  # or `\\` would take it
 
-    style = table.style.hide(axis="index").format(cell, escape="latex")
-    return style.format_index(cell, axis="columns", escape="latex").to_latex(hrules=True)
+    style = _marked(table).style.hide(axis="index").format(cell, escape="latex")
+    text = style.format_index(cell, axis="columns", escape="latex").to_latex(hrules=True)
+    note = rf"\multicolumn{{{table.shape[1]}}}{{l}}{{\footnotesize {cell(DOUBT_NOTE)}}} \\" + "\n"
+    return text.replace("\\bottomrule\n", "\\bottomrule\n" + note * _has_doubts(table))
+
+
+def _markdown(table: Any) -> str:
+    def row(values: Any) -> str:
+        return f"| {' | '.join(markdown_text(shown(value)) for value in values)} |\n"
+
+    rule = "".join("|--:" if kind.kind in "iuf" else "|---" for kind in table.dtypes) + "|\n"
+    body = "".join(map(row, _marked(table).itertuples(index=False)))
+    return row(table.columns) + rule + body + f"\n{DOUBT_NOTE}\n" * _has_doubts(table)
+
+
+def markdown_text(text: str) -> str:
+    """Text that Markdown shows as written, on one line."""
+    return re.sub(r"([\\`*_$\[\]|~])", r"\\\1", html.escape(" ".join(text.split()), quote=False))
+
+
+def _has_doubts(table: Any) -> bool:
+    return any(map(is_doubt, table.get("caveat", ())))
+
+
+def _marked(table: Any) -> Any:
+    if not _has_doubts(table):
+        return table
+    return table.assign(caveat=[DOUBT_MARK if is_doubt(x) else x for x in table["caveat"]])
 
 
 def shown(value: Any) -> str:
@@ -62,12 +93,14 @@ def shown(value: Any) -> str:
 
 def as_text(table: Any, max_rows: int | None = None) -> str:
     """For terminals."""
-    return table.astype(object).map(shown).to_string(index=False, max_rows=max_rows)
+    return _marked(table).astype(object).map(shown).to_string(index=False, max_rows=max_rows)
 
 
 def as_html(table: Any, max_rows: int | None = None) -> str:
     """For notebooks."""
-    return table.astype(object).map(shown).to_html(index=False, max_rows=max_rows, border=0)
+    return (
+        _marked(table).astype(object).map(shown).to_html(index=False, max_rows=max_rows, border=0)
+    )
 
 
 def as_records(table: Any) -> list[dict[str, Any]]:

@@ -9,7 +9,7 @@ from scipy.linalg import hadamard
 from jsparserl.bandit.model import Bandit
 from jsparserl.common import checks
 from jsparserl.envs.bandits import linear_bandit
-from jsparserl.results.plots import line_style, literal
+from jsparserl.results import plots
 from jsparserl.studies.paper import drawing
 from jsparserl.studies.paper.experiment import Experiment, Finding
 
@@ -50,13 +50,10 @@ def find(experiment: Experiment) -> Finding:
 
     [ax] = drawing.panels(1, 3.1)
     for number, (label, line) in enumerate(table.groupby("agent", sort=False)):
-        style = line_style(number)
-        ax.plot(line["round"], line["mean"], label=literal(label), **style)
-        band = line["round"], line["low"], line["high"]
-        ax.fill_between(*band, color=style["color"], alpha=0.2, linewidth=0)
+        plots.draw_curve(ax, number, label, line["round"], line["mean"], line["low"], line["high"])
     ax.set(xlabel="rounds", ylabel="cumulative regret", xlim=0, ylim=0)
     kind = f"{dataset.attrs['band']} 95% band over {experiment.spec.num_seeds:,} seeds"
-    drawing.legend_below(ax, f"mean, {kind}")
+    plots.legend_below([ax], f"mean, {kind}")
 
     finals = {label: experiment.regret(label) for label in labels}
     means = {label: experiment.interval(final) for label, final in finals.items()}

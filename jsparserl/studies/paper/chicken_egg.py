@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from jsparserl.lower_bound.bounds import two_sparse_floor
+from jsparserl.results import plots
 from jsparserl.studies.paper import drawing
 from jsparserl.studies.paper.experiment import Experiment, Finding
 from jsparserl.studies.tables import columns
@@ -29,7 +30,7 @@ def find(experiment: Experiment) -> Finding:
 
     [ax], bullets = drawing.panels(1, 3.3), []
     for number, (label, line) in enumerate(table.groupby("agent", sort=False)):
-        drawing.draw(ax, number, label, gates, line["mean"], line["low"], line["high"])
+        plots.draw_points(ax, number, label, gates, line["mean"], line["low"], line["high"])
         last = experiment.interval(experiment.regret(label, gates=gates[-1]))
         bullets.append(
             f"- {drawing.named(label)} has {'the' if line['oracle'].all() else 'no'} oracle, and "
@@ -38,9 +39,9 @@ def find(experiment: Experiment) -> Finding:
             f"{drawing.shown(last)}. {_sides(line)}"
         )
     ax.plot(gates, bounds.values(), label="lower bound without that policy", **drawing.REFERENCE)
-    drawing.doubling_axis(ax, gates, "gates $d$ = episodes $N$")
-    ax.set(yscale="log", ylabel="regret")
-    drawing.legend_below(ax, f"mean, {table['interval'][0]}")
+    plots.ticks_at(ax, gates)
+    ax.set(xlabel="gates $d$ = episodes $N$", yscale="log", ylabel="regret")
+    plots.legend_below([ax], f"mean, {table['interval'][0]}")
 
     broken = (~table["oracle"] & (table["high"] < table["lower_bound"])).any()
     paragraphs = [

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from jsparserl.results import plots
 from jsparserl.studies.paper import drawing
 from jsparserl.studies.paper.experiment import Experiment, Finding
 from jsparserl.studies.tables import columns
@@ -26,14 +27,15 @@ def find(experiment: Experiment) -> Finding:
         fit = experiment.exponent(dims, experiment.regret(label))
         means = line["mean"].to_numpy()
         key = f"{label}: exponent {fit.value:.2f}"
-        drawing.draw(ax, number, key, dims, means, line["low"], line["high"])
+        plots.draw_points(ax, number, key, dims, means, line["low"], line["high"])
         bullets.append(
             f"- {drawing.named(label)}: regret goes from {means[0]:,.0f} to {means[-1]:,.0f}, and "
             f"the {fit.quantity} is {drawing.shown(fit, 2)}."
         )
-    drawing.doubling_axis(ax, dims, "features $d$")
-    ax.set(yscale="log", ylabel=f"regret after {experiment.spec.episodes:,} episodes")
-    drawing.legend_below(ax, f"mean, {table['interval'][0]}")
+    plots.ticks_at(ax, dims)
+    ax.set(xlabel="features $d$", ylabel=f"regret after {experiment.spec.episodes:,} episodes")
+    ax.set_yscale("log")
+    plots.legend_below([ax], f"mean, {table['interval'][0]}")
 
     finals = {label: experiment.regret(label, dim=dims[-1]) for label in labels}
     comparisons = [

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jsparserl.results import statistics
 from jsparserl.runs.progress import progress_bar
 from jsparserl.studies.cache import locked
 from jsparserl.studies.cells import Cells
@@ -39,10 +38,6 @@ class Experiment(Cells):
         super().__init__(study.dataset)
         self.spec, self._batches = read_spec(file), folder / "batches"
         self.unconverged = int(self.dataset["unconverged"].where(self.dataset["is_cell"]).sum())
-
-    def exponent(self, x: Any, regret: Any) -> statistics.Estimate:
-        """The exponent of an array [instance, seed, x]."""
-        return statistics.exponent(x, self.samples(regret), over=self.over, warn=False)
 
     def regret(self, agent: str, **point: Any) -> np.ndarray:
         """Final regret [instance, seed, the other axes]."""

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from jsparserl.results import plots
 from jsparserl.results.statistics import Estimate
 from jsparserl.studies.paper import drawing, worst_case
 from jsparserl.studies.paper.experiment import Experiment, Finding
@@ -33,13 +34,13 @@ def find(experiment: Experiment) -> Finding:
         label += f": exponent {fit.value:.3f}" if fit else ""
         for ax, unit in ((plain, 1), (scaled, x**_RATE)):
             ends = (line[name] / unit for name in ("mean", "low", "high"))
-            drawing.draw(ax, number, label, x, *ends)
+            plots.draw_points(ax, number, label, x, *ends)
             worst_case.mark_rejected(ax, x, line["mean"] / unit, line["rejected"])
     above = 3 * (table["mean"] / table["episodes"] ** _RATE).max()
     plain.plot(lengths, [above * n**_RATE for n in lengths], label="slope 2/3", **drawing.REFERENCE)
     plain.set(xscale="log", yscale="log", ylabel="regret at the worst signal")
     scaled.set(xlabel="episodes $N$", ylabel="regret / $N^{2/3}$", ylim=0)
-    drawing.legend_below(plain, f"mean, {table['interval'][0]}")
+    plots.legend_below([plain, scaled], f"mean, {table['interval'][0]}")
 
     places = {
         f"{drawing.named(label)} at N = {n:.3g}": case

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pandas as pd
 
+from jsparserl.results import plots
 from jsparserl.results.statistics import Estimate
 from jsparserl.studies.paper import drawing, worst_case
 from jsparserl.studies.paper.experiment import Experiment, Finding
@@ -36,7 +37,9 @@ def find(experiment: Experiment) -> Finding:
             fit = worst_case.fit(experiment, {x: cases[s, h] for x, s, h in keys})
             name = f"{_SYMBOLS[apart]} = {value}"
             label = f"{name}: {fit.value:.2f}" if fit else name
-            drawing.draw(ax, number, label, line[along], line["mean"], line["low"], line["high"])
+            plots.draw_points(
+                ax, number, label, line[along], line["mean"], line["low"], line["high"]
+            )
             bullets.append(f"- In {_SYMBOLS[along]}, at {name}: {_verdict(fit, along)}")
         worst_case.mark_rejected(ax, table[along], table["mean"], table["rejected"])
         x = pd.Series(values[along])
@@ -44,8 +47,10 @@ def find(experiment: Experiment) -> Finding:
         for dashes, (name, thirds) in zip("-:", _POWERS_IN_THIRDS[along].items(), strict=False):
             y, label = start * (x / x[0]) ** (thirds / 3), f"{name}: {thirds}/3"
             ax.plot(x, y, linestyle=dashes, label=label, **drawing.REFERENCE)
-        drawing.doubling_axis(ax, values[along], f"{along} ${_SYMBOLS[along]}$")
-        ax.set(yscale="log", ylabel="regret at the worst signal")
+        plots.ticks_at(ax, values[along])
+        ax.set(
+            xlabel=f"{along} ${_SYMBOLS[along]}$", yscale="log", ylabel="regret at the worst signal"
+        )
         ax.legend(title="exponent", loc="upper left", bbox_to_anchor=(1, 1), handlelength=2)
     axes[0].figure.supxlabel(f"mean, {table['interval'][0]}", fontsize=7)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jsparserl.results import statistics
+from jsparserl.results import plots, statistics
 from jsparserl.runs.oracles import consult
 from jsparserl.studies.paper import drawing
 from jsparserl.studies.paper.experiment import Experiment, Finding
@@ -40,7 +40,7 @@ def find(experiment: Experiment) -> Finding:
             ends = (
                 line[name] / line["episodes"] ** (2 / 3) for name in ("quantile", "low", "high")
             )
-            drawing.draw(ax, number, label, line["episodes"], *ends)
+            plots.draw_points(ax, number, label, line["episodes"], *ends)
         for name, (label, dashes) in _BOUNDS.items():
             bound = drawn.groupby("episodes")[name].min()
             scaled = bound / bound.index ** (2 / 3)
@@ -50,7 +50,7 @@ def find(experiment: Experiment) -> Finding:
         bullets += [f"- H = {horizon}: {_verdict(cells, name)}" for name in _BOUNDS]
     axes[-1].set_xlabel("episodes $N$")
     level, seeds = 1 - table["delta"][0], experiment.spec.num_seeds
-    drawing.legend_below(axes[0], f"{level:g} quantile of {seeds:,} seeds, 95% interval", 2)
+    plots.legend_below(axes, f"{level:g} quantile of {seeds:,} seeds, 95% interval")
 
     share, commits = table["exploration_share"], table["explore_episodes"] < table["episodes"]
     paragraphs = [
