@@ -64,7 +64,7 @@ def mark_doubt(line: Any, point: int) -> None:
     line.axes.annotate(DOUBT_MARK, line.get_xydata()[point], (2, 2), **style)
 
 
-def ticks_at(ax: Any, values: Sequence[float]) -> None:
+def ticks_at(ax: Any, values: Any) -> None:
     """A logarithmic x axis with ticks at a grid's values."""
     ax.set_xscale("log")
     ax.set_xticks(values, [f"{value:,g}" for value in values])

@@ -59,11 +59,10 @@ class Cells:
         return self._estimate(statistics.paired_difference, level, first, second)
 
     def exponent(
-        self, x: Any, regret: Any, level: float = 0.95, **options: Any
+        self, x: Any, regret: Any, warn: bool = False, **options: Any
     ) -> statistics.Estimate:
         """The exponent of an array [instance, seed, x]."""
-        options = {"over": self.over, "warn": False} | options
-        return statistics.exponent(x, self.samples(regret), level, **options)
+        return statistics.exponent(x, self.samples(regret), over=self.over, warn=warn, **options)
 
     def line_exponent(self, x: str, line: list[Index], **options: Any) -> statistics.Estimate:
         """The exponent of one of `lines`."""
