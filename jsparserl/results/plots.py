@@ -64,9 +64,9 @@ def mark_doubt(line: Any, point: int) -> None:
     line.axes.annotate(DOUBT_MARK, line.get_xydata()[point], (2, 2), **style)
 
 
-def ticks_at(ax: Any, values: Any) -> None:
-    """A logarithmic x axis with ticks at a grid's values."""
-    ax.set_xscale("log")
+def ticks_at(ax: Any, values: Any, scale: str = "log") -> None:
+    """An x axis with ticks at a grid's values."""
+    ax.set_xscale(scale)
     ax.set_xticks(values, [f"{value:,g}" for value in values])
     ax.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
 

@@ -108,10 +108,10 @@ class StudyPlot:
         log_y = (_drawn(axes, 1) > 0).all() and (log or (choose and wide))
         for ax in axes:
             ax.set_yscale("log" if log_y else "linear")
-            if log_x and len(xs) <= _MOST_TICKS and x != CURVES:
-                plots.ticks_at(ax, xs)
-            elif log_x:
+            if log_x:
                 ax.set_xscale("log")
+            if x != CURVES and cells.is_numeric(x) and len(xs) <= _MOST_TICKS:
+                plots.ticks_at(ax, xs, ax.get_xscale())
         kind = cells.dataset.attrs["band"] if x == CURVES else "pointwise"
         count = cells.dataset.sizes[cells.over.removesuffix("s")]
         note = f"mean, {kind} 95% interval over {count:,} {cells.over}"
