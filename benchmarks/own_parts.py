@@ -1,6 +1,6 @@
 """Each hand-written part against the general one that could replace it, in whole runs.
 
-Every run is a fresh process on one core, so a first call includes its compilation.
+Times are CPU seconds of a fresh process on one core, so a first call includes its compilation.
 """
 
 import argparse
@@ -44,9 +44,9 @@ from jsparserl.common.pytree import is_traced
 from jsparserl.runs.collect import Collector
 {replacement}
 def seconds():
-    start = time.perf_counter()
+    start = time.process_time()
     estimate_regret({arguments}, progress=False)
-    return time.perf_counter() - start
+    return time.process_time() - start
 print(json.dumps([seconds(), min(seconds(), seconds())]))
 """
 

@@ -1,91 +1,103 @@
 """Episodes a second of the cited learners against NumPy, exact regret included.
 
 The MDP is `envs.chain()`: 5 states, 2 actions, H = 10 and one-hot features, for which both sides
-keep a diagonal Λ. The last row rotates the features, so that both need the d×d matrices. NumPy
-runs one process for each core.
+keep a diagonal Λ. The last row rotates the features, so that both need the d×d matrices and
+float64; the others run in float32. NumPy is vectorised over seeds, at the fastest of a few batch
+sizes, with one process for each core.
 """
 
 import argparse
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import jsparserl as jsr
 from benchmarks import harness, rivals_numpy
 
 EPISODES = 1000
-RLBERRY_UCBVI_REGRET = 84  # rlberry 0.7.3 on the same chain
+NUMPY_BATCHES = 512, 2048, 8192
+NUMPY_EPISODES = 2**16  # in one timing, over all of a batch's seeds: they all cost the same
 
 
 def cases():
-    """Each row's name, MDP, agent, NumPy learner and seeds for a core."""
+    """By each row's name: its MDP, agent, NumPy learner and seeds for a core."""
     mdp, agents = jsr.envs.chain(), jsr.agents
     rotation = np.linalg.qr(np.random.default_rng(0).standard_normal((mdp.dim, mdp.dim)))[0]
     features = mdp.features @ rotation
     dense = jsr.envs.from_arrays(mdp.transitions, mdp.rewards, mdp.horizon, features)
-    known = mdp.rewards, mdp.horizon
     bonus, noise = agents.LSVIUCB.bonus, agents.RLSVI.noise
-    return [
-        ("UCBVI", mdp, agents.UCBVI(), rivals_numpy.UCBVI(*known, agents.UCBVI.bonus), 1024),
-        ("LSVIUCB", mdp, agents.LSVIUCB(), rivals_numpy.LSVIUCB(*known, bonus, bonus**2), 1024),
-        ("RLSVI", mdp, agents.RLSVI(), rivals_numpy.RLSVI(*known, noise, noise**2), 256),
-        (
-            "QLearningUCB",
+
+    def plain(name, *parameters, dtype=np.float32):
+        kind = getattr(rivals_numpy, name)
+        return partial(kind, mdp.rewards, mdp.horizon, *parameters, dtype=dtype)
+
+    return {
+        "UCBVI": (mdp, agents.UCBVI(), plain("UCBVI", agents.UCBVI.bonus), 512),
+        "LSVIUCB": (mdp, agents.LSVIUCB(), plain("LSVIUCB", bonus, bonus**2), 512),
+        "RLSVI": (mdp, agents.RLSVI(), plain("RLSVI", noise, noise**2), 256),
+        "QLearningUCB": (
             mdp,
             agents.QLearningUCB(),
-            rivals_numpy.QLearningUCB(*known, agents.QLearningUCB.bonus),
+            plain("QLearningUCB", agents.QLearningUCB.bonus),
             256,
         ),
-        ("PSRL", mdp, agents.PSRL(), rivals_numpy.PSRL(*known, agents.PSRL.prior), 64),
-        (
-            "LSVIUCB, dense features",
+        "PSRL": (mdp, agents.PSRL(), plain("PSRL", agents.PSRL.prior), 128),
+        "dense-LSVIUCB": (
             dense,
             agents.LSVIUCB(ridge=bonus**2),
-            rivals_numpy.LSVIUCB(*known, bonus, bonus**2, features),
-            256,
+            plain("LSVIUCB", bonus, bonus**2, features, dtype=float),
+            128,
         ),
-    ]
+    }
 
 
-def numpy_run(task):
-    """One seed's regret, and its seconds inside the worker."""
-    start = time.perf_counter()
-    return rivals_numpy.regret(*task), time.perf_counter() - start
+def numpy_run(learner, arrays, seeds, episodes, seed=0):
+    """A batch's mean regret, and its episodes a second inside the worker."""
+    with threadpool_limits(1):
+        start = time.perf_counter()
+        regrets = rivals_numpy.regret(learner(seeds=seeds), *arrays, episodes, seed)
+        return regrets.mean(), seeds * episodes / (time.perf_counter() - start)
+
+
+def compare(pool, name, mdp, agent, learner, seeds):
+    arrays, cores = (mdp.transitions, mdp.rewards, mdp.initial, mdp.horizon), harness.cores()
+
+    def numpy_runs(batch, episodes):
+        task = partial(numpy_run, learner, arrays, batch, episodes)
+        return np.transpose(list(pool.map(task, range(cores))))
+
+    def numpy_rate(batch):
+        return numpy_runs(batch, NUMPY_EPISODES // batch)[1].sum()
+
+    def ours():
+        return jsr.estimate_regret(mdp, agent, EPISODES, cores * seeds, progress=False).mean
+
+    start, regret = time.perf_counter(), ours()
+    first, batch = time.perf_counter() - start, max(NUMPY_BATCHES, key=numpy_rate)
+    episodes = cores * seeds * EPISODES
+    rates = harness.race(lambda: episodes / harness.seconds(ours), lambda: numpy_rate(batch), 3)
+    return {
+        "learner": name,
+        "episodes/s": rates.first,
+        "NumPy episodes/s": rates.second,
+        "ratio": rates.ratio,
+        "compilation, s": first - episodes / rates.first,
+        "regret": regret,
+        "NumPy regret": numpy_runs(16, EPISODES)[0].mean(),
+    }
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="the first two rows, with few seeds")
-    quick, cores, rows = parser.parse_args().quick, harness.cores(), []
-    with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool:
-        for name, mdp, agent, learner, seeds in cases()[: 2 if quick else None]:
-            arrays = mdp.transitions, mdp.rewards, mdp.initial, mdp.horizon
-            runs = cores * (2 if quick else 12)
-            tasks = [(learner, *arrays, EPISODES, seed) for seed in range(runs)]
-            regrets, times = np.transpose(list(pool.map(numpy_run, tasks)))
-            theirs = cores * EPISODES / np.median(times)
-
-            seeds, results = cores * (min(seeds, 256) if quick else seeds), []
-
-            def ours(mdp=mdp, agent=agent, seeds=seeds, results=results):
-                results.append(jsr.estimate_regret(mdp, agent, EPISODES, seeds, progress=False))
-
-            best, compilation = harness.timed(ours, repeats=1 if quick else 2)
-            rows.append(
-                {
-                    "learner": name,
-                    "episodes/s": seeds * EPISODES / best,
-                    "NumPy episodes/s": theirs,
-                    "ratio": seeds * EPISODES / best / theirs,
-                    "compilation (s)": compilation,
-                    "regret": results[0].mean,
-                    "NumPy regret": regrets.mean(),
-                }
-            )
-    harness.print_table(rows)
-    print(f"\nRegret after {EPISODES:,} episodes; rlberry's UCBVI has {RLBERRY_UCBVI_REGRET}.")
+    parser, rows = argparse.ArgumentParser(description=__doc__), cases()
+    parser.add_argument("--learners", nargs="+", choices=rows, default=list(rows))
+    names = parser.parse_args().learners
+    with ProcessPoolExecutor(harness.cores(), multiprocessing.get_context("spawn")) as pool:
+        harness.print_table([compare(pool, name, *rows[name]) for name in names])
+    print(f"\nRegret after {EPISODES:,} episodes.")
 
 
 if __name__ == "__main__":

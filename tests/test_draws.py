@@ -8,7 +8,7 @@ from scipy import stats
 
 import jsparserl as jsr
 from jsparserl.common import bits, categorical
-from jsparserl.common.multinomial import multinomial
+from jsparserl.common.multinomial import _log_ratio, multinomial
 from jsparserl.common.pytree import enable_x64
 from tests.small_mdps import fits_distribution
 
@@ -93,6 +93,17 @@ def test_a_probability_of_1e_minus_9_is_not_inflated():
     row, draw = np.array([0.5, 1e-9, 0.5]), jax.jit(jax.vmap(categorical.draw, (0, None)))
     hits = np.sum(np.asarray(draw(np.arange(2**31 - 4096, 2**31 + 4096, dtype="u4"), row)) == 1)
     assert hits / 2**32 == pytest.approx(1e-9, abs=2**-31)  # the documented resolution
+
+
+def test_the_samplers_logarithm_is_accurate_near_1_and_far_from_it():
+    rng = np.random.default_rng(0)
+    bottom, far = 10 ** rng.uniform(-15, 15, (2, 4000))
+    near = rng.choice([-0.9, 0.9], 4000) * 10 ** rng.uniform(-15, 0, 4000)
+    with enable_x64(True):
+        logs = _log_ratio(bottom + bottom * near, bottom, bottom * near)
+        np.testing.assert_allclose(logs, np.log1p(near), rtol=1e-14)
+        logs = _log_ratio(far, bottom, far - bottom)
+        np.testing.assert_allclose(logs, np.log(far / bottom), rtol=1e-14, atol=1e-15)
 
 
 DRAWS = 40_000

@@ -16,18 +16,19 @@ RUNS = 3000
 
 
 def ring():
-    """Two successors in four states, which the MDP stores as a list."""
-    arrays = random_arrays(0, states=4, horizon=2)
-    arrays["transitions"] = np.zeros((4, 2, 4))
-    for x, a in np.ndindex(4, 2):
-        arrays["transitions"][x, a, [(x + a) % 4, (x + 2) % 4]] = 0.3, 0.7
+    """Two successors in five states, which the MDP stores as a list."""
+    arrays = random_arrays(0, states=5, horizon=2)
+    arrays["transitions"] = np.zeros((5, 2, 5))
+    for x, a in np.ndindex(5, 2):
+        arrays["transitions"][x, a, [(x + a) % 5, (x + 2) % 5]] = 0.3, 0.7
     return arrays
 
 
 CASES = {
     "stationary": (random_arrays(1, zeros=0.3), random_policy(2, 3, 2)),
     "by stage": (random_arrays(1), random_policy(3, 3, 3, 2)),
-    "listed successors": (ring(), random_policy(4, 4, 2)),
+    "greedy": (random_arrays(1, zeros=0.3), np.eye(2)[[[0, 1, 1], [1, 0, 1], [0, 0, 1]]]),
+    "listed successors": (ring(), random_policy(4, 5, 2)),
 }
 
 
@@ -93,6 +94,22 @@ def test_one_episode_has_the_exact_distribution(case, draw):
     seen = [place[table.tobytes()] for table in sample(case, draw, 1).astype(float)]
     observed = np.bincount(seen, minlength=len(distinct))
     assert fits_distribution(observed, np.bincount(which, chances)) > 1e-4
+
+
+def test_a_seeds_drawn_counts_do_not_depend_on_its_batch():
+    mdp, keys = jsr.envs.random_sparse(3, 8, 4, 2, 3), jax.random.split(jax.random.key(0), 9)
+    lengths = np.array([[10**k, 300] for k in range(0, 18, 2)]) // 10
+
+    def draw(key, lengths):
+        return count_sampling.draw_counts(key, mdp, mdp.exploratory, lengths).tallies
+
+    with enable_x64(True):
+        together, alone = np.asarray(jax.jit(jax.vmap(draw))(keys, lengths)), jax.jit(draw)
+        np.testing.assert_array_equal(together, list(map(alone, keys, lengths)))
+    np.testing.assert_array_equal(together.sum(axis=(2, 3, 4)), 3 * lengths)
+    expected = mdp.transitions.transpose(2, 0, 1) / 8
+    shares = together[-1, 0] / together[-1, 0].sum(axis=(0, 2), keepdims=True)
+    np.testing.assert_allclose(shares, expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("case", ["stationary", "listed successors"])

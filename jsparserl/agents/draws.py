@@ -1,4 +1,4 @@
-"""Gamma draws for posterior sampling. On a CPU they run far faster than `jax.random`'s."""
+"""Gamma draws for posterior sampling. On a CPU they are faster than `jax.random`'s."""
 
 import math
 from typing import Any
@@ -7,17 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparserl.common import bits
+from jsparserl.common import bits, lanes
 from jsparserl.common.pytree import Array
 
 _MOST_ROUNDS = 32  # each accepts with probability above 0.95
-
-
-def _uniforms(key: Array, stream: Array, shape: tuple[int, ...]) -> list[Array]:
-    """Two independent tables of numbers in (0, 1)."""
-    counters = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
-    pair = bits.threefry(bits.key_bits(key), stream, counters)
-    return [((words >> 9).astype(jnp.int32).astype(float) + 0.5) / 2**23 for words in pair]
 
 
 def log_gammas(key: Array, shapes: Array) -> Array:
@@ -25,20 +18,34 @@ def log_gammas(key: Array, shapes: Array) -> Array:
 
     A draw is Gamma(a + 1)·U^(1/a), which for a small `a` underflows unless it stays a logarithm.
     """
-    d = shapes.reshape(-1) + 2 / 3
+    return _log_gammas(bits.key_bits(key), shapes.reshape(-1)).reshape(shapes.shape)
+
+
+@lanes.seeds_last
+def _log_gammas(key: Array, shapes: Array) -> Array:
+    d, counters = shapes + 2 / 3, jnp.arange(len(shapes), dtype=jnp.uint32)[:, None]
+
+    def uniforms(stream: Array) -> list[Array]:
+        pair = bits.threefry(key[:, None], stream, counters)
+        return [((words >> 9).astype(jnp.int32).astype(float) + 0.5) / 2**23 for words in pair]
+
+    def earliest(carry: Any) -> Array:
+        _, accepted, latest = carry
+        return jnp.where(jnp.isnan(accepted), latest, accepted)
 
     def unfinished(carry: Any) -> Array:
-        return (carry[0] <= _MOST_ROUNDS) & jnp.isnan(carry[1]).any()
+        return (carry[0] <= _MOST_ROUNDS) & jnp.isnan(earliest(carry)).any()
 
+    # A proposal is merged one round later: XLA does not vectorise an update in place.
     def propose(carry: Any) -> Any:
-        stream, accepted = carry
-        first, second = _uniforms(key, stream, d.shape)
+        first, second = uniforms(carry[0])
         x = math.sqrt(2) * jax.lax.erf_inv(2 * first - 1)
         y = x / jnp.sqrt(9 * d)
         log_cube = 3 * jnp.log1p(y)  # NaN, and so refused, if y < −1
         fits = jnp.log(second) < x**2 / 2 + d * (log_cube - y * (3 + y * (3 + y)))
-        return stream + 1, jnp.where(jnp.isnan(accepted) & fits, log_cube, accepted)
+        return carry[0] + 1, earliest(carry), jnp.where(fits, log_cube, jnp.nan)
 
-    accepted = jax.lax.while_loop(unfinished, propose, (jnp.uint32(1), d * jnp.nan))[1]
-    boost = jnp.log(_uniforms(key, np.uint32(0), d.shape)[0]) / shapes.reshape(-1)
-    return (jnp.log(d) + accepted + boost).reshape(shapes.shape)
+    boost = jnp.log(uniforms(np.uint32(0))[0]) / shapes
+    none = jnp.full_like(boost, jnp.nan)
+    accepted = earliest(jax.lax.while_loop(unfinished, propose, (jnp.uint32(1), none, none)))
+    return jnp.log(d) + accepted + boost
