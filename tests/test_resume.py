@@ -24,7 +24,7 @@ from jsparserl.cli import main
 from jsparserl.runs import devices
 from jsparserl.studies import runs
 from jsparserl.studies.cache import BatchCache
-from jsparserl.studies.identity import Identity
+from jsparserl.studies.digest import Digest
 from tests.cheap_agents import Coin, SlowCoin, two_arms
 
 ROOT = Path(__file__).parents[1]
@@ -251,7 +251,7 @@ def test_edits_to_a_users_code_are_noticed(old, new, matters):
     def digest(source):
         namespace = {"__name__": "__main__"}
         exec(source, namespace)
-        return Identity(namespace["agent"]).digest
+        return Digest(namespace["agent"]).text
 
     assert (digest(NOTEBOOK) != digest(NOTEBOOK.replace(old, new))) == matters
 
@@ -299,13 +299,13 @@ def test_whatever_a_global_holds_is_noticed(kind):
     def digest(rate):
         namespace = {"__name__": "__main__", "held": HOLDERS[kind](rate)}
         exec("def family(key): return held.inner.rate", namespace)
-        return Identity(namespace["family"]).digest
+        return Digest(namespace["family"]).text
 
     assert digest(2) == digest(2) != digest(3)
 
 
 def test_the_settings_of_a_librarys_functions_are_noticed():
-    first, again, other = (Identity(Coin(), optax.adam(x)).digest for x in (0.1, 0.1, 0.2))
+    first, again, other = (Digest(Coin(), optax.adam(x)).text for x in (0.1, 0.1, 0.2))
     assert first == again != other
 
 

@@ -21,14 +21,15 @@ def plot(
 ) -> None:
     """Draw the regret curves of result files, or a study from its folder or its study.nc."""
     from jsparserl.results import netcdf, plots, result
-    from jsparserl.studies import cube, study
+    from jsparserl.studies.dataset import FORMAT as STUDY
+    from jsparserl.studies.study import Study
 
     files = tuple(file / "study.nc" if file.is_dir() else file for file in files)
     out = out or files[0].with_suffix(".png")
     options.check_figure_path(out)
-    kinds = [cube.FORMAT] if x or fix else [result.FORMAT, cube.FORMAT]
-    if len(files) == 1 and (dataset := netcdf.read(files[0], *kinds)).format == cube.FORMAT:
-        figure = study.Study(dataset).figure(x, **style, **fix)
+    kinds = [STUDY] if x or fix else [result.FORMAT, STUDY]
+    if len(files) == 1 and (dataset := netcdf.read(files[0], *kinds)).format == STUDY:
+        figure = Study(dataset).figure(x, **style, **fix)
     else:
         results, ax = [result.load_result(file) for file in files], None
         for file, found in zip(files, results, strict=True):

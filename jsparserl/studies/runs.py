@@ -1,6 +1,7 @@
 """From a run spec to its result: stored batches where there are some, and new ones otherwise."""
 
 import dataclasses
+import functools
 import itertools
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -14,7 +15,7 @@ from jsparserl.runs.recorders import as_recorders
 from jsparserl.runs.simulation import Outcome
 from jsparserl.studies import cluster
 from jsparserl.studies.cache import BatchCache, choices_of
-from jsparserl.studies.identity import Identity, versions
+from jsparserl.studies.digest import Digest, versions
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,11 +40,16 @@ class RunSpec:
         options = {name: getattr(self, name) for name in names} | choices
         return Job.create(self.env, self.agent, self.episodes, self.num_seeds, self.seed, **options)
 
-    def identity(self, job: Job) -> Identity:
-        """All that determines a seed's numbers; which seeds are wanted is no part of it."""
+    @functools.cached_property
+    def code(self) -> Digest:
+        """Of the environment, the agent and the recorders, with the code that they name."""
+        return Digest(self.env, self.agent, *as_recorders(self.record))
+
+    def digest(self, job: Job) -> str:
+        """Of all that determines a seed's numbers; which seeds are wanted is no part of it."""
         settled = [job.settings[name] for name in ("fingerprint", "episodes", "seed")]
-        options = job.checkpoints, self.sampler, self.precision, self.batch_size, versions()
-        return Identity(self.env, self.agent, *as_recorders(self.record), settled, options)
+        options = job.checkpoints, self.sampler, self.precision, self.batch_size
+        return Digest(self.code.text, settled, options, versions()).text
 
 
 class Runner:
@@ -62,7 +68,7 @@ class Runner:
         job = fresh = spec.job()
         if self._folder is None:
             return job, None
-        digest = spec.identity(job).digest
+        digest = spec.digest(job)
         choices = BatchCache.earlier_choices(self._folder, digest, earlier_key)
         if choices and choices != choices_of(job.settings):
             job = spec.job(**choices)
@@ -87,7 +93,7 @@ class Runner:
             if self.client is None:
                 new = job.run(missing)
             else:
-                new = cluster.submit(self.client, job, missing, spec.identity(job).modules)
+                new = cluster.submit(self.client, job, missing, spec.code.modules)
 
         def outcomes() -> Iterator[tuple[int, Outcome]]:
             for batch, outcome in itertools.chain(stored, new):

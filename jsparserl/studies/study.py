@@ -13,7 +13,7 @@ from jsparserl.results import netcdf, statistics
 from jsparserl.results.plots import save_figure
 from jsparserl.studies import tables, writing
 from jsparserl.studies.cells import Cells
-from jsparserl.studies.cube import FORMAT
+from jsparserl.studies.dataset import FORMAT
 from jsparserl.studies.figures import StudyPlot
 from jsparserl.studies.values import settings_text
 

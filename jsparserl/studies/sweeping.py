@@ -16,7 +16,7 @@ from jsparserl.runs.progress import progress_bar
 from jsparserl.runs.recorders import MEASURES
 from jsparserl.studies import cluster, tuning
 from jsparserl.studies.cache import CannotStore, locked, writing_to
-from jsparserl.studies.cube import Cube
+from jsparserl.studies.dataset import DatasetBuilder
 from jsparserl.studies.grid import check_jobs, make_grid
 from jsparserl.studies.reading import read_spec
 from jsparserl.studies.runs import Runner, RunSpec
@@ -53,7 +53,7 @@ def sweep(
     ):
         runner = Runner(batches, client, bar)
         work.report(runner, work.tune(runner))
-        finished = Study(work.cube.dataset(runner.batches))
+        finished = Study(work.builder.dataset(runner.batches))
         if out is not None:
             with writing_to(Path(out)):
                 finished.save(out)
@@ -89,7 +89,7 @@ class _Sweep:
         trials = len(self.tuned_cells) * self.trials * spec.tuning_instances
         check_jobs(reports + trials)
         self.total_seeds = reports * spec.num_seeds + trials * spec.tuning_seeds
-        self.cube = Cube(spec, self.grid, self.trials)
+        self.builder = DatasetBuilder(spec, self.grid, self.trials)
         self._failures: list[str] = []
         self._said: set[str] = set()
         self._built: tuple[Any, Any] = None, None
@@ -133,15 +133,15 @@ class _Sweep:
         for cell, tried in trials.items():
             regrets = np.mean([[means[trial, i] for i in instances] for trial in tried], axis=1)
             best = None if np.isnan(regrets).all() else int(np.nanargmin(regrets))
-            self.cube.add_tuning(cell, self.candidates[cell.agent.label], regrets, best)
+            self.builder.add_tuning(cell, self.candidates[cell.agent.label], regrets, best)
             if best is not None:
                 cells.append(tried[best])
         return cells
 
     def report(self, runner: Runner, cells: list[Cell]) -> None:
         """Runs the cells on every instance."""
-        self._run(runner, cells, range(self.spec.instances), self.cube.add)
-        if self.cube.is_empty:
+        self._run(runner, cells, range(self.spec.instances), self.builder.add)
+        if self.builder.is_empty:
             raise ValueError(f"every cell failed. {self._failures[0]}")
 
     def _run(
@@ -194,7 +194,7 @@ class _Sweep:
                 self._failures.append(f"{name}: {_message(error)}")
                 warnings.warn(f"failed: {_message(error)}", stacklevel=1)
                 if not is_trial:
-                    self.cube.add_failure(cell, instance, _message(error))
+                    self.builder.add_failure(cell, instance, _message(error))
         for warning in caught:
             if str(warning.message) not in self._said:
                 self._said.add(str(warning.message))

@@ -17,7 +17,7 @@ from jsparserl.studies.values import describe, settings_text
 FORMAT = "jsparserl study"
 
 
-class Cube:
+class DatasetBuilder:
     """Arrays over (agent, *dimensions). An agent without a dimension is repeated along it."""
 
     def __init__(self, spec: StudySpec, grid: Grid, trials: int) -> None:

@@ -29,7 +29,7 @@ def versions() -> dict[str, str]:
     return library_versions() | {"python": "{}.{}".format(*sys.version_info)}
 
 
-class Identity:
+class Digest:
     """Walks objects and the user's code. An installed library stands as its name.
 
     Attributes:
@@ -45,7 +45,7 @@ class Identity:
         self._feed(roots)
 
     @property
-    def digest(self) -> str:
+    def text(self) -> str:
         """In hexadecimal."""
         return self._hash.hexdigest()[:24]
 
@@ -131,11 +131,11 @@ class Identity:
         package = module.split(".")[0]
         if package == "jsparserl":
             return module.startswith(("jsparserl.agents", "jsparserl.envs"))
+        if package in sys.stdlib_module_names or package in ("jax", "jaxlib"):
+            return False
         file = getattr(sys.modules.get(module), "__file__", None) or ""
         if re.search(r"(site|dist)-packages", file) and module != "__main__":
             return package in self._packages
-        if package in sys.stdlib_module_names or package in ("jax", "jaxlib"):
-            return False
         self.modules.add(module)
         return True
 
