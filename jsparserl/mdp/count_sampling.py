@@ -92,7 +92,7 @@ def _by_chain(key: Array, mdp: Any, policy: Array, lengths: Array) -> Array:
     Given both of its states, a stationary policy's action does not depend on the stage. So one
     more round for each next state draws the actions of all the moves into it.
     """
-    joint = (mdp.dynamics.probabilities * policy[:, :, None]).T  # [x′, a, x]
+    joint = jnp.asarray(mdp.dynamics.probabilities * policy[:, :, None]).T  # [x′, a, x]
     (states, actions, _), folds = joint.shape, len(lengths)
     keys, chain = jax.random.split(key, mdp.horizon + 1 + states), joint.sum(axis=1)
 
