@@ -13,7 +13,6 @@ import numpy as np
 from jsparserl.common.files import PathLike
 from jsparserl.results.result import Result
 from jsparserl.runs.progress import progress_bar
-from jsparserl.runs.recorders import MEASURES
 from jsparserl.studies import cluster, tuning
 from jsparserl.studies.cache import CannotStore, locked, writing_to
 from jsparserl.studies.dataset import DatasetBuilder
@@ -99,7 +98,7 @@ class _Sweep:
             _try_every_value(agent.label, agent.build, (x | y for x in own for y in extras))
         environments = (cell.environment for cell in cells)
         _try_every_value("environment", spec.build_environment, environments)
-        if any(isinstance(name, str) and name not in MEASURES for name in spec.options["record"]):
+        if spec.options["record"]:
             self._check_records()
 
     def _check_records(self) -> None:
