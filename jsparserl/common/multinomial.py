@@ -171,7 +171,7 @@ def multinomial(key: Array, totals: Array, weights: Array) -> Array:
     The other axes broadcast. Each call in a program is another loop for XLA to compile.
     """
     if jnp.result_type(float) != np.float64:
-        raise ValueError("sampling counts needs float64: call it under jax.enable_x64(True)")
+        raise ValueError("sampling counts needs float64: set JAX_ENABLE_X64=1 before starting")
     shape = jnp.broadcast_shapes(jnp.shape(totals), weights.shape[1:])
     width = math.prod(shape)
     counts = _split(
