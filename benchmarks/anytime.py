@@ -91,7 +91,7 @@ def main():
         raise SystemExit(f"the best cell, N1 = {length} and {multiple}, is on the grid's edge")
 
     # Told that the signal is 1, Algorithm 1 can stop exploring early. Fresh seeds judge it.
-    brief = (LassoFQI(125 * 2**k, **variant) for k in range(8) for variant in variants)
+    brief = (LassoFQI(2**k, **variant) for k in range(3, 15) for variant in variants)
     short = min(brief, key=lambda agent: regret(mdps[0], agent, seeds))
     at, tuned = list(EPISODES).index(COMPARED_AT), algorithm_1(length, multiple, variant)
     cases = {

@@ -15,9 +15,9 @@ from jsparserl.common.pytree import Array
 from jsparserl.datasets.forms import Counts
 from jsparserl.mdp.model import MDP
 
-# A binomial draw costs about as much as this many simulated transitions, or cells of padding.
-_TRANSITIONS_PER_BINOMIAL = 8
-_PADDING_PER_BINOMIAL = 16
+# Counts make the whole run float64, so they must save this many transitions for each binomial.
+_TRANSITIONS_PER_BINOMIAL = 20
+_PADDING_PER_BINOMIAL = 16  # the cells of padding that cost about as much as a draw
 
 
 def _binomials(mdp: Any) -> tuple[int, int]:
