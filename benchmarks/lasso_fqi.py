@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 import jsparserl as jsr
 from benchmarks import numpy_fqi
 from benchmarks.harness import cores, print_table, race, seconds, timed
-from jsparserl.agents.backward import fitted_q
+from jsparserl import fitted_q
 
 EPISODES = 10**7
 BASELINE_SECONDS = 2

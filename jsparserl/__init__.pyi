@@ -1,12 +1,13 @@
 from . import agents as agents
 from . import envs as envs
 from . import interop as interop
+from . import regressors as regressors
 from . import studies as studies
 from . import theory as theory
-from .agents.backward import fitted_q as fitted_q
+from .agents.fqi_on_data import fitted_q as fitted_q
 from .bandit.model import Bandit as Bandit
-from .datasets.forms import Counts as Counts
-from .datasets.forms import Transitions as Transitions
+from .datasets.counts import Counts as Counts
+from .datasets.transitions import Transitions as Transitions
 from .features import action_sets as action_sets
 from .lasso.solve import ConvergenceWarning as ConvergenceWarning
 from .lasso.solve import solve_lasso as solve_lasso
@@ -24,6 +25,7 @@ from .results.result import Result as Result
 from .results.result import load_result as load_result
 from .runs.agent_check import check_agent as check_agent
 from .runs.estimate import estimate_regret as estimate_regret
+from .runs.pure import regret_function as regret_function
 from .studies.sweeping import sweep as sweep
 
 __version__: str

@@ -67,13 +67,13 @@ def test_the_listed_vectors_are_the_sets(listed):
 
 @jax.jit
 def answers(actions, weights, rule, occupancy):
-    advantages, greedy = actions.advantages(weights, 0.0), actions.greedy(weights)
+    gaps, greedy = actions.gaps(weights, 0.0), actions.greedy(weights)
     return {
         "best": actions.best(weights),
         "greedy": greedy,
-        "mean": actions.mean(rule, weights) + actions.mean_reward(rule),
-        "shortfall": actions.shortfall(rule, advantages),
-        "optimal shortfall": actions.shortfall(greedy, advantages),
+        "mean": actions.mean(rule, weights, rewarded=True),
+        "mean_gap": actions.mean_gap(rule, gaps),
+        "optimal mean_gap": actions.mean_gap(greedy, gaps),
         "moment": actions.second_moment(rule, occupancy),
         "valid": actions.is_valid(rule) & ~actions.is_valid(1.5 * rule + 0.1),
     }
@@ -93,12 +93,12 @@ def test_closed_forms_agree_with_enumeration(mdp, listed):
             best = values == values.max()
             np.testing.assert_allclose(greedy[state], best / best.sum(), atol=1e-14)
             mean = played[state] @ values
-            expected = {"best": values.max(), "mean": mean, "shortfall": values.max() - mean}
+            expected = {"best": values.max(), "mean": mean, "mean_gap": values.max() - mean}
             for name, value in expected.items():
                 assert found[name][state] == pytest.approx(value, abs=1e-13)
             moment += occupancy[state] * (features.T * played[state]) @ features
         np.testing.assert_allclose(found["moment"], moment, atol=1e-14)
-        assert not found["optimal shortfall"].any()
+        assert not found["optimal mean_gap"].any()
         assert found["valid"]
         rule = found["greedy"] if trial else mdp.known.actions.uniform()
 

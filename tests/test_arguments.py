@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 import jsparserl as jsr
-from jsparserl.datasets.folds import as_folds
-from jsparserl.datasets.visits import Visits
+from jsparserl.datasets.counts import Visits
 
 MDP = jsr.envs.chain(states=3, horizon=2)
 KEY = np.zeros(2, np.uint32)
@@ -38,9 +37,10 @@ def test_an_action_must_be_an_integer():
 
 
 def test_either_form_of_an_agents_counts_can_be_fitted():
-    visits = Visits(np.zeros((2, 2, 4), np.int32), np.ones((2, 2, 4), bool), None, (3, 3, 2))
-    folds = jax.eval_shape(as_folds, MDP.known, visits)
-    assert isinstance(folds, jsr.Counts) and folds.tallies.shape == (2, 3, 3, 2)
+    visits = Visits(*np.zeros((2, 2, 8), np.int32), np.ones((2, 8), np.int32), (3, 2))
+    as_list, as_table = (jsr.fitted_q(MDP, x, 0.1) for x in (visits, jsr.Counts(visits.tallies)))
+    assert visits.tallies.shape == (2, 3, 3, 2)
+    np.testing.assert_allclose(as_list.values, as_table.values)
 
 
 @pytest.mark.parametrize(

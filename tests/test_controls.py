@@ -6,9 +6,10 @@ import pytest
 from sklearn.linear_model import Lasso
 
 import jsparserl as jsr
-from jsparserl.agents import LassoFQI, OracleFQI, RidgeFQI, regressors
+from jsparserl.agents import LassoFQI, OracleFQI, RidgeFQI
 from jsparserl.common.pytree import enable_x64
-from jsparserl.datasets.forms import Counts
+from jsparserl.datasets.counts import Counts
+from jsparserl.lasso import conjugate
 
 S, A, D, H = 4, 8, 24, 3
 MDP = jsr.envs.random_sparse(S, A, D, 3, H, seed=3)
@@ -64,7 +65,7 @@ def test_ridge_solves_the_normal_equations(lam):
 
 
 def test_ridge_reports_a_fit_that_ran_out_of_steps(monkeypatch):
-    monkeypatch.setattr(regressors, "_MOST_CONJUGATE_STEPS", 2)
+    monkeypatch.setattr(conjugate, "MAX_STEPS", 2)
     assert fitter(RidgeFQI())(sampled_folds(500)).converged.tolist() == [False, False, True]
 
 

@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 
 import jsparserl as jsr
+from benchmarks.host_waits import accelerator_choices
+from jsparserl.common import categorical
 from jsparserl.common.pytree import enable_x64
 from jsparserl.runs import devices
 from jsparserl.runs.job import Job
@@ -37,11 +39,10 @@ def test_four_devices_give_one_devices_numbers(tmp_path):
 )
 def test_the_batch_lowers_for_accelerators_at_full_precision_without_callbacks(platform, explore):
     mdp = jsr.envs.random_sparse(4, 64, 32, 3, horizon=3)
-    simulation = Job.create(mdp, jsr.agents.LassoFQI(explore), 10**7, 8).simulation
-    batch = devices.batch_function(simulation.program, tuple(jax.devices()[:1]))
-    with enable_x64(simulation.float64), jax.default_matmul_precision("bfloat16"):
-        arguments = np.zeros(2, "u4"), np.arange(8, dtype="u4"), simulation.inputs
-        module = jax.export.export(batch, platforms=[platform])(*arguments).mlir_module()
+    job = Job.create(mdp, jsr.agents.LassoFQI(explore), 10**7, 8)
+    with enable_x64(job.float64), jax.default_matmul_precision("bfloat16"):
+        traced = devices.run_batch.trace(job.loop, np.zeros(2, "u4"), np.arange(8, dtype="u4"))
+        module = traced.lower(lowering_platforms=(platform,)).as_text()
     products = re.findall(r"stablehlo\.dot_general.*", module)
     assert products
     assert all("precision = [HIGHEST, HIGHEST]" in product for product in products)
@@ -52,8 +53,68 @@ def test_batches_follow_an_accelerators_memory():
     def size(gigabytes, count=1):
         stats = {"bytes_limit": gigabytes * 1e9}
         gpu = SimpleNamespace(platform="gpu", memory_stats=lambda: stats)
-        return devices.choose_batch_size((gpu,) * count, 10**6, 10**8, 10**6)
+        loop = jax.ShapeDtypeStruct((10**8,), "u1")
+        job = SimpleNamespace(float64=True, bytes_per_seed=10**6, work=10**6, loop=loop)
+        return devices.choose_batch_size((gpu,) * count, job, 10**6)
 
     assert (size(2), size(16), size(16, count=4)) == (512, 4096, 4 * 4096)
     with pytest.raises(ValueError, match=r"101\.0 MB"):
         size(0.1)
+
+
+MDP = jsr.envs.random_sparse(4, 32, 128, 3, horizon=3)
+
+
+def test_an_automatic_batch_shrinks_until_it_fits(monkeypatch):
+    job = Job.create(MDP, jsr.agents.LassoFQI(60, 0.3), 2000, 64)
+    whole, compile_batch, widths = job.compile()(0), devices.compile_batch, []
+
+    def hungry(loop, root, size, on):
+        widths.append(size)
+        return compile_batch(loop, root, size, on)._replace(memory=size * 10**6)
+
+    monkeypatch.setattr(devices, "compile_batch", hungry)
+    monkeypatch.setattr(devices, "concurrent_batches", lambda _: 1)
+    monkeypatch.setattr(devices, "memory_per_device", lambda _: 50e6)
+    np.testing.assert_allclose(job.compile()(0).curve, whole.curve, rtol=1e-5)
+    assert widths[-1] <= 50 < widths[0]
+
+
+def test_memory_that_xla_does_not_report_counts_as_none():
+    class Silent:
+        def memory_analysis(self):
+            return None
+
+    assert devices.working_memory([Silent()]) == 0
+
+
+def test_alias_tables_use_no_float_division():
+    chances = np.float32([0.5, 0.2, 0.3, 0.0, 1e-4])
+    assert not re.search(r"divide.*f32", jax.jit(categorical.alias_table).lower(chances).as_text())
+
+
+def test_a_tpu_without_a_cpu_backend_sets_up_tables_and_names_what_it_lacks(monkeypatch):
+    tpu = SimpleNamespace(platform="tpu", memory_stats=lambda: {"bytes_limit": 16e9})
+
+    def local_devices(backend=None):
+        if backend == "cpu":
+            raise RuntimeError("Unknown backend cpu")
+        return [tpu]
+
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    monkeypatch.setattr(jax, "local_devices", local_devices)
+    assert Job.create(MDP, jsr.agents.LassoFQI(60), 2000, 8).settings["precision"] == "float32"
+    with pytest.raises(ValueError, match="JAX_PLATFORMS=tpu,cpu"):
+        Job.create(MDP, jsr.agents.LassoFQI(10**9), 10**12, 8)
+
+
+@pytest.mark.parametrize("lam", [0.3, 0.02], ids=["sparse", "dense"])
+def test_an_accelerators_choices_give_a_cpus_numbers(lam):
+    def run():
+        agent = jsr.agents.LassoFQI(300, lam)
+        return jsr.estimate_regret(MDP, agent, 2000, 16, batch_size=16, record="values")
+
+    expected = run()
+    with accelerator_choices():
+        found = run()
+    np.testing.assert_allclose(found.records["values"], expected.records["values"], atol=5e-3)

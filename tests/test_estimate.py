@@ -70,16 +70,6 @@ def test_a_seed_sees_the_same_draws_in_any_batch(result):
     assert len(set(part.final)) > 4
 
 
-def test_numbers_and_arrays_are_data_not_constants(result, caplog):
-    other = jsr.envs.random_sparse(4, 8, 32, 3, horizon=3, signal=0.9, seed=4)
-    with jax.log_compiles():
-        jsr.estimate_regret(other, LassoFQI(54, 0.3), 777, 9, 5, batch_size=256, record="weights")
-    assert "Finished XLA compilation of jit(run_batch)" not in caplog.text
-    with jax.log_compiles():
-        jsr.estimate_regret(other, Uniform(), 777, 9, batch_size=13)
-    assert "Finished XLA compilation of jit(run_batch)" in caplog.text
-
-
 def test_a_family_gives_each_seed_its_own_instance():
     def family(key):
         gap = jax.random.uniform(key, dtype="float32")

@@ -78,7 +78,7 @@ def test_closed_forms(X, y, lam, expected):
 
 def test_a_penalty_below_rounding_is_not_certified():
     with pytest.warns(jsr.ConvergenceWarning):
-        assert not jsr.solve_lasso([[1, 2]], [2], 2e-8).converged
+        assert not jsr.solve_lasso(np.float32([[1, 2]]), np.float32([2]), 2e-8).converged
 
 
 def test_running_out_of_iterations_warns():

@@ -86,8 +86,9 @@ def test_resolves_a_signal_of_1e_minus_4_from_a_trillion_episodes():
 def test_a_tiny_penalty_turns_on_float64_and_is_counted_in_float32():
     agent = LassoFQI(60, 1e-7)
     assert Job.create(MDP, agent, 2000, 1).settings["precision"] == "float64"
-    with pytest.warns(jsr.ConvergenceWarning, match="float64"):
+    with pytest.warns(UserWarning, match="float64") as caught:
         result = jsr.estimate_regret(MDP, agent, 2000, 256, precision="float32", batch_size=256)
+    assert [warning.category for warning in caught] == [UserWarning, jsr.ConvergenceWarning]
     assert result.unconverged.min() > 0
 
 

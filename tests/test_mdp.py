@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 import jsparserl as jsr
 from jsparserl.common.pytree import in_float64
-from jsparserl.mdp.planning import exact_optimum, policy_gap
+from jsparserl.evaluation.exact import ExactEvaluator
+from jsparserl.mdp.planning import exact_optimum
 from tests.small_mdps import (
     brute_force_value,
     fits_distribution,
@@ -22,7 +23,7 @@ from tests.small_mdps import (
 ARRAYS = random_arrays(0, zeros=0.5)
 MDP = jsr.envs.from_arrays(**ARRAYS)
 KEYS = np.random.default_rng(0).integers(2**32, size=(60_000, 2), dtype=np.uint32)
-gap = jax.jit(policy_gap)
+gap = jax.jit(lambda mdp, gaps, policy: ExactEvaluator(gaps).regret(mdp, policy))
 
 
 @pytest.mark.parametrize("shape", [(3, 2), (3, 3, 2)])
@@ -47,9 +48,9 @@ def test_optimal_value_is_the_best_of_all_policies():
 def test_gaps_are_never_negative_and_exactly_zero_at_the_optimum(seed):
     mdp, policy = jsr.envs.from_arrays(**random_arrays(seed)), random_policy(seed, 3, 3, 2)
     best = exact_optimum(mdp)
-    assert gap(mdp, best.advantages, best.policy) == 0
+    assert gap(mdp, best.gaps, best.policy) == 0
     expected = best.value - in_float64(jsr.policy_value, mdp, policy)
-    assert 0 <= gap(mdp, best.advantages, policy) == pytest.approx(expected, rel=1e-5)
+    assert 0 <= gap(mdp, best.gaps, policy) == pytest.approx(expected, rel=1e-5)
 
 
 def test_greedy_is_uniform_over_ties_within_rounding():

@@ -19,7 +19,7 @@ PAGES = sorted((Path(__file__).parent / "released").glob("*.txt"))
 QUICK = ("agents", "bandits", "concepts", "environments", "statistics")
 
 
-@pytest.mark.filterwarnings("ignore::jsparserl.statistics.FewSeedsWarning")
+@pytest.mark.filterwarnings("ignore:too few")
 @pytest.mark.parametrize(
     "page",
     [pytest.param(x, id=x.stem, marks=() if x.stem in QUICK else pytest.mark.slow) for x in PAGES],

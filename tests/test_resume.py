@@ -22,6 +22,7 @@ from click.testing import CliRunner
 import jsparserl as jsr
 from jsparserl.cli import main
 from jsparserl.runs import devices
+from jsparserl.runs.recorders import Recorder
 from jsparserl.studies import runs
 from jsparserl.studies.cache import BatchCache
 from jsparserl.studies.digest import Digest
@@ -209,6 +210,32 @@ def test_a_changed_file_or_library_is_not_mixed_in(tmp_path, no_reports, monkeyp
     newer = runs.versions() | {"jax": "99"}
     monkeypatch.setattr(runs, "versions", lambda: newer)
     assert counts(sweep(tmp_path, environment=file)) == (2, 0)
+
+
+@pytest.mark.parametrize("reader", ["family", "agent", "recorder"])
+def test_a_file_that_a_users_code_reads_is_noticed(tmp_path, no_reports, reader):
+    def read():
+        return float(np.load(tmp_path / "number.npy"))
+
+    class Reading(Coin):
+        def init(self, key, known, oracles, episodes):
+            return super().init(key, known, oracles, episodes) * read()
+
+    class Noting(Recorder):
+        def finish(self, notes, ending):
+            return {"noted": np.float32(read())}
+
+    keys, variable = {
+        "family": ({"environment": lambda key: two_arms(gap=read())}, "regret"),
+        "agent": ({"agents": Reading}, "regret"),
+        "recorder": ({"record": Noting()}, "record_noted"),
+    }[reader]
+    studies = []
+    for number in (1, 0.5, 1):
+        np.save(tmp_path / "number.npy", number)
+        studies.append(sweep(tmp_path, **keys))
+    assert list(map(counts, studies)) == [(2, 0), (2, 0), (0, 2)]
+    np.testing.assert_allclose(studies[1].dataset[variable], studies[0].dataset[variable] / 2, 1e-6)
 
 
 NOTEBOOK = """

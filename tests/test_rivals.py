@@ -12,10 +12,11 @@ import jsparserl as jsr
 from benchmarks import rivals_numpy as plain
 from jsparserl.agents import LSVIUCB, PSRL, RLSVI, UCBVI, QLearningUCB, draws
 from jsparserl.common import bits
+from jsparserl.common.parameters import Parameters
 from jsparserl.common.pytree import enable_x64
-from jsparserl.datasets.forms import Counts, Episodes
+from jsparserl.datasets.counts import Counts
+from jsparserl.datasets.transitions import Episodes
 from jsparserl.runs.job import Job
-from jsparserl.runs.simulation import Parameters
 
 S, A, H, D = 4, 3, 3, 5
 PLANS = 3000
@@ -49,7 +50,7 @@ def taught(learner, states, actions):
 
 @jax.jit
 def _replay(parameters, known, data, keys):
-    agent = parameters.agent()
+    agent = parameters.build()
     state = agent.init(keys[0], known, {}, 100)
     state = jax.lax.scan(lambda state, one: (agent.update(keys[0], state, one), None), state, data)[
         0

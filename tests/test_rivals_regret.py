@@ -86,8 +86,8 @@ def test_the_fast_gap_is_exact_and_nan_for_a_bad_policy(states):
     policies[4, 1, 2, 0] = np.nan
     transitions, rewards = mdp.transitions, np.where(mdp.available, mdp.rewards, -9)
     q = np.stack([rewards + transitions @ rewards.max(axis=1), rewards])
-    advantages = np.where(mdp.available, q.max(axis=2, keepdims=True) - q, 0)
-    gaps = jax.jit(jax.vmap(checked_gap, (None, None, 0)))(mdp, advantages, policies)
+    action_gaps = np.where(mdp.available, q.max(axis=2, keepdims=True) - q, 0)
+    gaps = jax.jit(jax.vmap(checked_gap, (None, None, 0)))(mdp, action_gaps, policies)
 
     later = (policies[0, 1] * rewards).sum(axis=1)
     values = (policies[0, 0] * (rewards + transitions @ later)).sum(axis=1)

@@ -32,6 +32,10 @@ CASES = {
 }
 
 
+def play_counts(key, mdp, policy, lengths, chunk=16):
+    return sampling.play_counts(key, mdp, sampling.alias_tables(mdp, policy), lengths, chunk)
+
+
 @functools.cache
 def sampler(case, draw):
     mdp, policy = jsr.envs.from_arrays(**CASES[case][0]), CASES[case][1]
@@ -66,7 +70,7 @@ def episode_law(case):
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize(
     ("draw", "length"),
-    [(sampling.play_counts, 150), *((count_sampling.draw_counts, n) for n in (150, 10**6, 10**12))],
+    [(play_counts, 150), *((count_sampling.draw_counts, n) for n in (150, 10**6, 10**12))],
 )
 def test_counts_have_the_exact_means_and_covariances(case, draw, length):
     chances, tables = episode_law(case)
@@ -86,7 +90,7 @@ def test_counts_have_the_exact_means_and_covariances(case, draw, length):
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("draw", [sampling.play_counts, count_sampling.draw_counts])
+@pytest.mark.parametrize("draw", [play_counts, count_sampling.draw_counts])
 def test_one_episode_has_the_exact_distribution(case, draw):
     chances, tables = episode_law(case)
     distinct, which = np.unique(tables, axis=0, return_inverse=True)
@@ -120,11 +124,11 @@ def test_a_list_of_visits_is_the_same_data_as_a_table(case):
     @jax.jit
     def both(mdp, key, lengths, values):
         forms = (
-            sampling.play_counts(key, mdp, policy, lengths, chunk=4),
-            sampling.play_visits(key, mdp, policy, lengths, width=16),
+            play_counts(key, mdp, policy, lengths, chunk=4),
+            sampling.play_visits(key, mdp, sampling.alias_tables(mdp, policy), lengths, width=16),
         )
         return [
-            (data.tallies, data.fold(1).weights(), data.fold(1).total(values)) for data in forms
+            (data.dense(), data.fold(1).weights(), data.fold(1).total(values)) for data in forms
         ]
 
     mdp = jsr.envs.from_arrays(**arrays)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jsparserl import agents, envs, estimate_regret, theory
-from jsparserl.lower_bound.recorders import RECORDERS
+from jsparserl.lower_bound.recorders import StoppingTime
 from jsparserl.runs.oracles import consult
 from jsparserl.runs.recorders import Named, as_recorders
 
@@ -134,7 +134,7 @@ def test_records_of_the_lemmas_errors(tall):
 
 
 def test_the_proof_s_recorders_have_names(tall):
-    assert as_recorders(["Stopping-Time", "gap"]) == (RECORDERS["stopping_time"], Named("gap"))
+    assert as_recorders(["Stopping-Time", "gap"]) == (StoppingTime(), Named("gap"))
     with pytest.raises(ValueError, match="Did you mean 'stopping_time'"):
         estimate_regret(tall, agents.Uniform(), 1000, 32, record="stoping_time")
 

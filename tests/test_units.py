@@ -6,10 +6,9 @@ import pytest
 
 import jsparserl as jsr
 from jsparserl.common.pytree import enable_x64
-from jsparserl.datasets.forms import Counts
+from jsparserl.datasets.counts import Counts
 
 KINDS = {name: getattr(jsr.agents, name) for name in jsr.agents.__all__}
-NOT_YET = ["AnytimeLassoFQI", "FQI", "LassoFQI", "OracleFQI", "RidgeFQI"]
 NEEDS_ITS_OWN_MDP = ["GateSearch"]  # the hard instance, whose rewards are fixed
 
 
@@ -18,7 +17,7 @@ def subclasses(base):
         name
         for name, kind in KINDS.items()
         if isinstance(kind, type) and issubclass(kind, base) and kind is not base
-        if name not in NOT_YET + NEEDS_ITS_OWN_MDP
+        if name not in NEEDS_ITS_OWN_MDP
     ]
 
 
@@ -65,9 +64,10 @@ def test_regret_on_a_bandit_follows_the_units_of_rewards_and_noise(name):
         np.testing.assert_allclose(curve(scale) / scale, expected, rtol=1e-6, err_msg=f"{scale}")
 
 
-def test_without_a_constant_feature_only_the_scale_is_free():
+@pytest.mark.parametrize("name", ["LSVIUCB", "LassoFQI"])
+def test_without_a_constant_feature_only_the_scale_is_free(name):
     features = np.random.default_rng(2).normal(size=SPARSE.features.shape)
-    small, large = (run(mdp(a, -a / 3, features=features), "LSVIUCB") for a in (1e-3, 1e3))
+    small, large = (run(mdp(a, -a / 3, features=features), name) for a in (1e-3, 1e3))
     np.testing.assert_allclose(large.curve, 1e6 * small.curve, rtol=1e-6)
 
 
@@ -88,6 +88,14 @@ def test_reported_values_and_weights_are_in_the_users_units():
         np.testing.assert_allclose(env.features @ weights, env.transitions @ following, atol=1e-6)
         following = (env.rewards + env.transitions @ following).max(axis=1)
         np.testing.assert_allclose(values, following, atol=1e-6)
+
+
+def test_the_default_fit_reports_in_the_users_units():
+    env = mdp(50, -70, **PLAIN)
+    learned = jax.device_get(jsr.fitted_q(env, 1e4 * env.transitions))
+    q = env.rewards[None] + np.einsum("sad,hd->hsa", env.features, learned.weights)
+    np.testing.assert_allclose(q.max(axis=2), learned.values, rtol=1e-5)
+    assert learned.values[0, 0] == pytest.approx(jsr.optimal_value(env), rel=1e-2)
 
 
 @pytest.mark.parametrize("name", ["LSVIUCB", "PSRL", "QLearningUCB", "RLSVI", "UCBVI"])

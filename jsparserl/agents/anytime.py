@@ -2,22 +2,25 @@
 
 import dataclasses
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparserl.agents.backward import FittedQ, backward_pass
-from jsparserl.agents.explore_commit import exploring_policy, fit_report
+from jsparserl.agents.exploration import POLICIES, exploring_policy
+from jsparserl.agents.fqi import FittedQ, backward_pass
+from jsparserl.agents.fqi_precision import needs_float64
 from jsparserl.agents.protocol import Agent, Needs, Oracles
-from jsparserl.agents.regressors import needs_float64, refitted_lasso
 from jsparserl.agents.value_iteration import require_tabular
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
-from jsparserl.datasets.forms import Counts
+from jsparserl.datasets.counts import Counts
 from jsparserl.features.base import Policy
 from jsparserl.mdp.model import Known
+from jsparserl.regressors.base import Regressor
+from jsparserl.regressors.function import as_regressor
+from jsparserl.regressors.sparse import Lasso
 
 _FIRST_EPOCH = 16
 
@@ -46,19 +49,21 @@ class AnytimeLassoFQI(Agent):
        mean square (0 on one-hot features), and refits them by least squares.
     3. Play greedily until episode t.
 
-    It gains on Algorithm 1 where greedy episodes are informative too. It needs listed actions.
+    It gains on Algorithm 1 where greedy episodes are informative too. It needs a tabular MDP.
 
     Args:
         explore_scale: how much it explores.
         explore_power: in [0, 1]. Try 2/3 where greedy play reveals little about other actions.
         growth: at least 1.05; the ratio between the ends of consecutive epochs.
         explore: "exploratory", the MDP's policy as an oracle, or "uniform".
+        regressor: in place of step 2's Lasso with a refit, as for `FQI`.
     """
 
     explore_scale: float = 4.0
     explore_power: float = 0.5
     growth: float = 2.0
     explore: str = "exploratory"
+    regressor: Any = None
     phase_lengths = ()  # not a parameter: `prepare` sets it
 
     def __post_init__(self) -> None:
@@ -66,23 +71,20 @@ class AnytimeLassoFQI(Agent):
             explore_scale=checks.number("explore_scale", self.explore_scale, least=0, most=1e15),
             explore_power=checks.number("explore_power", self.explore_power, least=0, most=1),
             growth=checks.number("growth", self.growth, least=1.05, most=100),
-            explore=checks.choice("explore", self.explore, ("exploratory", "uniform")),
+            explore=checks.choice("explore", self.explore, POLICIES),
         )
+        if self.regressor is not None:
+            as_regressor(self.regressor)
 
     @property
     def oracles(self) -> tuple[str, ...]:
         return ("exploratory",) * (self.explore == "exploratory")
 
     def init(self, key: Array, known: Known, oracles: Oracles, episodes: Array) -> AnytimeState:
-        states, horizon = known.num_states, known.horizon
+        states = known.num_states
         exploratory = known.per_stage(exploring_policy(self.explore, known, oracles))
         counts = Counts.from_dense(jnp.zeros((1, states, known.num_actions, states), int))
-        nothing = FittedQ(
-            weights=jnp.zeros((horizon, known.dim)),
-            values=jnp.zeros((horizon, states)),
-            policy=exploratory,
-            converged=jnp.ones(horizon, bool),
-        )
+        nothing = FittedQ.nothing(known, exploratory)
         return AnytimeState(known, exploratory, counts, nothing, jnp.int32(0), jnp.int32(0))
 
     def plan(self, key: Array, state: AnytimeState) -> tuple[Policy, Array]:
@@ -90,10 +92,10 @@ class AnytimeLassoFQI(Agent):
         return policy, jnp.asarray(self.phase_lengths)[state.phase]
 
     def update(self, key: Array, state: AnytimeState, data: Counts) -> AnytimeState:
-        known, counts = state.known, state.counts + Counts.from_dense(data.fold(0).dense()[None])
+        known, counts = state.known, state.counts + data
 
         def refit(state: AnytimeState) -> AnytimeState:
-            learned = backward_pass(known, counts, refitted_lasso(known, None), pooled=True)
+            learned = backward_pass(known, counts, self.regressor)
             failures = jnp.sum(~learned.converged, dtype=jnp.int32)
             return state._replace(learned=learned, unconverged=state.unconverged + failures)
 
@@ -102,21 +104,27 @@ class AnytimeLassoFQI(Agent):
         return state._replace(counts=counts, phase=state.phase + 1)
 
     def report(self, state: AnytimeState) -> dict[str, Array]:
-        return fit_report(state.learned) | {"unconverged": state.unconverged}
+        return state.learned.report() | {"unconverged": state.unconverged}
 
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
         require_tabular(self, known, "it keeps all its data as counts of (x, a, x′)")
-        prepared = dataclasses.replace(self)
-        prepared._set(phase_lengths=self._phase_lengths(episodes))
-        return prepared
+        return self._with(
+            regressor=self._regressor(known), phase_lengths=self._phase_lengths(episodes)
+        )
 
     def needs(self, known: Known, episodes: int) -> Needs:
         lengths = self._phase_lengths(episodes)
         return Needs(
             phases=int(np.flatnonzero(lengths)[-1]) + 1,
             longest=int(lengths.max()),
-            float64=needs_float64(known, episodes),
+            float64=needs_float64(known, episodes, self._regressor(known)),
         )
+
+    def _regressor(self, known: Known) -> Regressor:
+        if len(self.phase_lengths):  # it is prepared already
+            return self.regressor
+        chosen = Lasso(refit=True) if self.regressor is None else as_regressor(self.regressor)
+        return chosen.prepare(known.horizon)
 
     def _phase_lengths(self, episodes: int) -> np.ndarray:
         """The one endless schedule, cut off at N. Its shape is the same for every N."""

@@ -2,21 +2,21 @@
 
 import dataclasses
 import math
-import warnings
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
 
 from jsparserl import theory
-from jsparserl.agents.backward import NOISE_MULTIPLE
+from jsparserl.agents.exploration import default_length, within_run
 from jsparserl.agents.round_protocol import BanditAgent, BanditNeeds
 from jsparserl.bandit.model import Context, Contexts, FiniteContexts
 from jsparserl.bandit.policies import linear_greedy, uniform
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
 from jsparserl.lasso import working_set
-from jsparserl.lasso.working_set import Regression
+from jsparserl.lasso.design import Regression, Solution
+from jsparserl.regressors.sparse import NOISE_MULTIPLE
 
 _FLOAT32_LAM = 0.01  # above it, float32 certifies a fit on Gaussian contexts
 
@@ -25,7 +25,7 @@ class ESTCState(NamedTuple):
     """What the learner carries."""
 
     known: Contexts
-    fit: working_set.Solution | None  # None while it explores
+    fit: Solution | None  # None while it explores
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -68,7 +68,9 @@ class ESTC(BanditAgent):
 
     def commit(self, key: Array, state: ESTCState, data: Regression) -> ESTCState:
         penalty = self._default_penalty(state.known, data) if self.lam is None else self.lam
-        return state._replace(fit=working_set.solve(data, penalty, working_set.cold_start(data)))
+        return state._replace(
+            fit=working_set.solve(data, penalty, Solution.zero(data), resume=True)
+        )
 
     def report(self, state: ESTCState) -> dict[str, Array]:
         weights = jnp.zeros(state.known.dim) if state.fit is None else state.fit.coef
@@ -76,18 +78,10 @@ class ESTC(BanditAgent):
         return {"weights": weights, "support": weights != 0, "unconverged": jnp.int32(failed)}
 
     def prepare(self, known: Contexts, episodes: int) -> Self:
-        length = self.explore_episodes or math.ceil(
-            min(math.cbrt(episodes**2 * math.log(2 * known.dim)), episodes / 2)
-        )
-        if length >= episodes:
-            warnings.warn(
-                f"N1 = {length:,} is not below N = {episodes:,}, so {type(self).__name__} explores "
-                "throughout and never uses what it learns",
-                stacklevel=2,
-            )
+        length = self.explore_episodes or default_length(known.dim, episodes)
         explore = self.explore or ("design" if isinstance(known, FiniteContexts) else "uniform")
         prepared = dataclasses.replace(self, explore=explore)
-        prepared._set(explore_episodes=np.asarray(min(length, episodes)))
+        prepared._set(explore_episodes=np.asarray(within_run(self, length, episodes)))
         if explore == "design":
             prepared._set(design=_design(known))
         return prepared
@@ -98,7 +92,7 @@ class ESTC(BanditAgent):
         return BanditNeeds(length, isinstance(known, FiniteContexts) or bool(lam < _FLOAT32_LAM))
 
     def _default_penalty(self, known: Contexts, data: Regression) -> Array:
-        size = jnp.sqrt(jnp.sum(data.sums**2 / jnp.where(data.weights > 0, data.weights, 1)))
+        size = data.target_size()
         rate = jnp.sqrt(2 * math.log(2 * known.dim) / self.explore_episodes)
         columns = jnp.sqrt(data.design.mean_squares(data.weights))
         return NOISE_MULTIPLE * jnp.maximum(known.noise, size / 100) * rate * columns

@@ -1,22 +1,21 @@
-"""Online Lasso fitted Q-iteration: Algorithm 1 of Hao, Lattimore, Szepesvári and Wang (2021)."""
+"""Algorithm 1 with the paper's regressor, and with the two that it is compared with."""
 
 import dataclasses
 from typing import Any, Self
 
-import numpy as np
-
-from jsparserl.agents.backward import FittedQ, backward_pass, lasso, stage_penalties
-from jsparserl.agents.explore_commit import ExploreThenCommit
+from jsparserl.agents.fqi import FQI, FittedQ, backward_pass
 from jsparserl.agents.protocol import Oracles
-from jsparserl.agents.regressors import needs_float64, refitted_lasso
 from jsparserl.common import checks
+from jsparserl.datasets.base import Dataset
 from jsparserl.mdp.model import Known
+from jsparserl.regressors.dense import LeastSquares, Ridge
+from jsparserl.regressors.sparse import Lasso
 from jsparserl.theory import formulas
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class LassoFQI(ExploreThenCommit):
-    """Algorithm 1.
+class LassoFQI(FQI):
+    """Algorithm 1: `FQI` with the Lasso.
 
     1. Play the exploratory policy for N1 episodes, and cut them into H folds.
     2. For h = H…1, on fold h: y = clip(V_{h+1}(x′)), w_h = argmin mean((y − φᵀw)²) + λ‖w‖₁,
@@ -41,18 +40,13 @@ class LassoFQI(ExploreThenCommit):
 
     lam: Any = None
     refit: bool = dataclasses.field(default=False, kw_only=True)
-
-    def fit(self, known: Known, oracles: Oracles, folds: Any) -> FittedQ:
-        regress = (refitted_lasso if self.refit else lasso)(known, self.lam)
-        return backward_pass(known, folds, regress, pooled=self.pool)
+    regressor: Any = dataclasses.field(default="lasso", init=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(refit=checks.flag("refit", self.refit))
         if isinstance(self.lam, str):
             self._set(lam=checks.choice("rule for lam", self.lam, formulas.LAMBDA_RULES))
-        elif self.lam is not None:
-            stage_penalties(self.lam, np.size(self.lam))
+        self._set(refit=Lasso(None if isinstance(self.lam, str) else self.lam, self.refit).refit)
 
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
         prepared, lam = super().prepare(known, oracles, episodes), self.lam
@@ -65,8 +59,51 @@ class LassoFQI(ExploreThenCommit):
                 delta=self.delta,
                 rule=lam,
             )
-        prepared._set(lam=None if lam is None else stage_penalties(lam, known.horizon))
-        return prepared
+        lasso = Lasso(lam, self.refit).prepare(known.horizon)
+        return prepared._with(regressor=lasso, lam=lasso.lam)
 
-    def _needs_float64(self, known: Known) -> bool:
-        return needs_float64(known, self.explore_episodes, self.lam)
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class RidgeFQI(FQI):
+    """`LassoFQI` on the same data, with w_h = argmin mean((y − φᵀw)²) + λ‖w‖₂².
+
+    It shows what sparsity is worth. It is solved by conjugate gradients, so d may exceed n.
+
+    Args:
+        explore_episodes: N1, as for `LassoFQI`, whose `explore`, `pool`, `delta`, `sparsity` and
+            `c_min` it also takes.
+        lam: λ: a number, or one for each stage. By default 2·d/n times each column's variance,
+            which leaves a constant feature free, and 0 on one-hot features.
+    """
+
+    lam: Any = None
+    regressor: Any = dataclasses.field(default="ridge", init=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        Ridge(self.lam)
+
+    def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
+        ridge = Ridge(self.lam).prepare(known.horizon)
+        return super().prepare(known, oracles, episodes)._with(regressor=ridge, lam=ridge.lam)
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class OracleFQI(FQI):
+    """`LassoFQI` on the same data, with w_h = argmin mean((y − φᵀw)²) over the true support.
+
+    It shows what finding the active features costs.
+
+    Args:
+        explore_episodes: N1, as for `LassoFQI`, whose `explore`, `pool`, `delta`, `sparsity` and
+            `c_min` it also takes.
+    """
+
+    regressor: Any = dataclasses.field(default="least-squares", init=False)
+
+    @property
+    def oracles(self) -> tuple[str, ...]:
+        return (*super().oracles, "support")
+
+    def fit(self, known: Known, oracles: Oracles, folds: Dataset) -> FittedQ:
+        return backward_pass(known, folds, LeastSquares(oracles["support"]))

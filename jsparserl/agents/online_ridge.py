@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
 from jsparserl.common.pytree import Array, Node, matmul
-from jsparserl.datasets.forms import Transitions
+from jsparserl.datasets.transitions import Transitions
 
 
 class DiagonalRidge(Node):

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, Self
 
+from jsparserl.common.parameters import Configurable
 from jsparserl.common.pytree import Array
-from jsparserl.common.tables import call_text
 from jsparserl.features.base import Policy
 from jsparserl.mdp.model import Known
 
@@ -16,9 +16,9 @@ class Needs(NamedTuple):
 
     Attributes:
         phases: the most phases. The last one runs until episode N, and no update follows it.
-        data: "counts" if the order of transitions does not matter: `update` gets `Counts` for
-            listed actions, at a cost that need not grow with the phase, and `Transitions` for
-            structured ones. "episodes" gives `Episodes`, and None nothing.
+        data: "counts" if the order of transitions does not matter: `update` gets `Counts` for a
+            tabular MDP, at a cost that need not grow with the phase, and `Transitions` for
+            structured actions. "episodes" gives `Episodes`, and None nothing.
         longest: the most episodes in any phase but the last; N if None.
         folds: the independent, equal parts that a phase's episodes are cut into.
         unused_folds: how many of the last folds the agent ignores. They are charged, not drawn.
@@ -62,7 +62,7 @@ class Stop(NamedTuple):
     episodes: Array  # with the one that reached the state
 
 
-class Agent:
+class Agent(Configurable):
     """A learner: three pure functions, written for one seed.
 
     Attributes that are floats or arrays are traced, so that runs which differ only in them share
@@ -100,14 +100,3 @@ class Agent:
     def report(self, state: Any) -> dict[str, Array]:
         """Diagnostics of the last state, for `record=`. "unconverged" counts failed fits."""
         return {}
-
-    def _set(self, **attributes: Any) -> None:
-        """Stores checked or resolved parameters, also on a frozen dataclass."""
-        vars(self).update(attributes)
-
-    def __repr__(self) -> str:
-        def is_default(name: str, value: Any) -> bool:
-            return repr(value) == repr(getattr(type(self), name, None))
-
-        given = {name: value for name, value in vars(self).items() if not is_default(name, value)}
-        return call_text(type(self).__name__, given)

@@ -10,7 +10,7 @@ from jsparserl.agents import value_iteration as vi
 from jsparserl.agents.protocol import Agent, Needs, Oracles
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
-from jsparserl.datasets.forms import Episodes
+from jsparserl.datasets.transitions import Episodes
 from jsparserl.features.base import Policy
 from jsparserl.mdp.model import Known
 

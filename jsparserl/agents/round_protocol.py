@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple, Self
 
-from jsparserl.agents.protocol import Agent
 from jsparserl.bandit.model import Context, Contexts
+from jsparserl.common.parameters import Configurable
 from jsparserl.common.pytree import Array
-from jsparserl.lasso.working_set import Regression
+from jsparserl.lasso.design import Regression
 
 
 class BanditNeeds(NamedTuple):
@@ -22,7 +22,7 @@ class BanditNeeds(NamedTuple):
     float64: bool = False
 
 
-class BanditAgent:
+class BanditAgent(Configurable):
     """A bandit learner: pure functions, written for one seed.
 
     Attributes that are floats or arrays are traced, so that runs which differ only in them share
@@ -56,6 +56,3 @@ class BanditAgent:
     def report(self, state: Any) -> dict[str, Array]:
         """Diagnostics of the last state, for `record=`. "unconverged" counts failed fits."""
         return {}
-
-    _set: Any = Agent._set
-    __repr__: Any = Agent.__repr__

@@ -10,7 +10,7 @@ from jsparserl.agents import value_iteration as vi
 from jsparserl.agents.optimistic import Optimistic
 from jsparserl.agents.protocol import Oracles
 from jsparserl.common.pytree import Array
-from jsparserl.datasets.forms import Episodes
+from jsparserl.datasets.transitions import Episodes
 from jsparserl.features.base import Policy
 from jsparserl.mdp.model import Known
 

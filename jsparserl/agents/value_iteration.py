@@ -13,7 +13,8 @@ import numpy as np
 from jsparserl.agents.protocol import Agent
 from jsparserl.common import checks, lanes, ties
 from jsparserl.common.pytree import Array, namespace
-from jsparserl.datasets.forms import Counts, Episodes
+from jsparserl.datasets.counts import Counts
+from jsparserl.datasets.transitions import Episodes
 from jsparserl.features.base import Policy
 from jsparserl.mdp.model import Known
 

@@ -7,7 +7,6 @@ from typing import Any
 import click
 
 from jsparserl.cli import options
-from jsparserl.cli.shell import start_jax
 from jsparserl.common.tables import text_table
 
 _SECTIONS = {
@@ -91,7 +90,6 @@ def inspect(
     jsparserl inspect hard -e gates=1024 --json
     jsparserl inspect FrozenLake-v1 --horizon 20
     """
-    start_jax()
     from jsparserl.studies.inspection import inspect_environment
 
     facts = inspect_environment(options.make_environment(env, env_param, horizon), episodes, delta)

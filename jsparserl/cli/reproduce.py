@@ -2,17 +2,14 @@
 
 import contextlib
 import multiprocessing
-import os
 import signal
 from collections.abc import Iterator
 from concurrent import futures
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import click
 
-from jsparserl.cli.shell import start_jax
 from jsparserl.studies.paper import FIGURES
 
 _CHOICES = ", ".join(f"{number} {name}" for number, name in enumerate(FIGURES, 1))
@@ -40,9 +37,6 @@ def reproduce(out: Path, figures: tuple[str, ...], full: bool) -> None:
     Run it again to resume. Each figure's study file is copied into the folder, where you may edit
     it, or run it with `jsparserl sweep`.
     """
-    if not full:
-        _compile_quickly()
-    start_jax()
     from jsparserl.studies.paper import reproducing
 
     names = [name.strip() for figure in figures for name in figure.split(",")]
@@ -88,12 +82,3 @@ def _mapper(side_by_side: bool) -> Iterator[Any]:
 
 def _start_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C the parent ends its workers
-    start_jax()
-
-
-def _compile_quickly() -> None:
-    """The default studies are two dozen small programs, which take longer to compile than run."""
-    flags = "--xla_backend_optimization_level=1"
-    if metadata.version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it has dropped
-        flags += " --xla_cpu_use_fusion_emitters=false"
-    os.environ.setdefault("XLA_FLAGS", flags)

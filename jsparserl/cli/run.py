@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from jsparserl.cli import options
-from jsparserl.cli.shell import batches_text, start_jax, stopping_at_once
+from jsparserl.cli.shell import batches_text, stopping_at_once
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -58,7 +58,6 @@ def run(
     if out.resolve() in (Path(env).resolve(), figure.resolve()):
         raise ValueError(f"--out {out} would overwrite the environment's file or the figure")
     with stopping_at_once():
-        start_jax()
         from jsparserl.common import checks
         from jsparserl.results.plots import save_figure
         from jsparserl.studies import catalog

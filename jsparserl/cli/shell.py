@@ -1,4 +1,4 @@
-"""What every command shares: errors, warnings, Ctrl-C and the compilation cache."""
+"""What every command shares: errors, warnings and Ctrl-C."""
 
 import contextlib
 import io
@@ -7,7 +7,6 @@ import signal
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import click
@@ -36,16 +35,6 @@ class Commands(click.Group):
                 raise
             except (ValueError, ImportError, OSError) as error:
                 raise BadInput(str(error)) from None
-
-
-def start_jax() -> None:
-    """Turns on JAX's persistent cache, so that a command compiles only the first time."""
-    import jax
-
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "jsparserl"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from jsparserl.cli import options
-from jsparserl.cli.shell import batches_text, start_jax, stopping_at_once
+from jsparserl.cli.shell import batches_text, stopping_at_once
 
 
 @click.command()
@@ -37,7 +37,6 @@ def sweep(
     The exit status is 1 if some cells failed; the others' results are written.
     """
     with stopping_at_once():
-        start_jax()
         from jsparserl.studies import sweeping, writing
 
         if dry_run:

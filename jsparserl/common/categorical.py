@@ -11,7 +11,7 @@ import numpy as np
 from jsparserl.common.pytree import Array, look_up
 
 _BITS = 31
-LARGEST_TABLE = 2**18  # beyond it, an outcome's few tickets would be visibly rounded
+LARGEST_TABLE = 2**18  # beyond it, an outcome's integer weight would be visibly rounded
 
 
 def _integer_weights(probabilities: Array) -> Array:
@@ -19,13 +19,16 @@ def _integer_weights(probabilities: Array) -> Array:
 
 
 def _apportioned(probabilities: Array) -> Array:
-    """Tickets that sum to exactly 2³¹. Fractions are carried along, so that they cannot pile up."""
-    exact = probabilities * (2.0**_BITS / probabilities.sum())
-    whole = jnp.floor(exact)
-    fractions = (256 * (exact - whole)).astype(jnp.uint32)
-    carried = jnp.cumsum(fractions)
-    tickets = whole.astype(jnp.uint32) + (carried >> 8) - ((carried - fractions) >> 8)
-    return tickets.at[jnp.argmax(tickets)].add(np.uint32(1 << _BITS) - tickets.sum(dtype="u4"))
+    """Integer weights that sum to exactly 2³¹, for probabilities that sum to nearly 1.
+
+    They are rescaled in integers: the last bit of a float division differs between devices.
+    """
+    totals, whole = jnp.cumsum(_integer_weights(probabilities)), np.uint32(1 << _BITS)
+    short = totals[-1] < whole
+    change = _high_product(totals, 2 * jnp.where(short, whole - totals[-1], totals[-1] - whole))
+    totals = jnp.where(short, totals + change, totals - change)
+    weights = jnp.diff(totals, prepend=np.uint32(0))
+    return weights + (jnp.arange(len(weights)) == jnp.argmax(weights)) * (whole - totals[-1])
 
 
 def _high_product(left: Array, right: Array) -> Array:
@@ -59,16 +62,16 @@ def alias_table(probabilities: Array) -> Array:
     """
     index_bits = max(1, (probabilities.size - 1).bit_length())
     size, capacity = 1 << index_bits, np.uint32(1 << (_BITS - index_bits))
-    tickets = jnp.pad(_apportioned(probabilities), (0, size - probabilities.size))
+    weights = jnp.pad(_apportioned(probabilities), (0, size - probabilities.size))
 
     # Lay the deficits and the surpluses along two lines of equal length. A light bucket is filled
     # by the surplus beside its start; a heavy one that gave too much is refilled by the next.
-    heavy = tickets > capacity
-    deficit = jnp.where(heavy, 0, capacity - tickets)
-    owed, spare = jnp.cumsum(deficit), jnp.cumsum(jnp.where(heavy, tickets - capacity, 0))
+    heavy = weights > capacity
+    deficit = jnp.where(heavy, 0, capacity - weights)
+    owed, spare = jnp.cumsum(deficit), jnp.cumsum(jnp.where(heavy, weights - capacity, 0))
     alias = jnp.searchsorted(spare, jnp.where(heavy, spare, owed - deficit), side="right")
     overdraft = owed[jnp.searchsorted(owed, spare, side="left")] - spare
-    threshold = jnp.where(heavy, capacity - overdraft, tickets)
+    threshold = jnp.where(heavy, capacity - overdraft, weights)
     return (jnp.minimum(alias, size - 1).astype(jnp.uint32) << (32 - index_bits)) | threshold
 
 

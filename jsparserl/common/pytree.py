@@ -50,9 +50,27 @@ def namespace(*trees: Any) -> Any:
     return jnp if is_traced(*trees) else np
 
 
+def array_module(*arrays: Any) -> Any:
+    """NumPy if all the arrays are NumPy's, which compiles nothing, and otherwise jax.numpy."""
+    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def float64_devices() -> list[Any]:
+    """The local devices that have float64. TPUs lack it, so there it is the CPU."""
+    if jax.default_backend() != "tpu":
+        return jax.local_devices()
+    try:
+        return jax.local_devices(backend="cpu")
+    except RuntimeError:
+        raise ValueError(
+            "this needs float64, which TPUs lack, and JAX has no CPU backend to fall back on. "
+            "Set JAX_PLATFORMS=tpu,cpu."
+        ) from None
+
+
 def in_float64(function: Callable[..., T], *args: Any) -> T:
     """Calls `function` on concrete arguments in float64, and returns NumPy."""
-    device = "cpu" if jax.default_backend() == "tpu" else None  # TPUs lack float64
+    device = float64_devices()[0]
     with jax.core.eval_context(), enable_x64(True), jax.default_device(device):
         return jax.device_get(function(*jax.device_get(args)))
 

@@ -20,9 +20,12 @@ def html_table(rows: Mapping[str, Any]) -> str:
 
 def call_text(name: str, arguments: Mapping[str, Any]) -> str:
     """`name(a=1, b='x')`, without the arguments that are None."""
-    shown = (
-        f"{key}={value.tolist() if hasattr(value, 'tolist') else value!r}"
-        for key, value in arguments.items()
-        if value is not None
-    )
+    shown = (f"{key}={_text(value)}" for key, value in arguments.items() if value is not None)
     return f"{name}({', '.join(shown)})"
+
+
+def _text(value: Any) -> str:
+    """A function stands as its name, since its address differs from run to run."""
+    if hasattr(value, "tolist"):
+        return repr(value.tolist())
+    return getattr(value, "__name__", None) or repr(value)

@@ -9,13 +9,14 @@ import numpy as np
 from jsparserl.common import checks
 from jsparserl.common.arrays import real_array
 from jsparserl.common.pytree import Array, is_traced, namespace
-from jsparserl.datasets.forms import Counts, Episodes, Transitions
-from jsparserl.datasets.visits import Visits
+from jsparserl.datasets.base import Dataset
+from jsparserl.datasets.counts import Counts, Visits
+from jsparserl.datasets.transitions import Episodes, Transitions
 from jsparserl.mdp.model import Known
 from jsparserl.mdp.simulate import Episode
 
 
-def as_folds(known: Known, data: Any) -> Counts | Transitions:
+def as_folds(known: Known, data: Any) -> Dataset:
     """H stacked folds, or a single one that serves every stage."""
     if isinstance(data, Episode):
         if data.states.ndim != 2 or len(data.states) % known.horizon:
@@ -27,15 +28,14 @@ def as_folds(known: Known, data: Any) -> Counts | Transitions:
     if isinstance(data, Episodes):
         data = data.transitions()
     if isinstance(data, Visits):  # an agent that asked for counts may be handed these
-        data = Counts(data.tallies, data._successors)
-    if isinstance(data, Transitions):
+        data = jax.tree.map(jnp.atleast_2d, data)
+    elif isinstance(data, Transitions):
         data = _from_transitions(known, data)
     elif isinstance(data, Counts):
         data = _from_counts(known, data)
     else:
         data = _from_table(known, real_array("data", data))
-    folds = len(jax.tree.leaves(data)[0])
-    if folds not in (1, known.horizon):
+    if (folds := data.num_folds) not in (1, known.horizon):
         raise ValueError(f"data must have one fold or H = {known.horizon}, got {folds}")
     return data
 
@@ -62,23 +62,19 @@ def _from_table(known: Known, counts: Array) -> Counts:
     return Counts.from_dense(counts.reshape(-1, *shape))
 
 
-def _from_transitions(known: Known, data: Transitions) -> Counts | Transitions:
+def _from_transitions(known: Known, data: Transitions) -> Transitions:
     if real_array("states", data.states).ndim not in (1, 2):
         raise ValueError(f"states must have shape [n] or [H, n], got {list(np.shape(data.states))}")
-    listed = {"actions": known.num_actions} if known.is_tabular else {}
-    limits = {"states": known.num_states, "next_states": known.num_states, **listed}
+    numbered = {"actions": known.num_actions} if known.is_tabular else {}
+    limits = {"states": known.num_states, "next_states": known.num_states, **numbered}
     for name, limit in (limits | ({} if data.counts is None else {"counts": np.inf})).items():
         column = real_array(name, getattr(data, name))
         if column.shape != np.shape(data.states):
             raise ValueError(f"{name} has shape {column.shape}, and states {np.shape(data.states)}")
         _check_range(name, column, limit, whole=True)
-        data = data.replace(**{name: jnp.asarray(column, float if name == "counts" else jnp.int32)})
+        data = data.replace(**{name: column if name == "counts" else column.astype(np.int32)})
     data = data.replace(actions=namespace(data.actions).asarray(data.actions))
-    if data.states.ndim == 1:
-        data = jax.tree.map(lambda leaf: leaf[None], data)
-    if not listed:
-        return data
-    return jax.vmap(lambda fold: fold.tally(known.num_states, known.num_actions))(data)
+    return data if data.states.ndim == 2 else jax.tree.map(lambda leaf: leaf[None], data)
 
 
 def _check_range(name: str, column: Array, limit: float, whole: bool) -> None:

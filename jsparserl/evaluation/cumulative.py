@@ -27,14 +27,12 @@ class CumulativeRegret(NamedTuple):
         return cls(jnp.zeros(checkpoints.shape), jnp.zeros((), checkpoints.dtype), zero, zero)
 
     def accumulate(self, checkpoints: Array, length: Array, gap: Array) -> "CumulativeRegret":
-        """Adds `length` episodes with a regret of `gap` each."""
-        inside = jnp.minimum(checkpoints - self.played, length).astype(gap.dtype)
-        return self._add(checkpoints, length, inside * gap, length.astype(gap.dtype) * gap)
-
-    def accumulate_each(self, checkpoints: Array, length: Array, gaps: Array) -> "CumulativeRegret":
-        """Adds `length` episodes, of which the n-th has a regret of `gaps[n]`."""
-        running = jnp.cumsum(jnp.where(jnp.arange(len(gaps)) < length, gaps, 0))
-        inside = jnp.clip(checkpoints - self.played, 1, len(gaps))
+        """Adds `length` episodes. Each has a regret of `gap`, or the n-th has `gap[n]`."""
+        if gap.ndim == 0:
+            inside = jnp.minimum(checkpoints - self.played, length).astype(gap.dtype)
+            return self._add(checkpoints, length, inside * gap, length.astype(gap.dtype) * gap)
+        running = jnp.cumsum(jnp.where(jnp.arange(len(gap)) < length, gap, 0))
+        inside = jnp.clip(checkpoints - self.played, 1, len(gap))
         return self._add(checkpoints, length, running[inside - 1], running[-1])
 
     def _add(

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from jsparserl.agents.protocol import Stop, Until
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array, is_traced
+from jsparserl.evaluation.exact import ExactEvaluator
 from jsparserl.features.base import Policy
 from jsparserl.mdp.model import MDP
-from jsparserl.mdp.planning import state_gaps
 
 
 def search(
-    key: Array, mdp: MDP, advantages: Any, policy: Policy, until: Until, left: Array
+    key: Array, mdp: MDP, evaluator: ExactEvaluator, policy: Policy, until: Until, left: Array
 ) -> tuple[Stop, Array]:
     """How the search ends, and the regret of its episodes: one number, or one for each opening."""
     if not is_traced(until.state):
@@ -31,7 +31,7 @@ def search(
 
     last = target.astype(mdp.initial.dtype)
     later_reach = jax.lax.scan(back_up, last, rules[1:], reverse=True)[0]
-    gaps = jnp.concatenate([state_gaps(mdp, advantages, policy), jnp.zeros_like(last)[None]])
+    gaps = jnp.concatenate([evaluator.state_regrets(mdp, policy), jnp.zeros_like(last)[None]])
     if until.openings is None:
         chance = jnp.sum(mdp.initial * reach(later_reach, rules[0]))
         misses = failures_before_success(key, chance, most)
@@ -39,7 +39,7 @@ def search(
     else:
 
         def first_gap(rule: Any) -> Array:
-            lost = actions.shortfall(rule, jax.tree.map(lambda leaf: leaf[0], advantages))
+            lost = actions.mean_gap(rule, jax.tree.map(lambda leaf: leaf[0], evaluator.gaps))
             return lost + actions.mean(rule, mdp.dynamics.expect(gaps[1]))
 
         openings = jnp.asarray(until.openings)

@@ -1,7 +1,7 @@
 """The gap and the rollout for phases of one episode, where every seed has its own policy.
 
-They do the work of `policy_gap` and `rollout` with the seeds along the last axis, for a listed MDP
-that all the seeds share.
+They do the work of `ExactEvaluator` and `rollout` with the seeds along the last axis, for a
+tabular MDP that all the seeds share.
 """
 
 from typing import Any
@@ -17,15 +17,15 @@ from jsparserl.mdp.model import MDP
 from jsparserl.mdp.simulate import Episode
 
 
-def checked_gap(mdp: MDP, advantages: Array, policy: Array) -> Array:
+def checked_gap(mdp: MDP, action_gaps: Array, policy: Array) -> Array:
     """The regret of one episode, or NaN if the policy is not a distribution."""
     rules = mdp.known.per_stage(policy).astype(float)
-    return _gap(mdp.dynamics, mdp.available, mdp.initial, advantages, rules)
+    return _gap(mdp.dynamics, mdp.available, mdp.initial, action_gaps, rules)
 
 
 @lanes.seeds_last
 def _gap(
-    dynamics: Any, available: Array, initial: Array, advantages: Array, policy: Array
+    dynamics: Any, available: Array, initial: Array, action_gaps: Array, policy: Array
 ) -> Array:
     assert lanes.width(dynamics) == 1, "the seeds must share their MDP"
 
@@ -43,7 +43,7 @@ def _gap(
         return (gaps, jnp.maximum(defects, defect)), None
 
     allowed, zeros = available.astype(policy.dtype), jnp.zeros((len(initial), policy.shape[-1]))
-    gaps, defects = jax.lax.scan(back_up, (zeros, zeros), (policy, advantages), reverse=True)[0]
+    gaps, defects = jax.lax.scan(back_up, (zeros, zeros), (policy, action_gaps), reverse=True)[0]
     return jnp.where((defects <= SUM_TOLERANCE).all(axis=0), lanes.total(initial * gaps), jnp.nan)
 
 

@@ -1,15 +1,15 @@
-"""An MDP: the part that agents know, the part that is hidden, and the seam between action sets.
+"""What a learner knows of the actions, and what exact evaluation needs besides.
 
-Three kinds of value cross the seam, and only the action space knows their form:
+Three kinds of value cross these interfaces, and only the features know their form:
 
-- a *rule*: how to act in every state at one stage (for listed actions, probabilities [S, A]);
+- a *rule*: how to act in every state at one stage (for a table, probabilities [S, A]);
 - a *policy*: one rule for all stages, or H rules stacked along a first axis;
-- a *score*: a function of the state and action, without the reward (for listed actions a table
-  [S, A]; for structured ones the weights w of φᵀw).
+- a *score*: a function of the state and action, without the reward (for a table [S, A]; for
+  structured actions the weights w of φᵀw).
 """
 
 import abc
-from typing import Any
+from typing import Any, Self
 
 from jsparserl.common.pytree import Array, Node
 from jsparserl.lasso.design import Design
@@ -19,34 +19,18 @@ Policy = Any
 
 
 class Features(Node, abc.ABC):
-    """Every state's actions, with their features and rewards."""
+    """All that fitted Q-iteration asks: rows for its data, and the best actions for its weights."""
 
-    @property
-    @abc.abstractmethod
-    def num_states(self) -> int:
-        """S."""
+    one_hot = False  # whether every feature vector is a unit vector
 
     @property
     @abc.abstractmethod
     def dim(self) -> int:
         """d."""
 
-    @property
-    def one_hot(self) -> bool:
-        """Whether every feature vector is a unit vector."""
-        return False
-
     @abc.abstractmethod
-    def reward_range(self) -> tuple[Array, Array]:
-        """The smallest and the largest mean reward."""
-
-    @abc.abstractmethod
-    def constant_weights(self) -> Array:
-        """The c[d] with φᵀc = 1 for every action, or zeros if the features hold no constant."""
-
-    @abc.abstractmethod
-    def feature_size(self) -> Array:
-        """The size of the largest feature, to judge the precision that a fit needs."""
+    def design(self, fold: Any) -> Design:
+        """The features of a fold's rows, as an operator."""
 
     @abc.abstractmethod
     def score(self, weights: Array, fitted: Array | None = None) -> Array:
@@ -57,7 +41,7 @@ class Features(Node, abc.ABC):
         """max over actions of reward + score, [S]."""
 
     @abc.abstractmethod
-    def greedy(self, score: Array, slack: Array = 0.0) -> Rule:
+    def greedy(self, score: Array, slack: Array | float = 0.0) -> Rule:
         """The rule that is uniform over the maximisers, equal to within rounding and `slack`."""
 
     @abc.abstractmethod
@@ -65,40 +49,35 @@ class Features(Node, abc.ABC):
         """The rule that is uniform over all actions."""
 
     @abc.abstractmethod
-    def mean(self, rule: Rule, score: Array) -> Array:
-        """The mean score under a rule, [S]."""
+    def reward_range(self) -> tuple[Array, Array]:
+        """The smallest and the largest mean reward."""
 
     @abc.abstractmethod
-    def mean_reward(self, rule: Rule) -> Array:
-        """The mean reward under a rule, [S]."""
+    def constant_weights(self) -> Array:
+        """The c[d] with φᵀc = 1 for every action, or zeros if the features hold no constant."""
+
+
+class FiniteFeatures(Features):
+    """Features of finitely many states, over which policies can be averaged exactly."""
+
+    rule_axes = 2
+
+    @property
+    @abc.abstractmethod
+    def num_states(self) -> int:
+        """S."""
 
     @abc.abstractmethod
-    def advantages(self, score: Array, slack: Array) -> Any:
-        """What each choice loses against the best, with losses within `slack` set to 0."""
+    def mean(self, rule: Rule, score: Array, rewarded: bool = False) -> Array:
+        """The mean score under a rule, with the reward if `rewarded`, [S]."""
 
     @abc.abstractmethod
-    def shortfall(self, rule: Rule, advantages: Any) -> Array:
-        """A rule's mean loss, [S]: a sum of terms that are never negative."""
+    def gaps(self, score: Array, slack: Array | float) -> Any:
+        """The suboptimality gaps of reward + score, with those within `slack` set to 0."""
 
     @abc.abstractmethod
-    def sample(self, key: Array, rule: Rule, state: Array) -> Any:
-        """An action drawn from the rule."""
-
-    @abc.abstractmethod
-    def feature(self, state: Array, action: Any) -> Array:
-        """φ(state, action), [d]."""
-
-    @abc.abstractmethod
-    def second_moment(self, rule: Rule, occupancy: Array) -> Array:
-        """Σₓ occupancy(x)·E φφᵀ, [d, d]."""
-
-    @abc.abstractmethod
-    def design(self, fold: Any) -> Design:
-        """The features of a fold's rows, as an operator."""
-
-    @abc.abstractmethod
-    def is_stationary(self, policy: Policy) -> bool:
-        """Whether a policy is a single rule."""
+    def mean_gap(self, rule: Rule, gaps: Any) -> Array:
+        """A rule's mean gap, [S]: a sum of terms that are never negative."""
 
     @abc.abstractmethod
     def is_valid(self, policy: Policy) -> Array:
@@ -109,5 +88,17 @@ class Features(Node, abc.ABC):
         """A user's policy as arrays, or a ValueError. Of a traced one only shapes are checked."""
 
     @abc.abstractmethod
-    def describe(self) -> str:
-        """The actions in a few words."""
+    def feature_sizes(self) -> Array:
+        """The sizes that the features have, to judge the precision that a fit needs."""
+
+    def is_stationary(self, policy: Policy) -> bool:
+        """Whether a policy is a single rule."""
+        return policy.ndim == self.rule_axes
+
+    def first_columns(self) -> Array | float:
+        """A ranking of the columns for a fit that has seen nothing yet."""
+        return 0.0
+
+    def without_vectors(self) -> Self:
+        """A copy that serves to play and evaluate, and whose shapes need not depend on d."""
+        return self

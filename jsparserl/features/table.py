@@ -1,4 +1,4 @@
-"""Listed actions: every question is answered by enumeration."""
+"""Tabular actions: every question is answered by enumeration."""
 
 from typing import Any
 
@@ -6,16 +6,14 @@ import chex
 import jax.numpy as jnp
 import numpy as np
 
-from jsparserl.common import bits, categorical, checks
+from jsparserl.common import bits, categorical, checks, ties
 from jsparserl.common.arrays import SUM_TOLERANCE, distribution, real_array
-from jsparserl.common.pytree import Array, is_traced, matmul, namespace, static
-from jsparserl.features.base import Features
+from jsparserl.common.pytree import Array, array_module, is_traced, matmul, namespace, static
+from jsparserl.features.base import FiniteFeatures
 from jsparserl.lasso.design import Design, Identity, Matrix
 
-_TIE_ULPS = 2
 
-
-class TableFeatures(Features):
+class TableFeatures(FiniteFeatures):
     """A table of A actions in each of S states. Rules and scores are [S, A]."""
 
     rewards: Array  # [S, A]
@@ -60,8 +58,15 @@ class TableFeatures(Features):
     def constant_weights(self) -> Array:
         return np.ones(self.dim) if self.matrix is None else self.constant
 
-    def feature_size(self) -> Array:
-        return 1.0 if self.matrix is None else namespace(self).max(self.matrix.scales)
+    def feature_sizes(self) -> Array:
+        return np.ones(1) if self.matrix is None else self.matrix.scales
+
+    def first_columns(self) -> Array | float:
+        # Values have a large mean, and the columns with one of their own explain it.
+        return 0.0 if self.means is None else self.means
+
+    def without_vectors(self) -> "TableFeatures":
+        return TableFeatures(self.rewards, self.available, None, None, True)
 
     def score(self, weights: Array, fitted: Array | None = None) -> Array:
         chex.assert_shape(weights, (self.dim,))
@@ -69,44 +74,45 @@ class TableFeatures(Features):
         return fitted.reshape(self.rewards.shape)
 
     def best(self, score: Array) -> Array:
-        return jnp.max(jnp.where(self.available, self.rewards + score, -jnp.inf), axis=-1)
+        where = array_module(self.rewards, self.available, score).where
+        return where(self.available, self.rewards + score, -np.inf).max(axis=-1)
 
-    def greedy(self, score: Array, slack: Array = 0.0) -> Array:
-        chosen = (self.available & (self.advantages(score, slack) == 0)).astype(score.dtype)
-        return chosen / chosen.sum(axis=-1, keepdims=True)
+    def greedy(self, score: Array, slack: Array | float = 0.0) -> Array:
+        chosen = self.available & (self.gaps(score, slack) == 0)
+        return ties.uniform_over(chosen.astype(score.dtype))
 
     def uniform(self) -> Array:
-        chosen = self.available.astype(self.rewards.dtype)
-        return chosen / chosen.sum(axis=-1, keepdims=True)
+        # A look-up, since a GPU's division is approximate, and the last bit can change a draw.
+        shares = 1 / np.maximum(np.arange(self.num_actions + 1), 1)
+        shares = namespace(self.available).asarray(shares)[self.available.sum(axis=-1)]
+        return self.available * shares[:, None]
 
-    def mean(self, rule: Array, score: Array) -> Array:
+    def mean(self, rule: Array, score: Array, rewarded: bool = False) -> Array:
         chex.assert_equal_shape([rule, score, self.rewards])
-        return jnp.sum(rule * score, axis=-1)
+        return (rule * (self.rewards + score if rewarded else score)).sum(axis=-1)
 
-    def mean_reward(self, rule: Array) -> Array:
-        return self.mean(rule, self.rewards)
-
-    def advantages(self, score: Array, slack: Array) -> Array:
+    def gaps(self, score: Array, slack: Array | float) -> Array:
         chex.assert_equal_shape([score, self.rewards])
         best = self.best(score)[:, None]
-        loss = best - (self.rewards + score)
-        size = jnp.abs(best) + jnp.abs(self.rewards) + jnp.abs(score)
-        tied = loss <= slack + _TIE_ULPS * jnp.finfo(loss.dtype).eps * size
-        return jnp.where(tied | ~self.available, 0, loss)
+        gaps, size = best - (self.rewards + score), abs(best) + abs(self.rewards) + abs(score)
+        return array_module(gaps).where(ties.is_tied(gaps, size, slack) | ~self.available, 0, gaps)
 
-    def shortfall(self, rule: Array, advantages: Array) -> Array:
-        return self.mean(rule, advantages)
+    def mean_gap(self, rule: Array, gaps: Array) -> Array:
+        return self.mean(rule, gaps)
 
     def sample(self, key: Array, rule: Array, state: Array) -> Array:
+        """An action drawn from the rule."""
         return categorical.draw(bits.words(key, ()), rule[state])
 
     def feature(self, state: Array, action: Array) -> Array:
+        """φ(state, action), [d]."""
         row = state * self.num_actions + action
         if self.matrix is None:
             return (jnp.arange(self.dim) == row).astype(self.rewards.dtype)
         return self.matrix.transposed[:, row]
 
     def second_moment(self, rule: Array, occupancy: Array) -> Array:
+        """Σₓ occupancy(x)·E φφᵀ, [d, d]."""
         weights = (occupancy[:, None] * rule).reshape(-1)
         if self.matrix is None:
             return jnp.diag(weights)
@@ -114,9 +120,6 @@ class TableFeatures(Features):
 
     def design(self, fold: Any = None) -> Design:
         return Identity(self.dim) if self.matrix is None else self.matrix
-
-    def is_stationary(self, policy: Array) -> bool:
-        return policy.ndim == 2
 
     def is_valid(self, policy: Array) -> Array:
         available = jnp.broadcast_to(self.available, policy.shape)
@@ -139,5 +142,5 @@ class TableFeatures(Features):
                 raise ValueError(f"{place} gives weight to an action that is not available")
         return policy
 
-    def describe(self) -> str:
+    def __str__(self) -> str:
         return str(self.num_actions)

@@ -1,6 +1,7 @@
-"""Design matrices as operators, so that one solver serves tables, one-hot features and rows."""
+"""Regressions and their solutions. A matrix is an operator, so one solver serves every kind."""
 
 import abc
+from typing import NamedTuple
 
 import jax.numpy as jnp
 
@@ -35,6 +36,10 @@ class Design(Node, abc.ABC):
         """The columns' root mean squares, or a cheaper figure of their size, [dim]."""
         return jnp.sqrt(self.mean_squares(weights))
 
+    def dense(self) -> Array:
+        """X itself, [rows, dim]."""
+        return self.columns(jnp.arange(self.dim)).T
+
 
 class Matrix(Design):
     """A stored matrix. Under vmap it stays shared, and all gradients are one product."""
@@ -61,6 +66,9 @@ class Matrix(Design):
     def magnitudes(self, weights: Array) -> Array:
         return super().magnitudes(weights) if self.scales is None else self.scales
 
+    def dense(self) -> Array:
+        return jnp.asarray(self.transposed).T
+
 
 class Identity(Design):
     """One indicator for each row."""
@@ -82,3 +90,40 @@ class Identity(Design):
 
     def mean_squares(self, weights: Array) -> Array:
         return weights
+
+
+class Regression(NamedTuple):
+    """Weighted least squares, with equal rows merged."""
+
+    design: Design
+    weights: Array  # [rows]: each row's share of the samples
+    sums: Array  # [rows]: the weight times the row's mean target
+
+    def gradient(self, fitted: Array) -> Array:
+        """The gradient of the mean squared error, given the rows' predictions."""
+        return 2 * self.design.correlate(self.weights * fitted - self.sums)
+
+    def targets(self) -> Array:
+        """Each row's mean target, and 0 where its weight is 0."""
+        return self.sums / jnp.where(self.weights > 0, self.weights, 1)
+
+    def target_size(self) -> Array:
+        """The root mean square of `targets`."""
+        return jnp.sqrt(jnp.sum(self.sums * self.targets()))
+
+
+class Solution(NamedTuple):
+    """A fit and its certificate."""
+
+    coef: Array  # [dim]
+    fitted: Array  # [rows]
+    gradient: Array  # [dim]: of the objective's smooth part
+    iterations: Array
+    converged: Array
+
+    @classmethod
+    def zero(cls, regression: Regression, hint: Array | float = 0.0) -> "Solution":
+        """A cold start. The first working set takes the columns with the largest `hint`."""
+        zeros = jnp.zeros(regression.design.dim, regression.sums.dtype)
+        fitted = jnp.zeros_like(regression.sums)
+        return cls(zeros, fitted, (hint + zeros).astype(zeros.dtype), jnp.int32(0), jnp.bool_(True))

@@ -1,29 +1,29 @@
 """Proximal gradient for a quadratic plus a weighted ℓ₁ norm."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from jsparserl.common import tuning
 from jsparserl.common.pytree import Array
 
 _FLATTEST = 1e-3  # the least curvature assumed, which keeps steps finite
 
 
 def violations(coef: Array, gradient: Array, penalty: Array) -> Array:
-    """How far each coordinate is from its optimality condition; negative where it has slack."""
+    """Each coordinate's KKT violation: how far it is from optimal. Negative where it has slack."""
     moving = jnp.abs(gradient + jnp.sign(coef) * penalty)
     return jnp.where(coef == 0, moving - penalty, moving)
 
 
 class _Iterate(NamedTuple):
-    coef: Array
-    gradient: Array
-    ahead: Array  # the coefficients pushed on by the momentum
-    ahead_gradient: Array
-    scalars: Array  # momentum, curvature, iterations, violators: one array is one kernel to compile
+    """Each array costs kernels to compile, so a point and its gradient are stacked in one."""
+
+    accepted: Array  # [2, dim]
+    ahead: Array  # [2, dim]: the accepted point moved on by the momentum
+    scalars: Array  # momentum, curvature, iterations, violators
 
 
 def fista(
@@ -33,7 +33,9 @@ def fista(
     start: Array,
     aim: Array,
     budget: Array,
+    *,
     accelerate: bool,
+    may_pause: bool = False,
 ) -> tuple[Array, Array]:
     """Iterates until no violation exceeds `aim`; returns the solution and the iterations.
 
@@ -42,6 +44,9 @@ def fista(
     that correlated columns share is settled. The gradient is affine, so one evaluation an
     iteration gives the next step, the backtracking test and the stopping rule. Momentum restarts
     when it points uphill (O'Donoghue and Candès, 2015); without `accelerate` this is ISTA.
+
+    With `may_pause`, the caller has a loop of its own, and an accelerator returns to it after a
+    fixed number of iterations.
     """
     live = diagonal > 0
     inverse = jnp.where(live, 1 / jnp.where(live, diagonal, 1), 0)
@@ -50,37 +55,53 @@ def fista(
     def iterate(at: _Iterate) -> _Iterate:
         momentum, curvature, iterations, _ = at.scalars
         length = inverse / curvature
-        moved = at.ahead - length * at.ahead_gradient
+        moved = at.ahead[0] - length * at.ahead[1]
         coef = moved - jnp.clip(moved, -length * penalty, length * penalty)
-        gradient = gradient_at(coef)
+        trial = jnp.stack([coef, gradient_at(coef)])
 
-        step = coef - at.ahead
-        bend, norm = jnp.sum(step * (gradient - at.ahead_gradient)), jnp.sum(diagonal * step**2)
-        uphill = jnp.sum(diagonal * step * (coef - at.coef)) < 0
-        violators = jnp.sum(violations(coef, gradient, penalty) > aim, dtype=step.dtype)
-        accepted = (bend <= 1.25 * curvature * norm) | (curvature >= trace) | (violators == 0)
-        felt = bend / jnp.where(norm > 0, norm, 1)
-        flatter = jnp.clip(felt, jnp.maximum(0.9 * curvature, _FLATTEST), curvature)
-        steeper = jnp.minimum(jnp.minimum(1.2 * felt, 8 * curvature), trace)
-
-        restarted = jnp.where(uphill, 1, momentum)
-        following = (1 + jnp.sqrt(1 + 4 * restarted**2)) / 2
-        push = (restarted - 1) / following if accelerate else 0
-        pushed = coef + push * (coef - at.coef), gradient + push * (gradient - at.gradient)
-        vectors = jax.tree.map(partial(jnp.where, accepted), (coef, gradient, *pushed), at[:4])
-        scalars = (
-            jnp.where(accepted, following, momentum),
-            jnp.where(accepted, flatter, steeper),
-            iterations + 1,
-            violators,
+        step, change = trial - at.ahead
+        terms = (
+            step * change,
+            diagonal * step**2,
+            diagonal * step * (coef - at.accepted[0]),
+            violations(coef, trial[1], penalty) > aim,
         )
-        return _Iterate._make((*vectors, jnp.stack(scalars)))
+        rise, norm, alignment, violators = jnp.stack(terms).sum(axis=1)
+        accept = (rise <= 1.25 * curvature * norm) | (curvature >= trace) | (violators == 0)
+        measured = rise / jnp.where(norm > 0, norm, 1)  # the curvature along this step
+        flatter = jnp.clip(measured, jnp.maximum(0.9 * curvature, _FLATTEST), curvature)
+        steeper = jnp.minimum(jnp.minimum(1.2 * measured, 8 * curvature), trace)
+
+        restarted = jnp.where(alignment < 0, 1, momentum)
+        following = (1 + jnp.sqrt(1 + 4 * restarted**2)) / 2
+        ahead = trial + (restarted - 1) / following * (trial - at.accepted) if accelerate else trial
+        scalars = jnp.where(accept, following, momentum), jnp.where(accept, flatter, steeper)
+        return _Iterate(
+            jnp.where(accept, trial, at.accepted),
+            jnp.where(accept, ahead, at.ahead),
+            jnp.stack([*scalars, iterations + 1, violators]),
+        )
 
     def unfinished(at: _Iterate) -> Array:
         return (at.scalars[3] > 0) & (at.scalars[2] < budget)
 
+    def iterate_several(at: _Iterate) -> _Iterate:
+        def once(_: Array, at: _Iterate) -> _Iterate:
+            return jax.tree.map(
+                lambda new, old: jnp.where(unfinished(at), new, old), iterate(at), at
+            )
+
+        return jax.lax.fori_loop(0, steps, once, at)
+
     start = jnp.where(live, start, 0)
-    gradient = gradient_at(start)
-    first = _Iterate(start, gradient, start, gradient, jnp.array([1, 1, 0, 1], start.dtype))
-    last = jax.lax.while_loop(unfinished, iterate, first)
-    return last.coef, last.scalars[2].astype(jnp.int32)
+    point = jnp.stack([start, gradient_at(start)])
+    at = _Iterate(point, point, jnp.array([1, 1, 0, 1], start.dtype))
+    if (steps := tuning.for_platform().steps_per_check) == 1:
+        at = jax.lax.while_loop(unfinished, iterate, at)
+    else:
+        at = (
+            iterate_several(at)
+            if may_pause
+            else jax.lax.while_loop(unfinished, iterate_several, at)
+        )
+    return at.accepted[0], at.scalars[2].astype(jnp.int32)

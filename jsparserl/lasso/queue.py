@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
+from jsparserl.common import tuning
 from jsparserl.common.pytree import Array
 
 State = TypeVar("State")
@@ -16,12 +17,13 @@ def drain(
     step: Callable[[Any, State], State],
     problem: Any,
     state: State,
-    share: int,
+    weight: int = 1,
 ) -> State:
     """Runs `state = step(problem, state)` while `pending(state)`.
 
     A plain vmapped loop makes a whole batch repeat until its slowest member ends. Here each pass
-    takes 1/`share` of the batch from those still pending, which also bounds the step's memory.
+    on a CPU takes a few of those still pending. A step that needs `weight` times the usual memory
+    takes so many times fewer, on any device.
     """
     step = jax.jit(step)  # traced once, however often the batching rule runs
 
@@ -33,9 +35,11 @@ def drain(
     def batched_loop(size: int, batched: Any, problem: Any, state: State) -> tuple[State, Any]:
         axes = jax.tree.map(lambda mapped: 0 if mapped else None, batched[0])
 
+        slots = -(-min(size, tuning.for_platform().queue_slots or size) // weight)
+
         def serve(carry: tuple[Array, State]) -> tuple[Array, State]:
             waiting, state = carry
-            wanted, first = jax.lax.top_k(waiting.astype(jnp.float32), -(-size // share))
+            wanted, first = jax.lax.top_k(waiting.astype(jnp.float32), slots)
             # Spare slots repeat the first problem, and their answers are dropped.
             chosen = jnp.where(wanted > 0, first, first[0])
             places = jnp.where(wanted > 0, first, size)

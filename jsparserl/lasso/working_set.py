@@ -1,4 +1,4 @@
-"""The solver: FISTA on growing working sets, certified on every coordinate."""
+"""The Lasso solver: FISTA on growing working sets, certified on every coordinate."""
 
 from functools import partial
 from typing import NamedTuple
@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from jsparserl.common.pytree import Array, matmul
-from jsparserl.lasso.design import Design, Identity
+from jsparserl.lasso.derivative import differentiable
+from jsparserl.lasso.design import Design, Identity, Regression, Solution
 from jsparserl.lasso.fista import fista, violations
 from jsparserl.lasso.queue import drain
 
@@ -16,34 +17,15 @@ MAX_ITERATIONS = 20_000
 EXCLUDED = 1e30  # a penalty that keeps a coordinate at 0
 
 _SMALLEST_SET = 8
-_ROUNDS_PER_SET = 6
-
-
-class Regression(NamedTuple):
-    """Weighted least squares, with equal rows merged."""
-
-    design: Design
-    weights: Array  # [rows]: each row's share of the samples
-    sums: Array  # [rows]: the weight times the row's mean target
-
-    def gradient(self, fitted: Array) -> Array:
-        """The gradient of the mean squared error, given the rows' predictions."""
-        return 2 * self.design.correlate(self.weights * fitted - self.sums)
-
-
-class Solution(NamedTuple):
-    """A fit and its certificate."""
-
-    coef: Array  # [dim]
-    fitted: Array  # [rows]
-    gradient: Array  # [dim]
-    iterations: Array
-    converged: Array
+_FEW_COLUMNS = 32  # so few are one working set
+_ROUNDS_PER_SET = 10
+_BLOCKS = 4  # the first working set takes turns on a support of up to so many times its size
 
 
 class _Problem(NamedTuple):
     regression: Regression
     penalty: Array
+    l2: Array
     magnitudes: Array
     target_size: Array
     tolerance: Array
@@ -59,10 +41,10 @@ class _Problem(NamedTuple):
 
 class _Status(NamedTuple):
     iterations: Array
-    rounds: Array  # on working sets of the current size
+    rounds: Array  # on working sets of the current size; 0 while the fit is another problem's
     active: Array
     uncertified: Array  # coordinates not shown to meet the stopping rule
-    violators: Array  # those of them that more work could mend
+    violators: Array  # those of them whose KKT violation is more than rounding
 
 
 class _Progress(NamedTuple):
@@ -76,49 +58,138 @@ class _Progress(NamedTuple):
         return _Status(*self.counters)
 
 
-def smallest_penalty(scale: Array, eps: Array) -> Array:
+def solve(
+    regression: Regression,
+    penalty: Array | float,
+    start: Solution,
+    *,
+    l2: Array | float = 0.0,
+    resume: bool = False,
+    sparse_only: bool = False,
+    accelerate: bool = True,
+    tolerance: Array | float = TOLERANCE,
+    max_iterations: Array | int = MAX_ITERATIONS,
+) -> Solution:
+    """Minimises Σᵢ weightsᵢ·(yᵢ − xᵢᵀw)² + Σⱼ penaltyⱼ·|wⱼ| + l2·‖w‖².
+
+    It has converged when no coordinate's KKT violation is more than `tolerance` times its
+    penalty, rounding included. An unpenalised coordinate's gradient must be under ε^0.7 of
+    |column|·|target|.
+
+    Args:
+        start: a warm start. It may solve another problem: its coefficients and its gradient then
+            only suggest the first working set.
+        resume: measure `start.coef` on this problem first. It costs two products, and keeps all
+            of a start that is nearly right.
+        sparse_only: compile the first working set alone, and give up on fits that need more.
+    """
+
+    def solver(regression: Regression, penalty: Array, l2: Array, rest: tuple) -> Solution:
+        start, tolerance, max_iterations = rest
+        design, weights, _ = regression
+        sizes = design.magnitudes(weights), regression.target_size()
+        problem = _Problem(regression, penalty, l2, *sizes, tolerance, max_iterations)
+        active = jnp.sum(start.coef != 0, dtype=jnp.int32)
+        at = _Progress(*start[:3], jnp.array([0, 0, active, 1, 1], jnp.int32))
+        if resume:
+            at = _assess(problem, at, start.coef, design.predict(start.coef), 0)
+
+        for level, size in enumerate(set_sizes(design, len(weights))[: 1 if sparse_only else None]):
+            if level:
+                at = at._replace(counters=at.counters.at[1].min(1))
+            if size is None:
+                step, weight = partial(_solve_on_all, accelerate), 1
+            else:
+                step, weight = partial(_solve_on_set, size, accelerate), max(1, size // 8)
+            is_last = size in (None, design.dim)
+            room = 2 * design.dim if size is None or is_last else size * (1 if level else _BLOCKS)
+            at = drain(partial(_is_pending, room), step, problem, at, weight if level else 1)
+        return Solution(*at[:3], at.status.iterations, at.status.uncertified == 0)
+
+    dtype = regression.sums.dtype
+    penalty = jnp.broadcast_to(jnp.asarray(penalty, dtype), (regression.design.dim,))
+    limits = jnp.asarray(tolerance, dtype), jnp.asarray(max_iterations, jnp.int32)
+    return differentiable(solver)(regression, penalty, jnp.asarray(l2, dtype), (start, *limits))
+
+
+def smallest_penalty(scale: Array | float, eps: float) -> Array | float:
     """The least penalty that a precision can certify, where |column|·|target| is `scale`."""
     return 16 * eps * scale / TOLERANCE
 
 
-def _assess(problem: _Problem, at: _Progress, coef: Array, fitted: Array, used: Array) -> _Progress:
-    gradient = problem.regression.gradient(fitted)
+def set_sizes(design: Design, rows: int) -> list[int | None]:
+    """The working sets to try in turn. None is every coordinate, without a Gram matrix.
+
+    They grow fourfold while a Gram matrix costs only a few full gradients.
+    """
+    if isinstance(design, Identity):
+        return [None]
+    dim, size = design.dim, _SMALLEST_SET
+    sizes: list[int | None] = []
+    while dim > _FEW_COLUMNS and 4 * size <= dim and size**2 <= 16 * dim:
+        sizes.append(size)
+        size *= 4
+    return [*sizes, dim if rows >= 8 * dim and dim <= 256 else None]
+
+
+def _is_pending(room: int, at: _Progress) -> Array:
+    """Whether there is work left, and room for the next round's newcomers."""
+    _, rounds, active, _, violators = at.status
+    fits = active + jnp.minimum(violators, active) <= room
+    return (violators > 0) & fits & (rounds < _ROUNDS_PER_SET)
+
+
+def _assess(
+    problem: _Problem, at: _Progress, coef: Array, fitted: Array, used: Array | int
+) -> _Progress:
+    """Checks every coordinate."""
+    gradient = problem.regression.gradient(fitted) + 2 * problem.l2 * coef
     allowed, rounding = problem.limits()
     violation = violations(coef, gradient, problem.penalty)
     uncertified = ~(violation + rounding <= allowed)
-    mendable = violation > jnp.maximum(allowed - rounding, 3 * rounding)
-    mendable &= at.status.iterations + used < problem.max_iterations
-    tallies = jnp.stack([coef != 0, uncertified, mendable]).sum(axis=1, dtype=jnp.int32)
+    violators = violation > jnp.maximum(allowed - rounding, 3 * rounding)
+    violators &= at.status.iterations + used < problem.max_iterations
+    tallies = jnp.stack([coef != 0, uncertified, violators]).sum(axis=1, dtype=jnp.int32)
     effort = jnp.stack([at.status.iterations + used, at.status.rounds + 1])
     return _Progress(coef, fitted, gradient, jnp.concatenate([effort, tallies]))
 
 
-def _solve_on_set(size: int, accelerate: bool, problem: _Problem, at: _Progress) -> _Progress:
-    """One round on the `size` most promising coordinates, through their Gram matrix."""
-    design, weights, sums = problem.regression
-    coef, gradient = at.coef, at.gradient
-    promise = (jnp.abs(gradient) - problem.penalty) / problem.magnitudes
-    promise = jnp.where(coef != 0, jnp.inf, jnp.where(problem.magnitudes > 0, promise, -jnp.inf))
-    chosen = jax.lax.top_k(promise.astype(jnp.float32), size)[1]
+def _choose(size: int, problem: _Problem, at: _Progress) -> Array:
+    """The support if it fits, and the largest KKT violations."""
+    score = violations(at.coef, at.gradient, problem.penalty) / problem.magnitudes
+    support_first = (at.status.active < size) | (at.status.rounds == 0)
+    score += support_first * 2.0**20 * jnp.abs(at.coef) * problem.magnitudes
+    score = jnp.where(problem.magnitudes > 0, score / problem.target_size, -jnp.inf)
+    return jax.lax.top_k(score.astype(jnp.float32), size)[1]
 
-    columns = design.columns(chosen)
+
+def _solve_on_set(size: int, accelerate: bool, problem: _Problem, at: _Progress) -> _Progress:
+    """One round on `size` coordinates, through their Gram matrix. The others stay as they are."""
+    design, weights, sums = problem.regression
+    chosen = jnp.arange(size) if size == design.dim else _choose(size, problem, at)
+    columns, before = design.columns(chosen), at.coef[chosen]
+    # Where the set holds the whole support, the fit is built afresh, free of earlier rounding.
+    others = (at.status.rounds > 0) & (jnp.sum(before != 0) < at.status.active)
+    coef, fitted, origin = (others * x for x in (at.coef, at.fitted, before))
+
     weighted = (columns * weights[None]).T
     if size <= _SMALLEST_SET:  # a real transpose: a CPU's product is slow to repack so few columns
         weighted = jax.lax.optimization_barrier(weighted)
     hessian = 2 * matmul(columns, weighted)
-    pull = 2 * matmul(columns, sums)
+    slope = 2 * matmul(columns, weights * fitted - sums)
     allowed, rounding = problem.limits(chosen)
     part, used = fista(
-        lambda part: jnp.sum(hessian * part[:, None], axis=0) - pull,
-        jnp.diagonal(hessian),
+        lambda w: slope + jnp.sum(hessian * (w - origin)[:, None], axis=0) + 2 * problem.l2 * w,
+        jnp.sum(hessian * jnp.eye(size, dtype=hessian.dtype), axis=0) + 2 * problem.l2,
         problem.penalty[chosen],
-        coef[chosen],
+        before,
         jnp.maximum(allowed / 4, 2 * rounding),
         problem.max_iterations - at.status.iterations,
-        accelerate,
+        accelerate=accelerate,
+        may_pause=size == _SMALLEST_SET < design.dim,
     )
-    coef = jnp.zeros_like(coef).at[chosen].set(part)
-    return _assess(problem, at, coef, matmul(part, columns), used)
+    fitted += matmul(part - origin, columns)
+    return _assess(problem, at, coef.at[chosen].set(part, unique_indices=True), fitted, used)
 
 
 def _solve_on_all(accelerate: bool, problem: _Problem, at: _Progress) -> _Progress:
@@ -127,81 +198,12 @@ def _solve_on_all(accelerate: bool, problem: _Problem, at: _Progress) -> _Progre
     regression = jax.lax.optimization_barrier(problem.regression)
     allowed, rounding = problem.limits()
     coef, used = fista(
-        lambda coef: regression.gradient(regression.design.predict(coef)),
-        2 * regression.design.mean_squares(regression.weights),
+        lambda w: regression.gradient(regression.design.predict(w)) + 2 * problem.l2 * w,
+        2 * (regression.design.mean_squares(regression.weights) + problem.l2),
         problem.penalty,
         at.coef,
         jnp.maximum(0.9 * allowed - rounding, 2 * rounding),
         problem.max_iterations - at.status.iterations,
-        accelerate,
+        accelerate=accelerate,
     )
     return _assess(problem, at, coef, regression.design.predict(coef), used)
-
-
-def _set_sizes(design: Design, rows: int) -> list[int]:
-    """Working sets grow fourfold while a Gram matrix costs only a few full gradients."""
-    if isinstance(design, Identity):
-        return []
-    dim, sizes, size = design.dim, [], _SMALLEST_SET
-    while 4 * size <= dim and size**2 <= 16 * dim:
-        sizes.append(size)
-        size *= 4
-    return [*sizes, dim] if rows >= 8 * dim and dim <= 256 else sizes
-
-
-def _is_pending(size: int, at: _Progress) -> Array:
-    """Whether a working set of this size has room for the next round's newcomers."""
-    _, rounds, active, _, violators = at.status
-    room = active + jnp.minimum(violators, active) <= size
-    return (violators > 0) & room & (rounds < _ROUNDS_PER_SET)
-
-
-def cold_start(regression: Regression, hint: Array | None = None) -> Solution:
-    """The zero fit. The first working set takes the columns with the largest `hint`."""
-    zeros = jnp.zeros(regression.design.dim, regression.sums.dtype)
-    gradient = regression.gradient(0 * regression.sums) if hint is None else hint + zeros
-    fitted = jnp.zeros_like(regression.sums)
-    return Solution(zeros, fitted, gradient, jnp.int32(0), jnp.bool_(True))
-
-
-def solve(
-    regression: Regression,
-    penalty: Array,
-    start: Solution,
-    *,
-    tolerance: Array = TOLERANCE,
-    max_iterations: Array = MAX_ITERATIONS,
-    accelerate: bool = True,
-) -> Solution:
-    """Minimises Σᵢ weightsᵢ·(yᵢ − xᵢᵀw)² + Σⱼ penaltyⱼ·|wⱼ|.
-
-    It has converged when no coordinate violates its optimality condition by more than
-    `tolerance` times its penalty, rounding included. An unpenalised coordinate's gradient must be
-    under ε^0.7 of |column|·|target|. `start` may solve another problem: its coefficients are the
-    warm start and its gradient only ranks the first working set.
-    """
-    design, weights, sums = regression
-    dtype = sums.dtype
-    problem = _Problem(
-        regression,
-        jnp.broadcast_to(jnp.asarray(penalty, dtype), (design.dim,)),
-        design.magnitudes(weights),
-        jnp.sqrt(jnp.sum(sums * (sums / jnp.where(weights > 0, weights, 1)))),
-        jnp.asarray(tolerance, dtype),
-        jnp.asarray(max_iterations, jnp.int32),
-    )
-    status = jnp.array([0, 0, 0, 1, 1], jnp.int32).at[2].set(jnp.sum(start.coef != 0, dtype="i4"))
-    at = _Progress(start.coef, start.fitted, start.gradient, status)
-
-    sizes = _set_sizes(design, len(weights))
-    for size in sizes:
-        step = partial(_solve_on_set, size, accelerate)
-        pending = partial(_is_pending, 2 * size if size == design.dim else size)
-        at = drain(pending, step, problem, at, share=size)
-        at = at._replace(counters=at.counters.at[1].set(0))
-    if design.dim not in sizes:
-        step = partial(_solve_on_all, accelerate)
-        at = drain(partial(_is_pending, 2 * design.dim), step, problem, at, share=4)
-    return Solution(
-        at.coef, at.fitted, at.gradient, at.status.iterations, at.status.uncertified == 0
-    )

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import jax.numpy as jnp
 
-from jsparserl.agents.explore_commit import CommitState
+from jsparserl.agents.fqi import FQIState
 from jsparserl.agents.lasso_fqi import LassoFQI
 from jsparserl.agents.protocol import Needs, Oracles, Stop, Until
 from jsparserl.common.pytree import Array
@@ -37,13 +37,13 @@ class GateSearch(LassoFQI):
         after_search = super().needs(known, episodes)
         return after_search._replace(phases=1 + after_search.phases)
 
-    def plan(self, key: Array, state: CommitState) -> tuple[Policy, Array | Until]:
+    def plan(self, key: Array, state: FQIState) -> tuple[Policy, Array | Until]:
         if "exploratory" in state.oracles:
             return super().plan(key, state)
         gates = gates_of(state.known, "GateSearch")
         return state.known.actions.uniform(), Until(INFORMATIVE, gates, jnp.arange(gates))
 
-    def update(self, key: Array, state: CommitState, data: Any) -> CommitState:
+    def update(self, key: Array, state: FQIState, data: Any) -> FQIState:
         if not isinstance(data, Stop):
             return super().update(key, state, data)
         policy = through_gate(state.known, data.episodes - 1, found=data.reached)

@@ -9,7 +9,7 @@ import numpy as np
 
 from jsparserl.agents.protocol import Stop
 from jsparserl.common.pytree import Array, is_traced
-from jsparserl.datasets.forms import Episodes, Transitions
+from jsparserl.datasets.transitions import Episodes, Transitions
 from jsparserl.evaluation.search import failures_before_success
 from jsparserl.features.base import Policy
 from jsparserl.lower_bound import measures as hard_measures
@@ -78,9 +78,6 @@ class Divergence(BeforeGate):
 
     def finish(self, notes: _Notes, ending: Ending) -> dict[str, Array]:
         return {"kl": notes.total}
-
-
-RECORDERS: dict[str, Recorder] = {"stopping_time": StoppingTime(), "measurements": Measurements()}
 
 
 def _misses(key: Array, mdp: MDP, phase: Phase) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 
 from jsparserl.common.multinomial import multinomial
 from jsparserl.common.pytree import Array
-from jsparserl.datasets.forms import Counts
+from jsparserl.datasets.counts import Counts
 from jsparserl.mdp.model import MDP
 
 # Counts make the whole run float64, so they must save this many transitions for each binomial.

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparserl.common import bits, categorical, checks
-from jsparserl.common.pytree import Array, is_traced, matmul, namespace, static
+from jsparserl.common.pytree import Array, array_module, is_traced, matmul, namespace, static
 from jsparserl.mdp.model import Dynamics
 
 
@@ -21,9 +21,10 @@ class Outcomes(Dynamics):
     def expect(self, values: Array) -> Array:
         states, actions, _ = self.probabilities.shape
         chex.assert_shape(values, (states,))
-        if self.successors is None:
-            return matmul(values, self.probabilities.reshape(-1, states).T).reshape(states, actions)
-        return jnp.sum(self.probabilities * values[self.successors], axis=-1)
+        if self.successors is not None:
+            return (self.probabilities * values[self.successors]).sum(axis=-1)
+        product = np.matmul if array_module(values, self.probabilities) is np else matmul
+        return product(values, self.probabilities.reshape(-1, states).T).reshape(states, actions)
 
     def sample(self, key: Array, actions: Any, state: Array, action: Array) -> tuple[Array, Array]:
         chex.assert_shape([state, action], ())

@@ -3,12 +3,12 @@
 import abc
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 
-from jsparserl.common.pytree import Array, Node, namespace, static
+from jsparserl.common.pytree import Array, Node, array_module, namespace, static
 from jsparserl.common.tables import html_table
-from jsparserl.features.base import Features, Policy
+from jsparserl.features.base import FiniteFeatures, Policy
+from jsparserl.features.table import TableFeatures
 
 
 class Dynamics(Node, abc.ABC):
@@ -20,7 +20,7 @@ class Dynamics(Node, abc.ABC):
 
     @abc.abstractmethod
     def sample(
-        self, key: Array, actions: Features, state: Array, action: Any
+        self, key: Array, actions: FiniteFeatures, state: Array, action: Any
     ) -> tuple[Array, Array]:
         """The next state and the realised reward."""
 
@@ -28,7 +28,7 @@ class Dynamics(Node, abc.ABC):
 class Known(Node):
     """What an agent may see: the actions with their features and mean rewards, and H."""
 
-    actions: Features
+    actions: FiniteFeatures
     horizon: int = static()
 
     @property
@@ -44,31 +44,31 @@ class Known(Node):
     @property
     def is_tabular(self) -> bool:
         """Whether the actions form a table."""
-        return hasattr(self.actions, "num_actions")
+        return isinstance(self.actions, TableFeatures)
 
     @property
     def num_actions(self) -> int:
-        """A, for listed actions."""
-        return self._listed("num_actions")
+        """A, for a tabular MDP."""
+        return self._tabular("num_actions")
 
     @property
     def rewards(self) -> Array:
-        """Mean rewards [S, A], for listed actions."""
-        return self._listed("rewards")
+        """Mean rewards [S, A], for a tabular MDP."""
+        return self._tabular("rewards")
 
     @property
     def features(self) -> Array:
-        """φ as [S, A, d], for listed actions."""
-        return self._listed("features")
+        """φ as [S, A, d], for a tabular MDP."""
+        return self._tabular("features")
 
     @property
     def available(self) -> Array:
-        """Which actions each state has, [S, A], for listed actions."""
-        return self._listed("available")
+        """Which actions each state has, [S, A], for a tabular MDP."""
+        return self._tabular("available")
 
-    def _listed(self, name: str) -> Any:
+    def _tabular(self, name: str) -> Any:
         if not self.is_tabular:
-            raise ValueError(f"this MDP's actions are structured, not listed, so it has no {name}")
+            raise ValueError(f"this MDP's actions are structured, not tabular, so it has no {name}")
         return getattr(self.actions, name)
 
     def value_range(self, steps: Array) -> tuple[Array, Array]:
@@ -91,7 +91,7 @@ class Known(Node):
         """A policy with one rule for each stage."""
         if not self.actions.is_stationary(policy):
             return policy
-        return jax.tree.map(lambda x: jnp.broadcast_to(x, (self.horizon, *x.shape)), policy)
+        return array_module(policy).broadcast_to(policy, (self.horizon, *policy.shape))
 
 
 class MDP(Node):
@@ -125,7 +125,7 @@ class MDP(Node):
 
     @property
     def num_actions(self) -> int:
-        """A, for listed actions."""
+        """A, for a tabular MDP."""
         return self.known.num_actions
 
     @property
@@ -135,31 +135,36 @@ class MDP(Node):
 
     @property
     def rewards(self) -> Array:
-        """Mean rewards [S, A], for listed actions."""
+        """Mean rewards [S, A], for a tabular MDP."""
         return self.known.rewards
 
     @property
     def features(self) -> Array:
-        """φ as [S, A, d], for listed actions."""
+        """φ as [S, A, d], for a tabular MDP."""
         return self.known.features
 
     @property
     def available(self) -> Array:
-        """Which actions each state has, [S, A], for listed actions."""
+        """Which actions each state has, [S, A], for a tabular MDP."""
         return self.known.available
 
     @property
     def transitions(self) -> Array:
-        """P as [S, A, S], for listed actions."""
+        """P as [S, A, S], for a tabular MDP."""
         if not self.known.is_tabular:
             raise ValueError("this MDP's actions are structured, so it has no transition table")
         return self.dynamics.dense()  # type: ignore[attr-defined]
+
+    def without_vectors(self) -> "MDP":
+        """What playing and evaluating need. Code for it is compiled once for tables of any d."""
+        known = self.known.replace(actions=self.known.actions.without_vectors())
+        return MDP(known, self.dynamics, self.initial, None)
 
     def sizes(self) -> dict[str, Any]:
         """The MDP's sizes by name."""
         return {
             "states": self.num_states,
-            "actions": self.known.actions.describe(),
+            "actions": str(self.known.actions),
             "features": f"{self.dim}{' (one-hot)' * self.known.actions.one_hot}",
             "horizon": self.horizon,
         }

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jsparserl.common.pytree import Array, in_float64, is_traced
+from jsparserl.common.pytree import Array, array_module, in_float64, is_traced
+from jsparserl.compilation.parts import call_cached
 from jsparserl.features.base import Policy, Rule
 from jsparserl.mdp.guards import require_mdp
 from jsparserl.mdp.model import MDP
@@ -17,34 +19,64 @@ class Optimum(NamedTuple):
 
     value: Array  # from the initial distribution
     values: Array  # [H, S]
-    advantages: Any  # V* − Q* for each stage, in the action space's form
+    gaps: Any  # the suboptimality gaps V* − Q* of each stage, in the features' form
     policy: Policy
 
 
-@jax.jit
-def optimum(mdp: MDP) -> Optimum:
-    """Solves eq. 2.2 in the caller's precision."""
-    actions = mdp.known.actions
+def exactly(function: Callable[..., Any], mdp: MDP, *arguments: Any) -> Any:
+    """Calls a jitted planning function in float64, unless its arguments are traced.
 
-    def back_up(following: Array, _: None) -> tuple[Array, Any]:
+    A table needs only NumPy, so it waits for no compilation and works on any backend.
+    """
+    if is_traced(mdp, arguments):
+        return function(mdp, *arguments)
+    if not mdp.known.is_tabular:
+        return in_float64(lambda *all_: call_cached(function, *all_), mdp, *arguments)
+
+    def precise(leaf: Any) -> np.ndarray:
+        array = np.asarray(leaf)
+        return array.astype(np.float64, copy=False) if array.dtype.kind == "f" else array
+
+    return function.__wrapped__(*jax.tree.map(precise, (mdp.without_vectors(), *arguments)))  # type: ignore[attr-defined]
+
+
+def _backwards(mdp: MDP, back_up: Callable[[Array, Any], tuple[Array, Any]], stages: Any) -> Any:
+    """What `back_up(V_{h+1}, stages[h])` keeps beside V_h, for h = H…1, stacked by stage."""
+    if array_module(*jax.tree.leaves((mdp, stages))) is jnp:
+        return jax.lax.scan(back_up, jnp.zeros_like(mdp.initial), stages, reverse=True)[1]
+    values, kept = np.zeros_like(mdp.initial), []
+    for h in reversed(range(mdp.horizon)):
+        values, outcome = back_up(values, jax.tree.map(lambda leaf, h=h: leaf[h], stages))
+        kept.append(outcome)
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *kept[::-1])
+
+
+def solve(mdp: MDP, resolution: Array | None = None) -> Optimum:
+    """Solves eq. 2.2. The policy takes the actions within `resolution[H]` of the best for tied."""
+    features = mdp.known.actions
+
+    def back_up(following: Array, resolution: Array) -> tuple[Array, Any]:
         score = mdp.dynamics.expect(following)
-        slack = 2 * mdp.horizon * jnp.finfo(score.dtype).eps * jnp.max(jnp.abs(following))
-        values = actions.best(score)
-        return values, (values, actions.advantages(score, slack), actions.greedy(score, slack))
+        slack = 2 * mdp.horizon * jnp.finfo(score.dtype).eps * abs(following).max()
+        values = features.best(score)
+        rule = features.greedy(score, slack + resolution)
+        return values, (values, features.gaps(score, slack), rule)
 
-    last = jnp.zeros_like(mdp.initial)
-    first, stages = jax.lax.scan(back_up, last, length=mdp.horizon, reverse=True)
-    return Optimum(jnp.sum(mdp.initial * first), *stages)
+    stages = _backwards(mdp, back_up, np.zeros(mdp.horizon) if resolution is None else resolution)
+    return Optimum((mdp.initial * stages[0][0]).sum(), *stages)
+
+
+optimum = jax.jit(solve)  # in the caller's precision
 
 
 def exact_optimum(mdp: MDP) -> Optimum:
     """`optimum` in float64, unless the MDP is traced."""
-    return optimum(mdp) if is_traced(mdp) else in_float64(optimum, mdp)
+    return exactly(optimum, mdp)
 
 
 def optimal_value(mdp: MDP) -> Array:
     """V*, averaged over the initial distribution."""
-    return optimum(require_mdp(mdp)).value
+    return call_cached(optimum, require_mdp(mdp).without_vectors()).value
 
 
 def policy_value(mdp: MDP, policy: Policy) -> Array:
@@ -52,13 +84,17 @@ def policy_value(mdp: MDP, policy: Policy) -> Array:
 
     `policy` comes from `jsparserl.policies`, or is probabilities [S, A] or [H, S, A].
     """
-    return _policy_value(mdp, require_mdp(mdp).known.actions.checked(policy, mdp.horizon))
+    policy = require_mdp(mdp).known.actions.checked(policy, mdp.horizon)
+    return call_cached(_policy_value, mdp.without_vectors(), policy)
 
 
 @jax.jit
 def _policy_value(mdp: MDP, policy: Policy) -> Array:
-    rewards = jax.vmap(mdp.known.actions.mean_reward)(mdp.known.per_stage(policy))
-    return jnp.sum(mdp.initial * accumulate(mdp, policy, rewards)[0])
+    def back_up(following: Array, rule: Rule) -> tuple[Array, Array]:
+        values = mdp.known.actions.mean(rule, mdp.dynamics.expect(following), rewarded=True)
+        return values, values
+
+    return jnp.sum(mdp.initial * _backwards(mdp, back_up, mdp.known.per_stage(policy))[0])
 
 
 def accumulate(
@@ -74,22 +110,7 @@ def accumulate(
         values = read(rule, gain) + mdp.known.actions.mean(rule, mdp.dynamics.expect(following))
         return values, values
 
-    stages = (mdp.known.per_stage(policy), gains)
-    return jax.lax.scan(back_up, jnp.zeros_like(mdp.initial), stages, reverse=True)[1]
-
-
-def state_gaps(mdp: MDP, advantages: Any, policy: Policy) -> Array:
-    """V* − V^π for each stage and state, [H, S].
-
-    It sums expected advantages, and so is never negative and exactly 0 for an optimal policy.
-    A difference of two values would carry a rounding error, which N episodes multiply.
-    """
-    return jnp.maximum(accumulate(mdp, policy, advantages, mdp.known.actions.shortfall), 0)
-
-
-def policy_gap(mdp: MDP, advantages: Any, policy: Policy) -> Array:
-    """The regret of one episode of a policy."""
-    return jnp.sum(mdp.initial * state_gaps(mdp, advantages, policy)[0])
+    return _backwards(mdp, back_up, (mdp.known.per_stage(policy), gains))
 
 
 def state_occupancy(mdp: MDP, policy: Policy) -> Array:

@@ -1,22 +1,28 @@
 """`check_agent`: one seed of a learner, phase by phase, with each answer examined."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
 from jsparserl.agents.protocol import Agent, Needs, Until
-from jsparserl.agents.round_protocol import BanditAgent
+from jsparserl.agents.round_protocol import BanditAgent, BanditNeeds
+from jsparserl.bandit.model import Bandit
 from jsparserl.common import bits, checks
+from jsparserl.common.arrays import distribution, shaped
+from jsparserl.common.parameters import Parameters
 from jsparserl.common.pytree import enable_x64
+from jsparserl.envs.bandits import contextual_bandit
 from jsparserl.envs.sparse import random_sparse
 from jsparserl.evaluation.search import search
+from jsparserl.lasso.design import Matrix, Regression
 from jsparserl.mdp.model import MDP
-from jsparserl.runs.job import Job
 from jsparserl.runs.oracles import consult
-from jsparserl.runs.simulation import Parameters
+from jsparserl.runs.setup import simulate
+from jsparserl.runs.simulation import Request
 
 _MOST_PHASES = 1000
 _TRACING_ADVICE = (
@@ -25,32 +31,43 @@ _TRACING_ADVICE = (
 )
 
 
-def check_agent(agent: Any, mdp: MDP | None = None, episodes: int = 200) -> None:
+def check_agent(agent: Any, mdp: Any = None, episodes: int = 200) -> None:
     """Plays an agent for one seed, and raises a ValueError that explains its first fault.
 
-    It examines the shapes and values of what each method returns, in the first 1,000 phases. It
-    does not judge how well the agent learns.
+    It examines the shapes and values of what each method returns, in the first 1,000 phases or
+    rounds. It does not judge how well the agent learns.
 
     Args:
-        mdp: by default a small one in which S, A, H and d all differ, so swapped axes show.
+        agent: an `agents.Agent` or an `agents.BanditAgent`.
+        mdp: an MDP or a bandit. By default a small one whose sizes differ, so swapped axes show.
         episodes: N.
     """
     if isinstance(agent, type):
         raise ValueError(f"check_agent needs an instance, such as {agent.__name__}(), not a class")
-    if isinstance(agent, BanditAgent):
-        raise ValueError("check_agent is for MDP agents. Try a bandit agent with estimate_regret.")
-    if not isinstance(agent, Agent):
-        raise ValueError(f"{type(agent).__name__} must be a subclass of jsparserl.agents.Agent")
+    if not isinstance(agent, Agent | BanditAgent):
+        raise ValueError(
+            f"{type(agent).__name__} must be a subclass of jsparserl.agents.Agent or BanditAgent"
+        )
+    on_bandit = isinstance(agent, BanditAgent)
     if mdp is None:
-        mdp = random_sparse(states=4, actions=3, dim=6, sparsity=2, horizon=5)
-    if not isinstance(mdp, MDP):
-        raise ValueError(f"check_agent needs one MDP from jsparserl.envs, got {type(mdp).__name__}")
-    episodes = checks.count("episodes", episodes)
+        mdp = (
+            contextual_bandit(4, arms=3, dim=6, sparsity=2)
+            if on_bandit
+            else random_sparse(4, 3, 6, 2, 5)
+        )
+    if not isinstance(mdp, Bandit if on_bandit else MDP):
+        kind = "bandit" if on_bandit else "MDP"
+        raise ValueError(f"check_agent needs one {kind} from jsparserl.envs, got {_kind(mdp)}")
+    request = Request.checked(episodes, None, (), "auto", "auto")
 
-    _check_opening(agent, mdp, episodes)
-    simulation: Any = Job.create(mdp, agent, episodes, num_seeds=1).simulation
+    _check_opening(agent, mdp, request.episodes)
+    simulation = simulate(mdp, agent, request)
     with enable_x64(simulation.float64):
-        _check_run(type(agent).__name__, simulation.program, jax.device_put(simulation.inputs))
+        name, loop = type(agent).__name__, jax.device_put(simulation.loop)
+        state = (_check_rounds if on_bandit else _check_phases)(name, loop)
+        with _blame(name, "report"):
+            if not isinstance(diagnostics := _method(loop, "report")(state), Mapping):
+                raise ValueError(f"it must return a dict of arrays, but gave {_kind(diagnostics)}")
 
 
 @contextlib.contextmanager
@@ -66,46 +83,79 @@ def _blame(name: str, method: str) -> Iterator[None]:
         raise ValueError(f"{name}.{method}: {kind}{error}") from error
 
 
-def _check_opening(agent: Agent, mdp: MDP, episodes: int) -> None:
+def _check_opening(agent: Any, env: Any, episodes: int) -> None:
     """What must hold before a simulation can be set up."""
-    name, key = type(agent).__name__, bits.as_key(0)
+    name, key, on_mdp = type(agent).__name__, bits.as_key(0), isinstance(env, MDP)
     with _blame(name, "oracles"):
-        oracles = consult(mdp, agent.oracles)
+        told = (consult(env, agent.oracles),) if on_mdp else ()
     with _blame(name, "prepare"):
-        agent = agent.prepare(mdp.known, oracles, episodes)
-        if not isinstance(agent, Agent):
+        agent = agent.prepare(env.known, *told, episodes)
+        if not isinstance(agent, Agent | BanditAgent):
             raise ValueError(f"it must return an agent, such as self, but gave {_kind(agent)}")
     with _blame(name, "needs"):
-        if not isinstance(needs := agent.needs(mdp.known, episodes), Needs):
-            raise ValueError(f"it must return a Needs, but gave {_kind(needs)}")
+        kind = Needs if on_mdp else BanditNeeds
+        if not isinstance(needs := agent.needs(env.known, episodes), kind):
+            raise ValueError(f"it must return a {kind.__name__}, but gave {_kind(needs)}")
     parameters = Parameters.of(agent)
 
     def init(parameters: Parameters, *arguments: Any) -> Any:
-        return _arrays(parameters.agent().init(*arguments))
+        return _arrays(parameters.build().init(*arguments))
 
     with enable_x64(True):
         with _blame(name, "init"):
-            state = jax.eval_shape(init, parameters, key, mdp.known, oracles, episodes)
-        with _blame(name, "plan"):
-            jax.eval_shape(_plan, parameters, key, state, mdp)
+            state = jax.eval_shape(init, parameters, key, env.known, *told, *[episodes] * on_mdp)
+        if on_mdp:
+            with _blame(name, "plan"):
+                jax.eval_shape(_plan, parameters, key, state, env)
 
 
-def _check_run(name: str, loop: Any, inputs: Any) -> None:
-    (mdp, advantages, oracles), parameters = inputs.world, inputs.parameters
-    phases, left = int(inputs.phases), int(inputs.episodes)
-    init, update, report = (
-        jax.jit(lambda p, *rest, method=method: _arrays(getattr(p.agent(), method)(*rest)))
-        for method in ("init", "update", "report")
-    )
+def _method(loop: Any, name: str) -> Callable[..., Any]:
+    """One of the agent's methods, compiled as the loop would compile it."""
+    jitted = jax.jit(lambda agent, *rest: _arrays(getattr(agent.build(), name)(*rest)))
+    return partial(jitted, loop.agent)
+
+
+def _check_rounds(name: str, loop: Any) -> Any:
+    """Returns the last state."""
+    bandit, key, random = loop.bandit, bits.as_key(0), np.random.default_rng(0)
+    act, update, draw = _method(loop, "act"), _method(loop, "update"), jax.jit(bandit.known.draw)
+    with _blame(name, "init"):
+        state = _method(loop, "init")(key, bandit.known)
+    theta, rows, rewards = np.asarray(bandit.draw_theta(key)), [], []
+    rounds = min(int(loop.checkpoints[-1]), _MOST_PHASES)
+    for time in range(rounds):
+        drawing, acting, learning = (bits.as_key(3 * time + i) for i in (1, 2, 3))
+        context = draw(drawing)
+        with _blame(name, f"act, in round {time + 1}"):
+            choice = shaped("its result", act(acting, state, context), "[K]", (bandit.num_arms,))
+            arm = random.choice(bandit.num_arms, p=distribution("its result", choice))
+        rows.append(np.asarray(context.features)[arm])
+        rewards.append(rows[-1] @ theta + float(bandit.known.noise) * random.normal())
+        if loop.learns == "always":
+            with _blame(name, f"update, after round {time + 1}"):
+                before, state = state, update(learning, state, rows[-1], rewards[-1])
+                _check_same_form(before, state)
+        elif loop.learns == "once" and time + 1 == min(int(loop.commit_after), rounds - 1):
+            shares = np.full(len(rows), 1 / len(rows))
+            data = Regression(Matrix(np.transpose(rows)), shares, shares * rewards)
+            with _blame(name, "commit"):
+                state = _method(loop, "commit")(learning, state, data)
+    return state
+
+
+def _check_phases(name: str, loop: Any) -> Any:
+    """Returns the last state."""
+    mdp, evaluator, oracles = loop.world
+    phases, left, update = int(loop.phases), int(loop.checkpoints[-1]), _method(loop, "update")
     plan, collect, searched = jax.jit(_plan), jax.jit(loop.collect), jax.jit(search)
     with _blame(name, "init"):
-        state = init(parameters, bits.as_key(0), mdp.known, oracles, inputs.episodes)
+        state = _method(loop, "init")(bits.as_key(0), mdp.known, oracles, loop.checkpoints[-1])
 
     for phase in range(min(phases, _MOST_PHASES)):
         planning, playing, learning = (bits.as_key(3 * phase + i) for i in (1, 2, 3))
         last = phase == phases - 1
         with _blame(name, f"plan, in phase {phase + 1}"):
-            policy, asked = plan(parameters, planning, state, mdp)
+            policy, asked = plan(loop.agent, planning, state, mdp)
             mdp.known.actions.checked(jax.device_get(policy), mdp.horizon)
             if last and isinstance(asked, Until):
                 raise ValueError("the last phase runs until episode N, so it cannot be an Until")
@@ -113,13 +163,13 @@ def _check_run(name: str, loop: Any, inputs: Any) -> None:
                 break
             if isinstance(asked, Until):
                 checks.count("an Until's state", asked.state, least=0, most=mdp.num_states - 1)
-                data, gaps = searched(playing, mdp, advantages, policy, asked, np.asarray(left))
+                data, gaps = searched(playing, mdp, evaluator, policy, asked, np.asarray(left))
                 if np.isnan(gaps).any():
                     raise ValueError("an opening of its Until is not an available action")
                 length = int(data.episodes)
             else:
                 length = min(checks.count("the phase's length", asked, least=0), left)
-                if length > (longest := int(inputs.longest)):
+                if length > (longest := int(loop.longest)):
                     raise ValueError(
                         f"it asks for {length:,} episodes, but needs() declares "
                         f"longest={longest:,}. Define needs, and give the true limit there."
@@ -127,19 +177,16 @@ def _check_run(name: str, loop: Any, inputs: Any) -> None:
                 data = collect(playing, mdp, policy, np.asarray(length))
         left -= length
         with _blame(name, f"update, after phase {phase + 1}"):
-            before, state = state, update(parameters, learning, state, data)
+            before, state = state, update(learning, state, data)
             if state is None and before is not None:
                 raise ValueError("it must return the new state, but gave None")
             if loop.updates > 1 and phase >= loop.opens_with_search:
                 _check_same_form(before, state)
-
-    with _blame(name, "report"):
-        if not isinstance(diagnostics := report(parameters, state), Mapping):
-            raise ValueError(f"it must return a dict of arrays, but gave {_kind(diagnostics)}")
+    return state
 
 
 def _plan(parameters: Parameters, key: Any, state: Any, mdp: MDP) -> Any:
-    answer = parameters.agent().plan(key, state)
+    answer = parameters.build().plan(key, state)
     if not isinstance(answer, tuple | list) or len(answer) != 2:
         raise ValueError(f"it must return a pair (policy, episodes), but gave {_kind(answer)}")
     policy, asked = answer
@@ -161,7 +208,9 @@ def _arrays(tree: Any) -> Any:
 
 
 def _check_same_form(before: Any, after: Any) -> None:
-    advice = "With more than two phases, the state must keep the form that init gave it."
+    advice = (
+        "With more than two phases, or on a bandit, the state must keep the form that init gave it."
+    )
     forms: Any = jax.tree.structure(before), jax.tree.structure(after)
     if forms[0] != forms[1]:
         raise ValueError(f"it changed the state's fields or containers. {advice}")

@@ -11,16 +11,10 @@ from jsparserl.agents.uniform import Uniform, UniformArms
 from jsparserl.bandit.model import Bandit, GaussianContexts
 from jsparserl.common import bits, checks
 from jsparserl.common.pytree import enable_x64, total_bytes
-from jsparserl.evaluation.cumulative import padded
-from jsparserl.runs.fingerprints import fingerprint, plain_values
-from jsparserl.runs.rounds import Inputs, RoundLoop
-from jsparserl.runs.simulation import (
-    Parameters,
-    Request,
-    Simulation,
-    choose_float64,
-    record_items,
-)
+from jsparserl.evaluation.exact import float32_suits_arms
+from jsparserl.runs.fingerprints import fingerprint
+from jsparserl.runs.rounds import RoundLoop
+from jsparserl.runs.simulation import Request, Simulation, choose_precision, describe
 
 _MOST_ROUNDS = 2**31 - 1
 _HEAVY_BYTES = 16_000
@@ -46,47 +40,41 @@ def simulate_bandit(bandit: Bandit, agent: Any, request: Request) -> Simulation:
     needs = prepared.needs(known, episodes)
     learns, commit_after = _schedule(needs.commit_after, episodes)
     counts = _samples_counts(agent, request, possible=gaussian is None and learns != "always")
-    float64 = choose_float64(request.precision, {"sampled counts": counts}) or (
-        needs.float64 and request.precision == "auto"
+    gaps = None if gaussian else bandit.gaps()
+    resolved = gaps is None or float32_suits_arms(bandit, gaps, episodes)
+    precision = choose_precision(
+        request.precision,
+        impossible={"sampled counts": counts},
+        unreliable={
+            f"{type(agent).__name__} with these settings": needs.float64,
+            "gaps between arms this small beside their means": not resolved,
+        },
     )
 
-    parameters, stored = Parameters.of(prepared), commit_after if gaussian else 0
+    shared, stored = RoundLoop.shared_fields(prepared, request), commit_after if gaussian else 0
     with enable_x64(True):
         state = jax.eval_shape(
-            lambda numbers, known: numbers.agent().init(bits.as_key(0), known),
-            parameters,
-            known,
+            lambda agent, known: agent.build().init(bits.as_key(0), known), shared[0], known
         )
     own_state = max(0, total_bytes(state) - total_bytes(known))
-    checkpoints = padded(request.checkpoints)
+    loop = RoundLoop(
+        *shared,
+        bandit=bandit,
+        gaps=gaps,
+        best_projection=np.asarray(gaussian.best_projection()) if gaussian else None,
+        commit_after=np.asarray(commit_after),
+        learns=learns,
+        counts=counts,
+        stored_rounds=stored,
+        heavy=learns == "always" and own_state > _HEAVY_BYTES,
+    )
     contexts = 1 if gaussian else len(bandit.features)
-    cells = (known.num_arms + 32) * (known.dim + contexts) + contexts * len(checkpoints)
-    doubles = 4 * own_state + 24 * stored * known.dim + 64 * cells
-    inputs = Inputs(
-        bandit,
-        None if gaussian else bandit.gaps(),
-        np.asarray(gaussian.best_projection()) if gaussian else None,
-        parameters,
-        np.asarray(commit_after),
-        checkpoints,
-    )
-    settings = {
-        "environment": name,
-        "fingerprint": fingerprint((bandit, known.num_arms, known.dim, bandit.sparsity)),
-        "sizes": bandit.sizes(),
-        "parameters": plain_values(vars(prepared)),
-        "oracles": [],
-        "sampler": "counts" if counts else "episodes",
-    }
-    heavy = learns == "always" and own_state > _HEAVY_BYTES
-    return Simulation(
-        RoundLoop(learns, counts, stored, heavy, _names(request.record)),
-        inputs,
-        float64,
-        doubles // (2 - float64),
-        bandit.optimal_value(),
-        settings,
-    )
+    cells = (known.num_arms + 32) * (known.dim + contexts) + contexts * len(loop.checkpoints)
+    size = 4 * own_state + 24 * stored * known.dim + 64 * cells
+    digest = fingerprint((bandit, known.num_arms, known.dim, bandit.sparsity))
+    settings = describe(bandit, name, digest, prepared, "counts" if counts else "episodes")
+    work, value = size * (1 if counts else episodes), bandit.optimal_value()
+    return Simulation(loop, *precision, size, work, value, settings | {"oracles": []})
 
 
 def _schedule(commit_after: int | None, episodes: int) -> tuple[str, int]:
@@ -109,10 +97,3 @@ def _samples_counts(agent: Any, request: Request, possible: bool) -> bool:
             f"{_MOST_ROUNDS:,}. Longer runs sample counts in float64, which needs {condition}."
         )
     return counts
-
-
-def _names(record: Any) -> tuple[str, ...]:
-    names = record_items(record)
-    if not all(isinstance(name, str) for name in names):
-        raise ValueError(f"on a bandit, record takes names such as 'weights', got {record!r}")
-    return names

@@ -1,99 +1,113 @@
-"""Where seeds run, and how many at a time."""
+"""Where seeds run, how many at a time, and the compiled function that runs a batch of them."""
 
 import functools
-import os
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax.sharding import AxisType, Mesh, PartitionSpec
 
-from jsparserl.common import checks
-from jsparserl.common.pytree import Array
-from jsparserl.runs.simulation import Outcome
+from jsparserl.common import checks, tuning
+from jsparserl.common.memory import free_memory
+from jsparserl.common.pytree import Array, float64_devices, total_bytes
+from jsparserl.compilation import cache
+from jsparserl.compilation.arrays import remembered
+from jsparserl.compilation.parts import Program, working_memory
+from jsparserl.runs.simulation import Loop, Outcome, Simulation
 
-# On a CPU a batch should fill the vector units. It is halved if it would pass the largest block
-# that glibc's allocator keeps for reuse: beyond that, every batch faults its memory in afresh.
-_CPU_BATCH = 256
-_REUSED_BYTES = 32 * 2**20
-_CPU_BATCH_BYTES = 400e6
-_ACCELERATOR_BATCH = 65_536
+Devices = tuple[Any, ...]
+
+_SMALLEST_BATCH = 8  # unless memory forbids it: fewer seeds leave vector units idle
 
 
-def choose_devices(float64: bool) -> tuple[Any, ...]:
-    """All local devices of the default backend."""
-    devices = jax.local_devices()
-    if float64 and devices[0].platform == "tpu":
+def choose_devices(float64: bool) -> Devices:
+    """All local devices of the default backend, if they have the precision."""
+    devices = float64_devices() if float64 else jax.local_devices()
+    if devices[0].platform != jax.default_backend():
         warnings.warn(
             "this job needs float64, which TPUs lack, so it runs on the CPU", stacklevel=2
         )
-        devices = jax.local_devices(backend="cpu")
     return tuple(devices)
 
 
-def concurrent_batches(devices: tuple[Any, ...]) -> int:
+def concurrent_batches(devices: Devices) -> int:
     """How many batches run at once: JAX shows all of a CPU's cores as one device by default."""
-    if devices[0].platform != "cpu":
-        return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, (cores or 1) // len(devices))
+    return max(1, cache.cores() // len(devices)) if devices[0].platform == "cpu" else 1
 
 
-def memory_per_device(devices: tuple[Any, ...]) -> float:
-    """The bytes that one device's part of a batch may use."""
+def memory_per_device(devices: Devices) -> float:
+    """The bytes that are free on each device."""
     stats = devices[0].memory_stats()
     if stats and "bytes_limit" in stats:
         return stats["bytes_limit"] - stats.get("bytes_in_use", 0)
-    return checks.free_memory() / len(devices)
+    return free_memory() / len(devices)
 
 
-def choose_batch_size(
-    devices: tuple[Any, ...], bytes_per_seed: int, shared_bytes: int, num_seeds: int
-) -> int:
-    """A power of two for each device: what fits its memory, and no more than the seeds fill."""
-    memory, lanes = memory_per_device(devices), concurrent_batches(devices)
-    checks.fits_memory("a single seed of this job", shared_bytes + bytes_per_seed, limit=memory)
-    budget, most = (memory - shared_bytes) / (2 * lanes), _ACCELERATOR_BATCH
-    if devices[0].platform == "cpu":
-        budget = min(budget, _CPU_BATCH_BYTES)
-        most = _CPU_BATCH if _CPU_BATCH * bytes_per_seed <= _REUSED_BYTES else _CPU_BATCH // 2
-    fitting = max(1, int(budget // bytes_per_seed))
+def choose_batch_size(devices: Devices, simulation: Simulation, num_seeds: int) -> int:
+    """A power of two for each device.
+
+    Each size is a compilation. So it follows the number of seeds only where the spare seeds of a
+    full batch would take long.
+    """
+    choices, lanes = tuning.for_platform(devices[0].platform), concurrent_batches(devices)
+    scale = 1 if simulation.float64 else 0.5
+    own, shared = scale * simulation.bytes_per_seed, scale * total_bytes(simulation.loop)
+    memory = memory_per_device(devices)
+    checks.fits_memory("a single seed of this job", shared + own, limit=memory)
+    fitting = min((memory - shared) / (2 * lanes), choices.most_bytes) / own
+    # Reading the shared features is paid once for each batch, so larger ones want larger batches.
+    efficient = max(max(choices.comfortable_bytes, shared / 2) / own, _SMALLEST_BATCH)
     share = -(-num_seeds // (len(devices) * lanes))
-    powers = (fitting.bit_length() - 1, (share - 1).bit_length())
-    return len(devices) * min(most, 2 ** min(powers))
+    useful = max(choices.idle_work / (scale * simulation.work), 2 * share - 1)
+    size = int(min(fitting, efficient, useful, choices.largest_batch))
+    return len(devices) * 2 ** (max(size, 1).bit_length() - 1)
 
 
-@functools.lru_cache(maxsize=64)
-def batch_function(program: Callable[[Array, Any], Outcome], devices: tuple[Any, ...]) -> Any:
-    """The jitted function (root key's words, seed indices, inputs) -> Outcome."""
+@jax.jit
+def run_batch(loop: Loop, root: Array, indices: Array) -> Outcome:
+    """The runs with these indices, given the two words of the root key."""
+    key = jax.random.wrap_key_data(root, impl="threefry2x32")
+    return jax.vmap(lambda index: loop(jax.random.fold_in(key, index)))(indices)
 
-    def run_batch(root: Array, indices: Array, inputs: Any) -> Outcome:
-        key = jax.random.wrap_key_data(root, impl="threefry2x32")
-        with jax.default_matmul_precision("highest"), jax.threefry_partitionable(True):
-            return jax.vmap(lambda index: program(jax.random.fold_in(key, index), inputs))(indices)
 
+class CompiledBatch(NamedTuple):
+    """`run_batch` for one number of seeds."""
+
+    memory: int  # on each device
+    bind: Callable[[], Callable[[np.ndarray], Outcome]]  # gives a function of the indices
+
+
+def compile_batch(loop: Loop, root: np.ndarray, size: int, devices: Devices) -> CompiledBatch:
+    """In the current precision. `size` is a multiple of the number of devices."""
+    indices = np.zeros(size, np.uint32)
     if len(devices) == 1:
-        return jax.jit(run_batch)
+        program = Program(run_batch.trace(loop, root, indices), devices[0])
+        return CompiledBatch(
+            program.memory(), lambda: program.bind(*_put((loop, root), devices[0]))
+        )
+    mesh, sharded = _sharded(devices)
+    shared = _put((loop, root), jax.NamedSharding(mesh, PartitionSpec()))
+    leaves, structure = jax.tree.flatten(shared)
+    compiled = cache.executable(sharded.lower(structure, leaves, indices), devices)
+    return CompiledBatch(working_memory([compiled]), lambda: functools.partial(compiled, leaves))
+
+
+@functools.cache
+def _sharded(devices: Devices) -> tuple[Mesh, Any]:
+    mesh = Mesh(list(devices), ("seeds",), axis_types=(AxisType.Auto,))
     seeds, whole = PartitionSpec("seeds"), PartitionSpec()
-    specs: dict[str, Any] = {"in_specs": (whole, seeds, whole), "out_specs": seeds}
-    return jax.jit(jax.shard_map(run_batch, mesh=mesh_of(devices), check_vma=False, **specs))
+
+    def run(structure: Any, leaves: list[Array], indices: Array) -> Outcome:
+        specs: dict[str, Any] = {"in_specs": (whole, whole, seeds), "out_specs": seeds}
+        spread = jax.shard_map(run_batch, mesh=mesh, check_vma=False, **specs)
+        return spread(*structure.unflatten(leaves), indices)
+
+    return mesh, jax.jit(run, static_argnums=0)
 
 
-@functools.lru_cache(maxsize=64)
-def working_memory(executable: Any) -> int:
-    """The bytes that a compiled batch takes on each device, which XLA is slow to work out."""
-    usage = executable.get_compiled_memory_stats()
-    return usage.temp_size_in_bytes + usage.output_size_in_bytes
-
-
-def mesh_of(devices: tuple[Any, ...]) -> Mesh:
-    """The devices along one axis of seeds."""
-    return Mesh(list(devices), ("seeds",), axis_types=(AxisType.Auto,))
-
-
-def replicate(tree: Any, devices: tuple[Any, ...]) -> Any:
-    """Copies arrays to every device, in the current precision."""
-    if len(devices) == 1:
-        return jax.device_put(tree, devices[0])
-    return jax.device_put(tree, jax.NamedSharding(mesh_of(devices), PartitionSpec()))
+def _put(tree: Any, place: Any) -> Any:
+    purpose = place, jnp.result_type(float)
+    return jax.tree.map(lambda x: remembered(x, purpose, lambda: jax.device_put(x, place)), tree)

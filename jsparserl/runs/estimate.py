@@ -31,7 +31,7 @@ def estimate_regret(
     batch_size: int | None = None,
     progress: bool | None = None,
 ) -> Result:
-    """Runs an agent once for each seed, and charges each episode its policy's exact V* − V^π.
+    """Runs an agent once for each seed, and sums the exact V* − V^π of each episode's policy.
 
     Args:
         env: an MDP, a bandit, or a traceable function from a key to an MDP, which gives each
@@ -46,7 +46,11 @@ def estimate_regret(
         sampler: "episodes", "counts", or "auto" for the cheaper.
         precision: "float32", "float64", or "auto" for the first that is enough.
         batch_size: seeds that run side by side; by default what suits the devices' memory.
-        progress: whether to show a bar; by default in terminals and notebooks.
+        progress: whether to show a bar and say when it compiles. By default a log file gets
+            only the long waits.
+
+    Returns:
+        A `Result`, with each seed's cumulative regret in `.curve[seeds, checkpoints]`.
     """
     num_seeds = checks.count("num_seeds", num_seeds, most=MAX_SEEDS)
     first_seed = checks.count("first_seed", first_seed, least=0, most=MAX_SEEDS)
@@ -62,7 +66,7 @@ def estimate_regret(
         precision=precision,
         batch_size=batch_size,
     )
-    outcomes = job.run(job.batches(first_seed, num_seeds))
+    outcomes = job.run(job.batches(first_seed, num_seeds), quiet=progress is False)
     return assemble(job, _with_progress(outcomes, job, num_seeds, progress), first_seed, num_seeds)
 
 
@@ -103,7 +107,7 @@ def assemble(
             ConvergenceWarning,
             stacklevel=3,
         )
-    values = whole.records.get("optimal_value", job.simulation.optimal_value)
+    values = whole.records.get("optimal_value", job.optimal_value)
     return Result(
         checkpoints=job.checkpoints,
         curve=whole.curve,

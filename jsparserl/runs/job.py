@@ -2,6 +2,10 @@
 
 import collections
 import dataclasses
+import functools
+import hashlib
+import re
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -9,28 +13,24 @@ from typing import Any
 import jax
 import numpy as np
 
-from jsparserl.agents.round_protocol import BanditAgent
-from jsparserl.bandit.model import Bandit
 from jsparserl.common import bits, checks
-from jsparserl.common.pytree import enable_x64, total_bytes
-from jsparserl.evaluation.cumulative import choose_checkpoints
-from jsparserl.mdp.model import MDP
+from jsparserl.common.parameters import Parameters, attributes
+from jsparserl.common.pytree import enable_x64, is_traced
 from jsparserl.runs import devices as hardware
-from jsparserl.runs.bandit_setup import simulate_bandit
-from jsparserl.runs.mdp_setup import simulate_mdp
-from jsparserl.runs.simulation import PRECISIONS, SAMPLERS, Outcome, Request, Simulation
+from jsparserl.runs.fingerprints import fingerprint
+from jsparserl.runs.progress import announcing
+from jsparserl.runs.setup import simulate
+from jsparserl.runs.simulation import Loop, Outcome, Request, Simulation
 
 MAX_SEEDS = 2**32
 
 
 @dataclasses.dataclass(frozen=True)
-class Job:
+class Job(Simulation):
     """Batch b is always seeds b·size to (b+1)·size − 1, so any split gives the same numbers."""
 
-    simulation: Simulation
     checkpoints: np.ndarray
     batch_size: int
-    settings: dict[str, Any]  # JSON values that determine the numbers
 
     @classmethod
     def create(
@@ -47,75 +47,75 @@ class Job:
         precision: str = "auto",
         batch_size: int | None = None,
     ) -> "Job":
-        """Checks the request and settles every choice, without compiling the simulation."""
-        episodes = checks.count("episodes", episodes)
-        num_seeds = checks.count("num_seeds", num_seeds, most=MAX_SEEDS)
-        words = bits.key_bits(seed)
-        request = Request(
-            episodes,
-            choose_checkpoints(checkpoints, episodes),
-            record,
-            checks.choice("sampler", sampler, SAMPLERS),
-            checks.choice("precision", precision, PRECISIONS),
-        )
-        checks.fits_memory(
-            "the result",
-            16 * num_seeds * len(request.checkpoints),
-            "Use fewer seeds or checkpoints.",
-        )
-        simulation = _simulation(env, agent, request)
-        if batch_size is None:
-            devices = hardware.choose_devices(simulation.float64)
-            shared = total_bytes(simulation.inputs)
-            batch_size = hardware.choose_batch_size(
-                devices, simulation.bytes_per_seed, shared, num_seeds
+        """Checks the request and settles every choice, without compiling the loop."""
+        if is_traced(env, seed, episodes, attributes(agent)):
+            raise ValueError(
+                "estimate_regret runs on the host, so it cannot be traced by jit, vmap or grad. "
+                "Use run = jsparserl.regret_function(env, agent, episodes), and transform "
+                "run(key), run(key, lam=...) or run(key, env=...)."
             )
-        batch_size = checks.count("batch_size", batch_size, most=2**24)
+        request = Request.checked(episodes, checkpoints, record, sampler, precision)
+        num_seeds, root = checks.count("num_seeds", num_seeds, most=MAX_SEEDS), bits.key_bits(seed)
+        size = 16 * num_seeds * len(request.checkpoints)
+        checks.fits_memory("the result", size, "Use fewer seeds or checkpoints.")
+        simulation = simulate(env, agent, request)
+        devices = hardware.choose_devices(simulation.float64)
+        chosen = hardware.choose_batch_size(devices, simulation, num_seeds)
+        if batch_size is not None:
+            chosen = checks.count("batch_size", batch_size, most=2**24)
+            size = simulation.bytes_per_seed * (chosen // len(devices)) // 8  # surely no less
+            advice, limit = "Set a smaller batch_size.", hardware.memory_per_device(devices)
+            checks.fits_memory(f"a batch of {chosen:,} seeds", size, advice, limit)
         settings = {
             "agent": repr(agent),
             **simulation.settings,
-            "episodes": episodes,
-            "seed": (int(words[0]) << 32) + int(words[1]),
+            "episodes": request.episodes,
+            "seed": (int(root[0]) << 32) + int(root[1]),
             "precision": "float64" if simulation.float64 else "float32",
-            "batch_size": batch_size,
+            "batch_size": chosen,
         }
-        return cls(simulation, request.checkpoints, batch_size, settings)
+        fields = vars(simulation) | {"settings": settings}
+        return cls(**fields, checkpoints=request.checkpoints, batch_size=chosen)
 
     def batches(self, first_seed: int, num_seeds: int) -> range:
         """The batches that hold these seeds."""
         checks.count("first_seed + num_seeds", first_seed + num_seeds, most=MAX_SEEDS)
         return range(first_seed // self.batch_size, -(-(first_seed + num_seeds) // self.batch_size))
 
-    def compile(self) -> Callable[[int], Outcome]:
-        """A function from a batch's number to its outcome in NumPy, safe to call from threads."""
-        program, float64 = self.simulation.program, self.simulation.float64
-        devices = hardware.choose_devices(float64)
-        root = bits.key_bits(self.settings["seed"])
-        offsets = np.arange(self.batch_size + -self.batch_size % len(devices), dtype=np.uint32)
-        with enable_x64(float64):
-            inputs = hardware.replicate(self.simulation.inputs, devices)
-            lowered = hardware.batch_function(program, devices).lower(root, offsets, inputs)
-            compiled = lowered.compile()
-        checks.fits_memory(
-            f"a batch of {self.batch_size:,} seeds",
-            hardware.working_memory(compiled.runtime_executable()),
-            "Set a smaller batch_size.",
-            limit=hardware.memory_per_device(devices),
-        )
+    @functools.cached_property
+    def digest(self) -> str | None:
+        """Of one seed's traced code and its data, if a user's code is part of it."""
+        if not self.loop.has_users_code:
+            return None
+        with enable_x64(self.float64):
+            lowered = jax.jit(lambda loop, key: loop(key)).lower(self.loop, bits.as_key(0))
+        code = re.sub(r".*callback.*", "", lowered.as_text())  # its address differs by process
+        return hashlib.sha256((code + fingerprint(self.loop)).encode()).hexdigest()[:24]
+
+    def compile(self, quiet: bool = False) -> Callable[[int], Outcome]:
+        """A function from a batch's number to its outcome in NumPy, safe to call from threads.
+
+        An agent may offer a program that compiles sooner and gives up on rare fits. Its full
+        program is then compiled only when a batch needs it, and gives the same numbers.
+        """
+        quick, lock = self._quick_loop(), threading.Lock()
+        runners = [self._runner(quick or self.loop, quiet)]
 
         def run(batch: int) -> Outcome:
-            with enable_x64(float64):  # it does not carry over to other threads
-                indices = offsets + np.uint32(batch * self.batch_size)
-                outcome = jax.device_get(compiled(root, indices, inputs))
-            outcome = jax.tree.map(lambda leaf: leaf[: self.batch_size], outcome)
+            outcome = (runner := runners[-1])(batch)
+            if quick and runner is runners[0] and outcome.unconverged.any():
+                with lock:
+                    if len(runners) == 1:
+                        runners.append(self._runner(self.loop, quiet))
+                outcome = runners[1](batch)
             return self._checked(outcome._replace(curve=outcome.curve[:, : len(self.checkpoints)]))
 
         return run
 
-    def run(self, batches: Iterable[int]) -> Iterator[tuple[int, Outcome]]:
+    def run(self, batches: Iterable[int], quiet: bool = False) -> Iterator[tuple[int, Outcome]]:
         """Yields each batch with its outcome, in order, keeping every core busy."""
-        run = self.compile()
-        lanes = hardware.concurrent_batches(hardware.choose_devices(self.simulation.float64))
+        run = self.compile(quiet)
+        lanes = hardware.concurrent_batches(hardware.choose_devices(self.float64))
         started: collections.deque[tuple[int, Future[Outcome]]] = collections.deque()
         pool = ThreadPoolExecutor(lanes)
         try:
@@ -129,28 +129,40 @@ class Job:
         finally:
             pool.shutdown(cancel_futures=True)
 
+    def _quick_loop(self) -> Loop | None:
+        if self.loop.agent.has_users_code:  # it may not report its unconverged fits
+            return None
+        agent = self.loop.agent.build()._quick()
+        return agent and self.loop.replace(agent=Parameters.of(agent))
+
+    def _runner(self, loop: Loop, quiet: bool) -> Callable[[int], Outcome]:
+        """Compiles a loop. A batch that turns out not to fit in memory runs in smaller pieces."""
+        devices, root = hardware.choose_devices(self.float64), bits.key_bits(self.settings["seed"])
+        room = hardware.memory_per_device(devices) / hardware.concurrent_batches(devices)
+        share = -(-self.batch_size // len(devices))
+        with announcing("compiling", quiet), jax.core.eval_context(), enable_x64(self.float64):
+            compiled = hardware.compile_batch(loop, root, share * len(devices), devices)
+            while compiled.memory > room and share > 1:
+                share = max(1, min(share // 2, int(0.9 * share * room / compiled.memory)))
+                compiled = hardware.compile_batch(loop, root, share * len(devices), devices)
+            limit = hardware.memory_per_device(devices)
+            checks.fits_memory("a single seed of this job", compiled.memory, limit=limit)
+            run_piece, width = compiled.bind(), share * len(devices)
+
+        def run(batch: int) -> Outcome:
+            count = -(-self.batch_size // width) * width
+            indices = np.arange(count, dtype=np.uint32) + np.uint32(batch * self.batch_size)
+            with enable_x64(self.float64):  # it does not carry over to other threads
+                pieces = [jax.device_get(run_piece(x)) for x in indices.reshape(-1, width)]
+            return jax.tree.map(lambda *x: np.concatenate(x)[: self.batch_size], *pieces)
+
+        return run
+
     def _checked(self, outcome: Outcome) -> Outcome:
         if not np.isfinite(outcome.curve).all():
             raise ValueError(
                 f"{self.settings['agent']} has no finite regret: it played a policy that is not a "
                 "distribution over the available actions (NaN, perhaps), or a longer phase than "
-                "it declared. For an MDP agent, jsparserl.check_agent says more."
+                "it declared. jsparserl.check_agent says more."
             )
         return outcome
-
-
-def _simulation(env: Any, agent: Any, request: Request) -> Simulation:
-    if isinstance(env, Bandit):
-        return simulate_bandit(env, agent, request)
-    if isinstance(env, MDP) or callable(env):
-        if isinstance(agent, BanditAgent):
-            raise ValueError(
-                f"{agent!r} cannot run on an MDP or a family: bandit agents learn unknown rewards "
-                "and do not plan over states. Use an MDP agent such as LassoFQI, or a bandit such "
-                "as envs.gaussian_bandit()."
-            )
-        return simulate_mdp(env, agent, request)
-    raise ValueError(
-        "the environment must come from jsparserl.envs, or be a function from a key to an MDP; "
-        f"got {type(env).__name__}"
-    )

@@ -9,22 +9,20 @@ import numpy as np
 
 from jsparserl.agents.protocol import Agent, Needs, Until
 from jsparserl.common import bits, checks
+from jsparserl.common.parameters import Parameters
 from jsparserl.common.pytree import Array, enable_x64, in_float64, total_bytes
-from jsparserl.evaluation.cumulative import padded
+from jsparserl.evaluation.exact import in_float32_range, survey
 from jsparserl.mdp.model import MDP
-from jsparserl.mdp.planning import exact_optimum
-from jsparserl.runs.collect import Collector
-from jsparserl.runs.fingerprints import fingerprint, plain_values
+from jsparserl.mdp.planning import exactly
+from jsparserl.mdp.sampling import cells
+from jsparserl.runs.collect import Collector, choose_collector
+from jsparserl.runs.fingerprints import fingerprint
 from jsparserl.runs.oracles import consult
-from jsparserl.runs.phases import Inputs, PhaseLoop, World
-from jsparserl.runs.recorders import as_recorders
-from jsparserl.runs.simulation import Parameters, Request, Simulation, choose_float64
+from jsparserl.runs.phases import PhaseLoop, World
+from jsparserl.runs.simulation import Request, Simulation, choose_precision, describe
 
 _MOST_PHASES = 2**31 - 1
-_FLOAT32_OFFSET = 8  # the rewards' size over their range
-
-# Jitted once, so that equal collectors share a trace.
-_collected = jax.jit(Collector.__call__, static_argnums=0)
+_STEP_WORK = 32  # a simulated step takes about as long as touching so many bytes
 
 
 def simulate_mdp(env: MDP | Callable[[Array], MDP], agent: Agent, request: Request) -> Simulation:
@@ -32,74 +30,69 @@ def simulate_mdp(env: MDP | Callable[[Array], MDP], agent: Agent, request: Reque
     if not isinstance(agent, Agent):
         raise ValueError(f"{agent!r} cannot run on an MDP: it is not an instance of agents.Agent")
     family, episodes = None if isinstance(env, MDP) else env, request.episodes
-    mdp = jax.device_get(env).named(env.name) if isinstance(env, MDP) else _member(env)
+    mdp = jax.tree.map(np.asarray, env).named(env.name) if isinstance(env, MDP) else _member(env)
+    steps = checks.count("episodes × horizon", episodes * mdp.horizon, most=2**62)
     oracles = consult(mdp, agent.oracles)
     prepared = agent.prepare(mdp.known, {} if family else oracles, episodes)
     needs = prepared.needs(mdp.known, episodes)
     _check_needs(needs, type(agent).__name__)
 
-    parameters = Parameters.of(prepared)
+    shared = PhaseLoop.shared_fields(prepared, request, family)
     with enable_x64(True):
-        state, policy, asked = jax.eval_shape(_first_plan, parameters, mdp, oracles)
+        state, policy, asked = jax.eval_shape(_first_plan, shared[0], mdp, oracles)
     stationary = mdp.known.actions.is_stationary(policy)
-    collect = Collector.choose(
+    collect = choose_collector(
         mdp, needs, episodes, request.sampler, stationary=stationary, shared=family is None
     )
-    float64 = choose_float64(
-        request.precision,
-        {
-            "sampled counts": collect.sampler == "counts",
-            "2³¹ steps or more": episodes * mdp.horizon >= 2**31,
-            "a family of MDPs, each solved as it is drawn": family is not None,
-        },
-    ) or (request.precision == "auto" and (needs.float64 or _rewards_are_fine_grained(mdp)))
-    checks.count("episodes × horizon", episodes * mdp.horizon, most=2**62)
     policy_bytes = total_bytes(policy) * (mdp.horizon if stationary else 1)
     checks.fits_memory("planning over this horizon", 4 * policy_bytes)
-
-    solved = exact_optimum(mdp)
-    inputs = Inputs(
-        None if family else World(mdp, solved.advantages, oracles),
-        parameters,
-        np.asarray(episodes),
-        np.asarray(needs.phases),
-        np.asarray(min(needs.longest or episodes, episodes) if collect.form else episodes),
-        padded(request.checkpoints),
+    solved = exactly(survey, mdp, np.asarray(float(episodes)))
+    precision = choose_precision(
+        request.precision,
+        impossible={
+            "sampled counts": collect.sampler == "counts",
+            "2³¹ steps or more": steps >= 2**31,
+            "a family of MDPs, each solved as it is drawn": family is not None,
+        },
+        unreliable={
+            f"{type(agent).__name__} with these settings": needs.float64,
+            "gaps between actions this small beside the values": not solved.suits_float32,
+            "features of this size": not in_float32_range(mdp.known.actions.feature_sizes()),
+        },
     )
-    with enable_x64(True):
-        data = _collected.eval_shape(collect, bits.as_key(0), mdp, policy, inputs.episodes)
-    own_state = max(0, total_bytes(state) - total_bytes(mdp.known))
-    doubles = 2 * total_bytes(data) + 3 * own_state + 4 * policy_bytes + 256 * mdp.dim
-    if not mdp.known.is_tabular:
-        # Each transition is a row of its own: its words, its draws and a working set's columns.
-        rows = collect.drawn_folds * collect.width * mdp.horizon
-        doubles += total_bytes(data) + rows * (192 + 16 * math.isqrt(mdp.dim))
-    settings = {
-        "environment": mdp.name if family is None else f"family of {mdp.name.split('(')[0]}",
-        "fingerprint": fingerprint((mdp, mdp.horizon, family is None)),
-        "sizes": mdp.sizes(),
-        "parameters": plain_values(vars(prepared)),
-        "oracles": list(agent.oracles),
-        "sampler": collect.sampler,
-    }
+
+    longest = min(needs.longest or episodes, episodes) if collect.drawn_folds else episodes
     searches = isinstance(asked, Until) and needs.phases > 1
-    updates = min(needs.phases - 1 - searches, 2)
-    return Simulation(
-        PhaseLoop(collect, updates, as_recorders(request.record), family, searches),
-        inputs,
-        float64,
-        doubles // (2 - float64) + needs.memory + (3 * total_bytes(mdp) if family else 0),
-        float(solved.value),
-        settings,
+    loop = PhaseLoop(
+        *shared,
+        world=None if family else World(mdp, solved.evaluator, oracles),
+        phases=np.asarray(needs.phases),
+        longest=np.asarray(longest),
+        collect=collect,
+        family=family,
+        updates=min(needs.phases - 1 - searches, 2),
+        opens_with_search=searches,
     )
+    own_state = max(0, total_bytes(state) - total_bytes(mdp.known))
+    size = _data_bytes(mdp, collect) + 3 * own_state + 4 * policy_bytes + 256 * mdp.dim
+    size += needs.memory + (3 * total_bytes(mdp) if family else 0)
+    played = min(longest * (needs.phases - 1), episodes) * (collect.sampler == "episodes")
+    work = size * max(1, needs.phases - 1) + _STEP_WORK * played * mdp.horizon
+    name = mdp.name if family is None else f"family of {mdp.name.split('(')[0]}"
+    digest = fingerprint((mdp, mdp.horizon, family is None))
+    settings = describe(mdp, name, digest, prepared, collect.sampler)
+    settings["oracles"] = list(agent.oracles)
+    return Simulation(loop, *precision, size, work, float(solved.optimal_value), settings)
 
 
-def _rewards_are_fine_grained(mdp: MDP) -> bool:
-    """Whether the rewards' differences are so small beside their size that float32 blurs them."""
+def _data_bytes(mdp: MDP, collect: Collector) -> int:
+    """Roughly what one seed's dataset takes while it is drawn and fitted."""
+    steps = collect.drawn_folds * collect.width * mdp.horizon
     if not mdp.known.is_tabular:
-        return False
-    rewards = mdp.rewards[mdp.available]
-    return bool(0 < _FLOAT32_OFFSET * np.ptp(rewards) < np.abs(rewards).max())
+        # Each transition is a row of its own: its action, its draws and a working set's columns.
+        width = mdp.known.actions.layout.width  # type: ignore[attr-defined]
+        return steps * (256 + 12 * width + 16 * math.isqrt(mdp.dim))
+    return 40 * steps + collect.tallies * 24 * collect.drawn_folds * cells(mdp)
 
 
 def _member(family: Any) -> MDP:
@@ -115,7 +108,7 @@ def _member(family: Any) -> MDP:
 
 
 def _first_plan(parameters: Parameters, mdp: MDP, oracles: dict[str, Any]) -> tuple[Any, ...]:
-    agent, key = parameters.agent(), bits.as_key(0)
+    agent, key = parameters.build(), bits.as_key(0)
     state = agent.init(key, mdp.known, oracles, jax.numpy.asarray(1))
     policy, asked = agent.plan(key, state)
     policy = jax.tree.map(jax.numpy.asarray, policy)

@@ -1,47 +1,39 @@
-"""The regret loop of one seed: plan, charge the exact gap, collect data, update."""
+"""The regret loop of one seed on an MDP: plan, collect data, update, accumulate the regret."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jsparserl.agents.protocol import Until
+from jsparserl.agents.protocol import Agent, Until
 from jsparserl.common import bits
-from jsparserl.common.pytree import Array
+from jsparserl.common.parameters import Parameters
+from jsparserl.common.pytree import Array, static
+from jsparserl.compilation.parts import part
 from jsparserl.evaluation.cumulative import CumulativeRegret
+from jsparserl.evaluation.exact import ExactEvaluator
 from jsparserl.evaluation.search import search
 from jsparserl.mdp.model import MDP
 from jsparserl.mdp.planning import optimum
 from jsparserl.runs.collect import Collector
+from jsparserl.runs.measures import mdp_measures
 from jsparserl.runs.oracles import consult
-from jsparserl.runs.recorders import Ending, Phase, Recorder
-from jsparserl.runs.simulation import Outcome, Parameters
+from jsparserl.runs.recorders import Ending, Phase
+from jsparserl.runs.simulation import Loop, Outcome
 
 
 class World(NamedTuple):
     """An MDP with what is worked out once for it."""
 
     mdp: MDP
-    advantages: Any
+    evaluator: ExactEvaluator
     oracles: dict[str, Any]
-
-
-class Inputs(NamedTuple):
-    """The data of a job: changing it compiles nothing."""
-
-    world: World | None  # None for a family
-    parameters: Parameters
-    episodes: Array
-    phases: Array
-    longest: Array
-    checkpoints: Array
 
 
 class _Carry(NamedTuple):
     state: Any
-    ledger: CumulativeRegret
+    regret: CumulativeRegret
     notes: tuple[Any, ...]
 
 
@@ -50,80 +42,87 @@ def instance_key(key: Array) -> Array:
     return jax.random.fold_in(key, 0)
 
 
-@dataclasses.dataclass(frozen=True)
-class PhaseLoop:
-    """The program for MDPs. Its fields are all that is fixed at compile time."""
+class PhaseLoop(Loop):
+    """The loop for MDPs."""
 
+    world: World | None  # None for a family
+    phases: Array
+    longest: Array
     collect: Collector
-    updates: int  # 0, 1, or 2 for any larger number; an opening search is not counted
-    recorders: tuple[Recorder, ...]
-    family: Callable[[Array], MDP] | None
-    opens_with_search: bool = False
+    family: Callable[[Array], MDP] | None = static()
+    updates: int = static()  # 0, 1, or 2 for any larger number; an opening search is not counted
+    opens_with_search: bool = static()
 
-    def __call__(self, key: Array, inputs: Inputs) -> Outcome:
-        agent, records = inputs.parameters.agent(), {}
-        if inputs.world is not None:
-            mdp, advantages, oracles = inputs.world
-        elif self.family is not None:
-            mdp = jax.tree.map(jnp.asarray, self.family(instance_key(key)))
-            solved = optimum(mdp)
-            advantages, oracles = solved.advantages, consult(mdp, agent.oracles)
-            records["optimal_value"] = solved.value
-
-        def play(index: Array, carry: _Carry, last: bool) -> tuple[_Carry, Phase]:
-            counters = jnp.asarray(index, jnp.uint32), jnp.arange(4, dtype=jnp.uint32)
-            keys = jnp.stack(bits.threefry(stream, *counters), axis=-1)
-            planning, playing, learning, recording = map(bits.as_key, keys)
-
-            policy, asked = agent.plan(planning, carry.state)
-            policy = mdp.known.actions.checked(jax.tree.map(jnp.asarray, policy), mdp.horizon)
-            start = carry.ledger.played
-            left = inputs.episodes - start
-            data: Any
-            if isinstance(asked, Until):
-                if last:
-                    raise ValueError("the last phase runs until episode N: it cannot be an Until")
-                data, gaps = search(playing, mdp, advantages, policy, asked, left)
-                length, valid = data.episodes, mdp.known.actions.is_valid(policy)
-            else:
-                length = left if last else jnp.clip(asked, 0, left).astype(left.dtype)
-                data = None if last else self.collect(playing, mdp, policy, length)
-                gaps = self.collect.gap(mdp, advantages, policy)
-                valid = last | (length <= inputs.longest)
-            gaps = jnp.where(valid, gaps, jnp.nan)
-
-            if gaps.ndim == 0:
-                gap, ledger = gaps, carry.ledger.accumulate(inputs.checkpoints, length, gaps)
-            else:
-                ledger = carry.ledger.accumulate_each(inputs.checkpoints, length, gaps)
-                gap = (ledger.total - carry.ledger.total) / jnp.maximum(length, 1)
-            phase = Phase(policy, start, length, gap, data)
-            state = carry.state if last else agent.update(learning, carry.state, data)
-            notes = tuple(
-                recorder.observe(recording, mdp, kept, phase)
-                for recorder, kept in zip(self.recorders, carry.notes, strict=True)
-            )
-            return _Carry(state, ledger, notes), phase
-
-        stream = bits.key_bits(jax.random.fold_in(key, 1))
+    def run(self, key: Array) -> Outcome:
+        agent, stream = self.agent.build(), bits.key_bits(jax.random.fold_in(key, 1))
+        world, records = (self.world, {}) if self.world else self._member(key, agent)
         carry = _Carry(
-            agent.init(jax.random.fold_in(key, 2), mdp.known, oracles, inputs.episodes),
-            CumulativeRegret.open(inputs.checkpoints),
-            tuple(recorder.start(mdp) for recorder in self.recorders),
+            agent.init(
+                jax.random.fold_in(key, 2), world.mdp.known, world.oracles, self.checkpoints[-1]
+            ),
+            CumulativeRegret.open(self.checkpoints),
+            tuple(recorder.start(world.mdp) for recorder in self.recorders),
         )
+
+        def advance(index: Array | int, carry: _Carry) -> _Carry:
+            return self._phase(world, stream, index, carry, last=False)[0]
+
         first = int(self.opens_with_search)
         if self.opens_with_search:
-            carry = play(0, carry, last=False)[0]
-        # Outside a loop the first policy stays shared between seeds, and so do its tables.
+            carry = advance(0, carry)
+        # Outside a loop the first policy stays shared between seeds, and parts compile apart.
         if self.updates == 1:
-            carry = play(first, carry, last=False)[0]
+            carry = advance(first, carry)
         elif self.updates:
-            carry = jax.lax.fori_loop(
-                first, inputs.phases - 1, lambda index, carry: play(index, carry, False)[0], carry
-            )
-        carry, phase = play(inputs.phases - 1, carry, last=True)
+            carry = jax.lax.fori_loop(first, self.phases - 1, advance, carry)
+        carry, last = self._phase(world, stream, self.phases - 1, carry, last=True)
 
         report = agent.report(carry.state)
-        for recorder, notes in zip(self.recorders, carry.notes, strict=True):
-            records |= recorder.finish(notes, Ending(mdp, report, phase))
-        return Outcome(carry.ledger.curve, jnp.int32(report.get("unconverged", 0)), records)
+        ending = Ending(world.mdp, report, mdp_measures(world.mdp, world.evaluator, report, last))
+        return self.conclude(carry.regret.curve, carry.notes, ending, records)
+
+    def _member(self, key: Array, agent: Agent) -> tuple[World, dict[str, Array]]:
+        mdp = jax.tree.map(jnp.asarray, self.family(instance_key(key)))  # type: ignore[misc]
+        solved = optimum(mdp)
+        world = World(mdp, ExactEvaluator(solved.gaps), consult(mdp, agent.oracles))
+        return world, {"optimal_value": solved.value}
+
+    def _phase(
+        self, world: World, stream: Array, index: Array | int, carry: _Carry, last: bool
+    ) -> tuple[_Carry, Phase]:
+        (mdp, evaluator, _), (state, regret, notes) = world, carry
+        counters = jnp.asarray(index, jnp.uint32), jnp.arange(4, dtype=jnp.uint32)
+        keys = jnp.stack(bits.threefry(stream, *counters), axis=-1)
+        planning, playing, learning, recording = keys
+
+        policy, asked = self.agent.build().plan(bits.as_key(planning), state)
+        policy = mdp.known.actions.checked(jax.tree.map(jnp.asarray, policy), mdp.horizon)
+        left = self.checkpoints[-1] - regret.played
+        data: Any
+        if isinstance(asked, Until):
+            if last:
+                raise ValueError("the last phase runs until episode N: it cannot be an Until")
+            data, gaps = search(bits.as_key(playing), mdp, evaluator, policy, asked, left)
+            length, valid = data.episodes, mdp.known.actions.is_valid(policy)
+        else:
+            length = left if last else jnp.clip(asked, 0, left).astype(left.dtype)
+            valid = last | (length <= self.longest)
+            data = None if last else self.collect(playing, mdp, policy, length)
+            gaps = self.collect.regret(evaluator, mdp, policy)
+        if not last:
+            state = _update(self.agent, learning, state, data)
+
+        after = regret.accumulate(self.checkpoints, length, jnp.where(valid, gaps, jnp.nan))
+        gap = gaps if gaps.ndim == 0 else (after.total - regret.total) / jnp.maximum(length, 1)
+        phase = Phase(policy, regret.played, length, gap, data)
+        return _Carry(state, after, self.observe(bits.as_key(recording), mdp, notes, phase)), phase
+
+
+def _update(agent: Parameters, key: Array, state: Any, data: Any) -> Any:
+    """A user's state may hold Python values that `jit` would turn into arrays."""
+    return (_learn.__wrapped__ if agent.token else _learn)(agent, key, state, data)  # type: ignore[attr-defined]
+
+
+@part
+def _learn(agent: Parameters, key: Array, state: Any, data: Any) -> Any:
+    return agent.build().update(bits.as_key(key), state, data)

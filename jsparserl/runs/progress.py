@@ -1,13 +1,33 @@
-"""The progress bar."""
+"""Saying what a long wait is for."""
 
+import contextlib
 import sys
+import threading
+from collections.abc import Iterator
 from typing import Any
+
+_PATIENCE = 2.0  # seconds
+_LOG_INTERVAL = 60.0
 
 
 def progress_bar(seeds: int, show: bool | None) -> Any:
-    """A tqdm bar on standard error; by default only in terminals and notebooks."""
+    """A tqdm bar on standard error. By default a log file gets it only once a minute."""
     from tqdm import tqdm
 
-    if show is None:
-        show = "ipykernel" in sys.modules or sys.stderr.isatty()
-    return tqdm(total=seeds, unit="seed", disable=not show, leave=False)
+    live = show or "ipykernel" in sys.modules or sys.stderr.isatty()
+    pace = {} if live else {"delay": _LOG_INTERVAL, "mininterval": _LOG_INTERVAL}
+    return tqdm(total=seeds, unit="seed", disable=show is False, leave=False, **pace)
+
+
+@contextlib.contextmanager
+def announcing(activity: str, quiet: bool) -> Iterator[None]:
+    """Writes a line to standard error if the block takes long."""
+    from tqdm import tqdm
+
+    timer = threading.Timer(_PATIENCE, tqdm.write, (f"jsparserl: {activity}...", sys.stderr))
+    if not quiet:
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()

@@ -1,6 +1,5 @@
-"""The regret loop of one seed on a bandit: show a context, charge the gap, pull, update."""
+"""The regret loop of one seed on a bandit: show a context, accumulate the gap, pull, update."""
 
-import dataclasses
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,24 +9,14 @@ import jax.numpy as jnp
 
 from jsparserl.agents.round_protocol import BanditAgent
 from jsparserl.bandit.model import Bandit, Context
-from jsparserl.common import bits, categorical, checks
+from jsparserl.common import bits, categorical, tuning
 from jsparserl.common.multinomial import multinomial
-from jsparserl.common.pytree import Array, matmul
+from jsparserl.common.pytree import Array, matmul, static
 from jsparserl.evaluation.cumulative import CumulativeRegret
-from jsparserl.lasso.design import Matrix
-from jsparserl.lasso.working_set import Regression
-from jsparserl.runs.simulation import Outcome, Parameters
-
-
-class Inputs(NamedTuple):
-    """The data of a job: changing it compiles nothing."""
-
-    bandit: Bandit
-    gaps: Array | None  # [C, K], for listed contexts
-    best_projection: Array | None  # the optimal value of a unit θ, for Gaussian ones
-    parameters: Parameters
-    commit_after: Array
-    checkpoints: Array
+from jsparserl.lasso.design import Matrix, Regression
+from jsparserl.runs.measures import bandit_measures
+from jsparserl.runs.recorders import Ending, Phase
+from jsparserl.runs.simulation import Loop, Outcome
 
 
 class RoundKeys(NamedTuple):
@@ -62,123 +51,148 @@ def round_keys(key: Array, time: Array) -> RoundKeys:
     return RoundKeys(*map(bits.as_key, jnp.stack(bits.threefry(stream, *counters), axis=-1)))
 
 
-@dataclasses.dataclass(frozen=True)
-class RoundLoop:
-    """The program for bandits. Its fields are all that is fixed at compile time."""
+class RoundLoop(Loop):
+    """The loop for bandits."""
 
-    learns: str  # "always", "once" or "never"
-    counts: bool  # whether a fixed policy's rounds are drawn all at once
-    stored_rounds: int  # the rows of a commit's data, on Gaussian contexts
-    heavy: bool  # whether a batch's states would overflow a CPU's cache
-    record: tuple[str, ...]
+    bandit: Bandit
+    gaps: Array | None  # [C, K], for finitely many contexts
+    best_projection: Array | None  # the optimal value of a unit θ, for Gaussian ones
+    commit_after: Array
+    learns: str = static()  # "always", "once" or "never"
+    counts: bool = static()  # whether a fixed policy's rounds are drawn all at once
+    stored_rounds: int = static()  # the rows of a commit's data, on Gaussian contexts
+    heavy: bool = static()  # whether a batch's states would overflow a CPU's cache
 
-    def __call__(self, key: Array, inputs: Inputs) -> Outcome:
-        if self.heavy and jax.default_backend() == "cpu":
-            return jax.custom_batching.sequential_vmap(self._run)(key, inputs)
-        return self._run(key, inputs)
+    def run(self, key: Array) -> Outcome:
+        if self.heavy and tuning.for_platform().one_heavy_seed:
+            return jax.custom_batching.sequential_vmap(RoundLoop._run)(self, key)
+        return self._run(key)
 
-    def _run(self, key: Array, inputs: Inputs) -> Outcome:
-        agent, bandit = inputs.parameters.agent(), inputs.bandit
-        seed = _Seed(key, agent, inputs, bandit.draw_theta(theta_key(key)))
+    def _run(self, key: Array) -> Outcome:
+        agent, bandit = self.agent.build(), self.bandit
+        seed = _Seed(key, agent, self, bandit.draw_theta(theta_key(key)))
         state = agent.init(jax.random.fold_in(key, 2), bandit.known)
-        start, stop = inputs.commit_after, inputs.checkpoints[-1]
-        curve = 0.0
+        start, stop = self.commit_after, self.checkpoints[-1]
+        past = _Past(
+            jnp.zeros(len(self.checkpoints)), tuple(r.start(bandit) for r in self.recorders)
+        )
 
         if self.learns == "always":
-            curve, state = seed.play(0, stop, state, lambda state: state, partial(_update, agent))
+            past, state = seed.play(past, 0, stop, state, lambda x: x, partial(_update, agent))
         else:
             if self.learns == "once":
-                curve, data = self._explore(seed, state, start)
+                past, data = self._explore(seed, past, state)
                 state = agent.commit(jax.random.fold_in(key, 3), state, data)
             if self.counts:
-                curve += seed.skip(start, stop, seed.policy(state), jax.random.fold_in(key, 4))[0]
+                past = seed.skip(past, start, stop, seed.policy(state), jax.random.fold_in(key, 4))[
+                    0
+                ]
             else:
-                curve += seed.play(start, stop, None, lambda _: state, lambda *_: None)[0]
+                past = seed.play(past, start, stop, None, lambda _: state, lambda *_: None)[0]
 
-        report = {"theta": seed.theta, **agent.report(state)}
-        names = [checks.choice("record", name, report) for name in self.record]
-        records = {name: report[name] for name in names}
-        if inputs.best_projection is not None:
-            records["optimal_value"] = jnp.linalg.norm(seed.theta) * inputs.best_projection
-        return Outcome(curve, jnp.int32(report.get("unconverged", 0)), records)
+        report, records = agent.report(state), {}
+        measures = bandit_measures(seed.theta, report, lambda: seed.stretch(seed.policy(state)))
+        if self.best_projection is not None:
+            records["optimal_value"] = jnp.linalg.norm(seed.theta) * self.best_projection
+        return self.conclude(*past, Ending(bandit, report, measures), records)
 
-    def _explore(self, seed: "_Seed", state: Any, length: Array) -> tuple[Array, Regression]:
-        """The first rounds' regret and data: a row for each round, or for each listed arm."""
-        bandit, gaps = seed.inputs.bandit, seed.inputs.gaps
+    def _explore(self, seed: "_Seed", past: "_Past", state: Any) -> tuple["_Past", Regression]:
+        """The first rounds, and their data: a row for each round, or for each context's arms."""
+        bandit, gaps, length = self.bandit, self.gaps, self.commit_after
         if gaps is None:
             size = self.stored_rounds
             empty = (jnp.zeros((size, bandit.dim)), jnp.zeros(size))
-            curve, (rows, sums) = seed.play(0, length, empty, lambda _: state, _store)
-            return curve, Regression(Matrix(rows.T), jnp.full(size, 1 / size), sums / size)
+            past, (rows, sums) = seed.play(past, 0, length, empty, lambda _: state, _store)
+            return past, Regression(Matrix(rows.T), jnp.full(size, 1 / size), sums / size)
 
         if self.counts:
             keys, policy = jax.random.split(jax.random.fold_in(seed.key, 5), 3), seed.policy(state)
-            curve, visits = seed.skip(0, length, policy, keys[0])
+            past, visits = seed.skip(past, 0, length, policy, keys[0])
             pulls = multinomial(keys[1], visits, jnp.nan_to_num(policy.T, nan=1)).T
             noise = bandit.known.noise * jnp.sqrt(pulls) * bits.normals(keys[2], gaps.shape)
             sums = pulls * matmul(bandit.features, seed.theta) + noise
         else:
             empty = (jnp.zeros(gaps.shape, int), jnp.zeros(gaps.shape))
-            curve, (pulls, sums) = seed.play(0, length, empty, lambda _: state, _tally)
+            past, (pulls, sums) = seed.play(past, 0, length, empty, lambda _: state, _tally)
         design = Matrix(bandit.features.reshape(-1, bandit.dim).T)
-        return curve, Regression(design, pulls.ravel() / length, sums.ravel() / length)
+        return past, Regression(design, pulls.ravel() / length, sums.ravel() / length)
+
+
+class _Past(NamedTuple):
+    """The stretches of rounds that have been played."""
+
+    curve: Array
+    notes: tuple[Any, ...]
 
 
 class _Seed(NamedTuple):
-    """One run. Each stretch of it returns its own cumulative regret at all the checkpoints."""
+    """One run."""
 
     key: Array
     agent: BanditAgent
-    inputs: Inputs
+    loop: RoundLoop
     theta: Array
 
     def play(
         self,
-        start: Array,
+        past: _Past,
+        start: Array | int,
         stop: Array,
         memory: Any,
         state_of: Callable[[Any], Any],
         remember: Callable[[Any, Pull], Any],
-    ) -> tuple[Array, Any]:
+    ) -> tuple[_Past, Any]:
         """Plays rounds one by one, folding each into `memory`."""
-        known, table = self.inputs.bandit.known, self.inputs.gaps
-        checkpoints = jnp.clip(self.inputs.checkpoints, start, stop) - start
+        bandit, table, one = self.loop.bandit, self.loop.gaps, jnp.ones_like(stop)
+        checkpoints = jnp.clip(self.loop.checkpoints, start, stop) - start
 
-        def one_round(
-            time: Array, carry: tuple[CumulativeRegret, Any]
-        ) -> tuple[CumulativeRegret, Any]:
-            ledger, memory = carry
+        def one_round(time: Array, carry: Any) -> Any:
+            regret, notes, memory = carry
             keys = round_keys(self.key, time)
-            context = known.draw(keys.context)
+            context = bandit.known.draw(keys.context)
             means = jnp.sum(context.features * self.theta[None], axis=1)
             gaps = means.max() - means if table is None else table[context.number]
             choice = self._choice(keys.acting, state_of(memory), context)
             arm = categorical.draw(bits.words(keys.arm, (1,))[0], choice)
-            reward = means[arm] + known.noise * bits.normals(keys.noise, (1,))[0]
+            reward = means[arm] + bandit.known.noise * bits.normals(keys.noise, (1,))[0]
+            pull, gap = Pull(time, context, arm, reward, keys.learning), jnp.sum(choice * gaps)
             return (
-                ledger.accumulate(checkpoints, jnp.ones_like(stop), jnp.sum(choice * gaps)),
-                remember(memory, Pull(time, context, arm, reward, keys.learning)),
+                regret.accumulate(checkpoints, one, gap),
+                self._observe(notes, Phase(choice, time, one, gap, pull)),
+                remember(memory, pull),
             )
 
-        ledger, memory = jax.lax.fori_loop(
-            start, stop, one_round, (CumulativeRegret.open(checkpoints), memory)
-        )
-        return ledger.curve, memory
+        first = CumulativeRegret.open(checkpoints), past.notes, memory
+        regret, notes, memory = jax.lax.fori_loop(start, stop, one_round, first)
+        return _Past(past.curve + regret.curve, notes), memory
 
-    def skip(self, start: Array, stop: Array, policy: Array, key: Array) -> tuple[Array, Array]:
+    def skip(
+        self, past: _Past, start: Array | int, stop: Array, policy: Array, key: Array
+    ) -> tuple[_Past, Array]:
         """Draws how often each context comes up between checkpoints; returns the totals too."""
-        probabilities = self.inputs.bandit.probabilities
-        lengths = jnp.diff(jnp.clip(self.inputs.checkpoints, start, stop) - start, prepend=0)
+        probabilities = self.loop.bandit.probabilities
+        lengths = jnp.diff(jnp.clip(self.loop.checkpoints, start, stop) - start, prepend=0)
         weights = jnp.broadcast_to(probabilities[:, None], (len(policy), len(lengths)))
         visits = multinomial(key, lengths, weights) if len(policy) > 1 else lengths[None]
-        gaps = jnp.sum(policy * self.inputs.gaps, axis=1)
-        return matmul(gaps, jnp.cumsum(visits, axis=1).astype(float)), visits.sum(axis=1)
+        gaps = jnp.sum(policy * self.loop.gaps, axis=1)
+        curve = past.curve + matmul(gaps, jnp.cumsum(visits, axis=1).astype(float))
+        notes = self._observe(past.notes, self.stretch(policy, start, stop))
+        return _Past(curve, notes), visits.sum(axis=1)
+
+    def stretch(self, policy: Array, start: Any = 0, stop: Any = 0) -> Phase:
+        """Rounds of one policy [C, K]."""
+        gap = matmul(self.loop.bandit.probabilities, jnp.sum(policy * self.loop.gaps, axis=1))
+        return Phase(policy, start, stop - start, gap, None)
 
     def policy(self, state: Any) -> Array:
-        """What the agent would do in each listed context, [C, K]."""
-        features = self.inputs.bandit.features
+        """What the agent would do in each of finitely many contexts, [C, K]."""
+        features = self.loop.bandit.features
         contexts = Context(features, jnp.arange(len(features)))
         return jax.vmap(partial(self._choice, self.key, state))(contexts)
+
+    def _observe(self, notes: tuple[Any, ...], phase: Phase) -> tuple[Any, ...]:
+        key = jax.random.fold_in(jax.random.fold_in(self.key, 6), jnp.uint32(phase.start))
+        return self.loop.observe(key, self.loop.bandit, notes, phase)
 
     def _choice(self, key: Array, state: Any, context: Context) -> Array:
         """The agent's probabilities, or NaN if they are not a distribution."""

@@ -1,13 +1,20 @@
-"""What the batching machinery runs: one pure function of a key, and its inputs."""
+"""What MDPs and bandits share: a request, the loop that answers it, and the choices made for it."""
 
-import reprlib
-from collections.abc import Callable, Hashable, Iterable
+import dataclasses
+import warnings
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from jsparserl.common import checks
+from jsparserl.common.parameters import Parameters, trace_token
 from jsparserl.common.pytree import Array, Node, static
+from jsparserl.evaluation.cumulative import choose_checkpoints, padded
+from jsparserl.runs.fingerprints import plain_values
+from jsparserl.runs.recorders import Ending, Phase, Recorder, as_recorders
 
 SAMPLERS = ("auto", "episodes", "counts")
 PRECISIONS = ("auto", "float32", "float64")
@@ -20,71 +27,120 @@ class Outcome(NamedTuple):
     unconverged: Array  # the number of fits that did not converge
     records: dict[str, Array]
 
+    @property
+    def final(self) -> Array:
+        """The regret after N episodes."""
+        return self.curve[..., -1]
+
 
 class Request(NamedTuple):
-    """What the user asked for, already checked."""
+    """What the user asked for."""
 
     episodes: int
     checkpoints: np.ndarray
-    record: Any
+    recorders: tuple[Recorder, ...]
     sampler: str
     precision: str
 
-
-class Simulation(NamedTuple):
-    """A job for one seed: `program(key, inputs)` returns an Outcome."""
-
-    program: Callable[[Array, Any], Outcome]  # hashable: equal programs share a compilation
-    inputs: Any  # a pytree of NumPy arrays that all seeds share
-    float64: bool
-    bytes_per_seed: int
-    optimal_value: float
-    settings: dict[str, Any]  # environment, sampler, oracles and the like, as JSON values
-
-
-def record_items(record: Any) -> tuple[Any, ...]:
-    """`record=` as a tuple, from None, one item or several."""
-    if isinstance(record, Iterable) and not isinstance(record, str):
-        return tuple(record)
-    return () if record is None else (record,)
-
-
-def choose_float64(precision: str, reasons: dict[str, bool]) -> bool:
-    """Float64 where asked for or needed. `reasons` names what float32 could not do."""
-    needed = [reason for reason, holds in reasons.items() if holds]
-    if needed and precision == "float32":
-        raise ValueError(f"precision='float32' would give wrong numbers for {needed[0]}")
-    return precision == "float64" or bool(needed)
-
-
-class Parameters(Node):
-    """An agent as a pytree: its floats and arrays are data, and the rest is constant."""
-
-    numbers: dict[str, Array]
-    kind: type = static()
-    constants: tuple[tuple[str, Hashable], ...] = static()
-
     @classmethod
-    def of(cls, agent: Any) -> "Parameters":
-        """Splits an agent by its attributes."""
-        numbers, constants = {}, []
-        for name, value in vars(agent).items():
-            if isinstance(value, float | np.floating | np.ndarray | jax.Array):
-                numbers[name] = np.asarray(value)
-                continue
-            value = tuple(value) if isinstance(value, list) else value
-            try:
-                hash(value)
-            except TypeError:
-                raise ValueError(
-                    f"{type(agent).__name__}.{name} must be a number, an array or a hashable "
-                    f"constant, got {reprlib.repr(value)}"
-                ) from None
-            constants.append((name, value))
-        return cls(numbers, type(agent), tuple(constants))
+    def checked(
+        cls, episodes: Any, checkpoints: Any, record: Any, sampler: str, precision: str
+    ) -> "Request":
+        """From the arguments of `estimate_regret`."""
+        episodes = checks.count("episodes", episodes)
+        return cls(
+            episodes,
+            choose_checkpoints(checkpoints, episodes),
+            as_recorders(record),
+            checks.choice("sampler", sampler, SAMPLERS),
+            checks.choice("precision", precision, PRECISIONS),
+        )
 
-    def agent(self) -> Any:
-        """The agent again, with whatever its numbers have become."""
-        agent: Any = object.__new__(self.kind)
-        vars(agent).update(self.constants, **self.numbers)
-        return agent
+
+class Loop(Node):
+    """One seed's whole run, as a function of its key.
+
+    Static fields are all that is fixed at compile time. Changing the others compiles nothing.
+    """
+
+    agent: Parameters
+    checkpoints: Array  # they end at N
+    recorders: tuple[Recorder, ...] = static()
+    token: object = static()
+
+    @staticmethod
+    def shared_fields(agent: Any, request: Request, *code: Any) -> tuple[Any, ...]:
+        """The fields above, for a prepared agent and any other `code` that the loop calls."""
+        token = trace_token(*request.recorders, *code)
+        return Parameters.of(agent), padded(request.checkpoints), request.recorders, token
+
+    @property
+    def has_users_code(self) -> bool:
+        """Whether it runs anything that can change while this library stays the same."""
+        return self.token is not None or self.agent.has_users_code
+
+    def __call__(self, key: Array) -> Outcome:
+        with jax.default_matmul_precision("highest"), jax.threefry_partitionable(True):
+            return self.run(key)
+
+    def run(self, key: Array) -> Outcome:
+        """The loop itself."""
+        raise NotImplementedError
+
+    def observe(
+        self, key: Array, env: Any, notes: tuple[Any, ...], phase: Phase
+    ) -> tuple[Any, ...]:
+        """The recorders' notes after a phase."""
+        pairs = zip(self.recorders, notes, strict=True)
+        return tuple(recorder.observe(key, env, kept, phase) for recorder, kept in pairs)
+
+    def conclude(
+        self, curve: Array, notes: tuple[Any, ...], ending: Ending, records: dict[str, Array]
+    ) -> Outcome:
+        """The outcome, with the recorders' results added to `records`."""
+        for recorder, kept in zip(self.recorders, notes, strict=True):
+            records = records | recorder.finish(kept, ending)
+        return Outcome(curve, jnp.int32(ending.report.get("unconverged", 0)), records)
+
+
+@dataclasses.dataclass(frozen=True)
+class Simulation:
+    """A loop, with what is needed to run it."""
+
+    loop: Loop
+    float64_reason: str | None  # why float32 will not do
+    float64: bool
+    bytes_per_seed: int  # in float64
+    work: float  # roughly, the bytes that one seed's run touches
+    optimal_value: float
+    settings: dict[str, Any]  # JSON values that determine the numbers
+
+
+def choose_precision(
+    precision: str, impossible: Mapping[str, bool], unreliable: Mapping[str, bool]
+) -> tuple[str | None, bool]:
+    """Why float64 is needed, if it is, and whether to use it.
+
+    Forcing float32 is refused for the reasons in `impossible`, and warns for the `unreliable`.
+    """
+    reason = next((text for text, holds in {**impossible, **unreliable}.items() if holds), None)
+    if reason is not None and precision == "float32":
+        if reason in impossible:
+            raise ValueError(f"precision='float32' would give wrong numbers for {reason}")
+        warnings.warn(
+            f"precision='float32' may give wrong numbers for {reason}. Leave precision out, or "
+            "use 'float64'.",
+            stacklevel=2,
+        )
+    return reason, precision == "float64" or (precision == "auto" and reason is not None)
+
+
+def describe(env: Any, name: str, digest: str, agent: Any, sampler: str) -> dict[str, Any]:
+    """The settings that every result records of an environment and a prepared agent."""
+    return {
+        "environment": name,
+        "fingerprint": digest,
+        "sizes": env.sizes(),
+        "parameters": plain_values(vars(agent)),
+        "sampler": sampler,
+    }

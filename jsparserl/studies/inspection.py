@@ -71,13 +71,17 @@ def _add_sizes(facts: Facts, mdp: MDP) -> None:
     has_table = tabular and not actions.one_hot
     facts |= {
         "states": mdp.num_states,
-        "actions": mdp.num_actions if tabular else actions.describe(),
+        "actions": mdp.num_actions if tabular else str(actions),
         "features": mdp.dim,
         "one_hot": bool(actions.one_hot),
         "horizon": mdp.horizon,
         "reward_range": [float(np.min(rewards)), float(np.max(rewards))],
         "largest_feature": float(
-            np.abs(mdp.features).max() if has_table else 1 if tabular else actions.feature_size()
+            np.abs(mdp.features).max()
+            if has_table
+            else 1
+            if tabular
+            else actions.feature_sizes().max()
         ),
     }
 

@@ -49,7 +49,8 @@ class RunSpec:
         """Of all that determines a seed's numbers; which seeds are wanted is no part of it."""
         settled = [job.settings[name] for name in ("fingerprint", "episodes", "seed")]
         options = job.checkpoints, self.sampler, self.precision, self.batch_size
-        return Digest(self.code.text, settled, options, versions()).text
+        # The traced program also holds what the code read from files, or imported as it ran.
+        return Digest(self.code.text, job.digest, settled, options, versions()).text
 
 
 class Runner:

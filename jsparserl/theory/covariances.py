@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
+import scipy  # it loads scipy.linalg on first use
 
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array, in_float64, is_traced

@@ -4,7 +4,7 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
+import scipy  # it loads scipy.linalg on first use
 
 from jsparserl.common import checks
 from jsparserl.common.arrays import distribution, real_array, shaped

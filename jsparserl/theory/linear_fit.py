@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
+import scipy  # it loads scipy.linalg on first use
 
 from jsparserl.common import checks
 from jsparserl.common.arrays import mask

@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
+import scipy  # it loads scipy.linalg on first use
 
 from jsparserl.common import checks
 from jsparserl.common.arrays import real_array

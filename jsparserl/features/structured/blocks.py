@@ -114,7 +114,7 @@ class Layout(Node):
         return (self.constants * weights[self.columns][None]).sum(axis=1)
 
 
-class Rows(Design):
+class StructuredRows(Design):
     """φ(state, action) for a list of transitions, without ever writing it out."""
 
     layout: Layout
@@ -122,7 +122,7 @@ class Rows(Design):
     parts: tuple[Design, ...]  # one for each block, unscaled
 
     @classmethod
-    def of(cls, layout: Layout, states: Array, actions: Array) -> "Rows":
+    def of(cls, layout: Layout, states: Array, actions: Array) -> "StructuredRows":
         """From states [rows] and actions [rows, width]."""
         parts = (b.factor.design(b.words(actions), b.holds(states)) for b in layout.blocks)
         return cls(layout, jnp.asarray(layout.constants)[states], tuple(parts))

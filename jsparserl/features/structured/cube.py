@@ -39,14 +39,14 @@ class Cube(Factor):
     def best(self, weights: Array) -> Array:
         return abs(weights).sum()
 
-    def advantages(self, weights: Array, slack: Array) -> Array:
+    def gaps(self, weights: Array, slack: Array) -> Array:
         return jnp.where(2 * jnp.abs(weights) <= slack, 0, weights)
 
-    def greedy(self, advantages: Array) -> Array:
-        return jnp.sign(advantages)
+    def greedy(self, gaps: Array) -> Array:
+        return jnp.sign(gaps)
 
-    def shortfall(self, rule: Array, advantages: Array) -> Array:
-        return jnp.sum(jnp.abs(advantages) * (1 - rule * jnp.sign(advantages)))
+    def mean_gap(self, rule: Array, gaps: Array) -> Array:
+        return jnp.sum(jnp.abs(gaps) * (1 - rule * jnp.sign(gaps)))
 
     def uniform(self, xp: Any) -> Array:
         return xp.zeros(self.size)
@@ -60,12 +60,12 @@ class Cube(Factor):
     def sample(self, key: Array, stream: int, rules: Array, row: Array) -> Array:
         # One random word settles a binary digit of 32 probabilities at once, from the last digit
         # that any of them has. Fair and certain signs have one digit, so they take one pass.
-        tickets = _folded(jnp.round((1 + rules) * 2.0 ** (_DIGITS - 1)).astype(jnp.uint32))
-        lowest_bits = jnp.where(tickets > 0, tickets & (~tickets + 1), np.uint32(1 << _DIGITS))
+        levels = _folded(jnp.round((1 + rules) * 2.0 ** (_DIGITS - 1)).astype(jnp.uint32))
+        lowest_bits = jnp.where(levels > 0, levels & (~levels + 1), np.uint32(1 << _DIGITS))
         words, counters = bits.key_bits(key), jnp.arange(self.width, dtype=jnp.uint32)
 
         def digits(place: Array) -> Array:
-            return jnp.sum(((tickets >> place) & 1) << _PLACES[None], axis=1, dtype="u4")[row]
+            return jnp.sum(((levels >> place) & 1) << _PLACES[None], axis=1, dtype="u4")[row]
 
         def settle(place: Array, drawn: Array) -> Array:
             coins = bits.threefry(words, np.uint32(stream), _DIGITS * counters + place)[0]

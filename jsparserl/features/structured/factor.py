@@ -53,15 +53,15 @@ class Factor(abc.ABC):
         """max zᵀw; in NumPy for concrete weights."""
 
     @abc.abstractmethod
-    def advantages(self, weights: Array, slack: Array) -> Any:
+    def gaps(self, weights: Array, slack: Array) -> Any:
         """What each choice loses against the best, with losses within `slack` set to 0."""
 
     @abc.abstractmethod
-    def greedy(self, advantages: Any) -> Array:
+    def greedy(self, gaps: Any) -> Array:
         """The rule that is uniform over all maximisers."""
 
     @abc.abstractmethod
-    def shortfall(self, rule: Array, advantages: Any) -> Array:
+    def mean_gap(self, rule: Array, gaps: Any) -> Array:
         """A rule's mean loss, as a sum of terms that are never negative."""
 
     @abc.abstractmethod

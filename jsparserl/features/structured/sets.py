@@ -7,16 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparserl.common import bits, checks
+from jsparserl.common import bits, checks, ties
 from jsparserl.common.arrays import real_array
 from jsparserl.common.pytree import Array, matmul, namespace
 from jsparserl.features.action_sets import count_text
-from jsparserl.features.base import Features
+from jsparserl.features.base import FiniteFeatures
 from jsparserl.features.structured import rules as structured_rules
-from jsparserl.features.structured.blocks import Layout, Rows
+from jsparserl.features.structured.blocks import Layout, StructuredRows
 from jsparserl.features.structured.sparse_sets import Units
-
-_TIE_ULPS = 4
 
 
 class Moment(NamedTuple):
@@ -31,7 +29,7 @@ class Moment(NamedTuple):
         return jnp.diag(self.diagonal) + matmul(self.vectors.T * self.weights[None], self.vectors)
 
 
-class StructuredFeatures(Features):
+class StructuredFeatures(FiniteFeatures):
     """An action set for each state, with the reward r(x) + φᵀρ.
 
     A score is the weights w of φᵀw, a rule is a flat array and an action is a row of uint32s.
@@ -40,6 +38,8 @@ class StructuredFeatures(Features):
     layout: Layout
     state_rewards: Array  # [S]
     reward_weights: Array | None  # ρ, [d]
+
+    rule_axes = 1
 
     @property
     def num_states(self) -> int:
@@ -66,9 +66,9 @@ class StructuredFeatures(Features):
     def constant_weights(self) -> Array:
         return self.layout.constant
 
-    def feature_size(self) -> Array:
-        scale = max(block.scale for block in self.layout.blocks)
-        return abs(self.layout.constants).max(initial=scale)
+    def feature_sizes(self) -> Array:
+        scales = np.array([block.scale for block in self.layout.blocks])
+        return namespace(self).concatenate([scales, abs(self.layout.constants).max(axis=0)])
 
     def score(self, weights: Array, fitted: Array | None = None) -> Array:
         if weights.shape != (self.dim,):
@@ -76,49 +76,48 @@ class StructuredFeatures(Features):
         return weights
 
     def best(self, score: Array) -> Array:
-        weights = score if self.reward_weights is None else score + self.reward_weights
-        return self.state_rewards + self.highest(weights)
+        return self.state_rewards + self.highest(self._with_reward(score))
 
-    def advantages(self, score: Array, slack: Array) -> tuple[Any, ...]:
-        weights, sizes = score, jnp.abs(score)
-        if self.reward_weights is not None:
-            weights, sizes = score + self.reward_weights, sizes + jnp.abs(self.reward_weights)
-        rounding = _TIE_ULPS * jnp.finfo(sizes.dtype).eps
+    def _with_reward(self, score: Array) -> Array:
+        return score if self.reward_weights is None else score + self.reward_weights
+
+    def gaps(self, score: Array, slack: Array) -> tuple[Any, ...]:
+        weights = self._with_reward(score)
+        sizes = jnp.abs(score) + jnp.abs(weights - score)
         return tuple(
-            block.factor.advantages(
-                weights[block.span], slack / block.scale + rounding * sizes[block.span].max()
+            block.factor.gaps(
+                weights[block.span],
+                slack / block.scale + ties.rounding(2 * sizes[block.span].max()),
             )
             for block in self.layout.blocks
         )
 
     def greedy(self, score: Array, slack: Array = 0.0) -> Array:
-        pairs = zip(self.layout.blocks, self.advantages(score, slack), strict=True)
+        pairs = zip(self.layout.blocks, self.gaps(score, slack), strict=True)
         return jnp.concatenate([jnp.tile(b.factor.greedy(own), len(b.states)) for b, own in pairs])
 
     def uniform(self) -> Array:
         xp, blocks = namespace(self), self.layout.blocks
         return xp.concatenate([xp.tile(b.factor.uniform(xp), len(b.states)) for b in blocks])
 
-    def mean(self, rule: Array, score: Array) -> Array:
+    def mean(self, rule: Array, score: Array, rewarded: bool = False) -> Array:
+        if rewarded:
+            return self.state_rewards + self.mean(rule, self._with_reward(score))
         total = self.layout.constant_score(score)
         for block in self.layout.blocks:
             means = jax.vmap(block.factor.mean)(block.rules(rule))
             total += block.scale * block.spread(jnp.sum(means * score[block.span][None], axis=1))
         return total
 
-    def mean_reward(self, rule: Array) -> Array:
-        if self.reward_weights is None:
-            return jnp.asarray(self.state_rewards)
-        return self.state_rewards + self.mean(rule, self.reward_weights)
-
-    def shortfall(self, rule: Array, advantages: Any) -> Array:
+    def mean_gap(self, rule: Array, gaps: Any) -> Array:
         return sum(
             block.scale
-            * block.spread(jax.vmap(block.factor.shortfall, (0, None))(block.rules(rule), own))
-            for block, own in zip(self.layout.blocks, advantages, strict=True)
+            * block.spread(jax.vmap(block.factor.mean_gap, (0, None))(block.rules(rule), own))
+            for block, own in zip(self.layout.blocks, gaps, strict=True)
         )
 
     def sample(self, key: Array, rule: Array, state: Array) -> Array:
+        """An action drawn from the rule."""
         words = []
         for stream, block in enumerate(self.layout.blocks):
             # A constant row lets episodes share the rule, where a traced one would copy it.
@@ -133,6 +132,7 @@ class StructuredFeatures(Features):
         return jnp.stack(held).all()
 
     def feature(self, state: Array, action: Array) -> Array:
+        """φ(state, action), [d]."""
         return self.row(state, action).correlate(jnp.ones(1))
 
     def action(self, state: int, features: Any) -> Array:
@@ -146,12 +146,16 @@ class StructuredFeatures(Features):
             raise ValueError(f"state {state} has no action with these features")
         return action
 
-    def row(self, state: Array, action: Array) -> Rows:
+    def row(self, state: Array, action: Array) -> StructuredRows:
         """One action's features, as a design."""
-        return Rows.of(self.layout, jnp.asarray(state)[None], self._words(action, ())[None])
+        return StructuredRows.of(
+            self.layout, jnp.asarray(state)[None], self._words(action, ())[None]
+        )
 
-    def design(self, fold: Any) -> Rows:
-        return Rows.of(self.layout, fold.states, self._words(fold.actions, fold.states.shape))
+    def design(self, fold: Any) -> StructuredRows:
+        return StructuredRows.of(
+            self.layout, fold.states, self._words(fold.actions, fold.states.shape)
+        )
 
     def _words(self, actions: Any, shape: tuple[int, ...]) -> Array:
         if np.shape(actions) != (*shape, self.layout.width):
@@ -180,6 +184,7 @@ class StructuredFeatures(Features):
         )
 
     def second_moment(self, rule: Array, occupancy: Array) -> Array:
+        """Σₓ occupancy(x)·E φφᵀ, [d, d]."""
         checks.fits_memory(f"a {self.dim:,} × {self.dim:,} covariance", 24 * self.dim**2)
         return self.moment(rule, occupancy).dense()
 
@@ -201,9 +206,6 @@ class StructuredFeatures(Features):
             table = table.at[state, : len(row)].set(row)
         return table
 
-    def is_stationary(self, policy: Array) -> bool:
-        return policy.ndim == 1
-
     def is_valid(self, policy: Array) -> Array:
         def one(rule: Array) -> Array:
             valid = [jax.vmap(b.factor.is_valid)(b.rules(rule)) for b in self.layout.blocks]
@@ -218,7 +220,7 @@ class StructuredFeatures(Features):
             policy = [structured_rules.join(self.layout, rule, name) for rule in policy]
         return structured_rules.checked(self.layout, policy, horizon, name)
 
-    def describe(self) -> str:
+    def __str__(self) -> str:
         return (
             f"structured, up to {count_text(max(map(self.layout.count, range(self.num_states))))}"
         )

@@ -83,16 +83,16 @@ class Units(_Listing):
     def best(self, weights: Array) -> Array:
         return weights.max()
 
-    def advantages(self, weights: Array, slack: Array) -> Array:
+    def gaps(self, weights: Array, slack: Array) -> Array:
         loss = weights.max() - weights
         return jnp.where(loss <= slack, 0, loss)
 
-    def greedy(self, advantages: Array) -> Array:
-        chosen = (advantages == 0).astype(advantages.dtype)
+    def greedy(self, gaps: Array) -> Array:
+        chosen = (gaps == 0).astype(gaps.dtype)
         return chosen / chosen.sum()
 
-    def shortfall(self, rule: Array, advantages: Array) -> Array:
-        return jnp.sum(rule * advantages)
+    def mean_gap(self, rule: Array, gaps: Array) -> Array:
+        return jnp.sum(rule * gaps)
 
     def uniform(self, xp: Any) -> Array:
         return xp.full(self.size, 1 / self.size, float)
@@ -182,21 +182,21 @@ class SparseSigns(_Listing):
         excess = abs(weights) - level
         return namespace(weights).where(excess > 0, excess, 0).sum() + self.k * level
 
-    def advantages(self, weights: Array, slack: Array) -> tuple[Array, Array]:
+    def gaps(self, weights: Array, slack: Array) -> tuple[Array, Array]:
         """How far each size is above the k-th largest, and the weights whose signs matter."""
         weights = jnp.where(2 * jnp.abs(weights) <= slack, 0, weights)
         excess = jnp.abs(weights) - self._threshold(jnp.abs(weights))
         return jnp.where(jnp.abs(excess) <= slack, 0, excess), weights
 
-    def greedy(self, advantages: Any) -> Array:
-        excess, weights = advantages
+    def greedy(self, gaps: Any) -> Array:
+        excess, weights = gaps
         forced, tied = excess > 0, excess == 0
         places, rivals = self.k - forced.sum(), tied.sum()
         share = jnp.where(places == rivals, 1, places / rivals).astype(excess.dtype)
         return jnp.concatenate([forced + share * tied, jnp.sign(weights)])
 
-    def shortfall(self, rule: Array, advantages: Any) -> Array:
-        (excess, weights), (inclusion, signs) = advantages, rule.reshape(2, -1)
+    def mean_gap(self, rule: Array, gaps: Any) -> Array:
+        (excess, weights), (inclusion, signs) = gaps, rule.reshape(2, -1)
         misplaced = jnp.where(excess > 0, 1 - inclusion, inclusion) * jnp.abs(excess)
         flipped = inclusion * jnp.abs(weights) * (1 - signs * jnp.sign(weights))
         return jnp.sum(misplaced + flipped)

@@ -1,0 +1,166 @@
+"""Algorithm 1 of Hao, Lattimore, Szepesvári and Wang (2021): explore, fit, commit.
+
+1. Play the exploratory policy for N1 episodes, and cut them into H folds (`plan`, `needs`).
+2. For h = H…1, regress the next state's value on φ over fold h (`backward_pass`).
+3. Play greedily for the other N − N1 episodes (`plan` again).
+
+The regret loop calls `init`, `plan`, `update` and `plan`. With the Lasso as its regressor this is
+the paper's learner, `LassoFQI`.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparserl.agents.exploration import Exploring, exploring_policy
+from jsparserl.agents.fqi_precision import needs_float64
+from jsparserl.agents.protocol import Needs, Oracles
+from jsparserl.common.pytree import Array
+from jsparserl.datasets.base import Dataset
+from jsparserl.features.base import Policy
+from jsparserl.lasso.design import Solution
+from jsparserl.mdp.model import Known
+from jsparserl.regressors.base import Regressor
+from jsparserl.regressors.function import as_regressor
+
+
+class FittedQ(NamedTuple):
+    """What the backward pass learned. Stage h is row h − 1."""
+
+    weights: Array  # [H, d]
+    values: Array  # [H, S]: max over actions of r + φᵀw
+    policy: Policy  # greedy, uniform over ties
+    converged: Array  # [H]
+
+    @classmethod
+    def nothing(cls, known: Known, policy: Policy = None) -> "FittedQ":
+        """Before the first fit."""
+        zeros = (jnp.zeros((known.horizon, size)) for size in (known.dim, known.num_states))
+        return cls(next(zeros), next(zeros), policy, jnp.ones(known.horizon, bool))
+
+    def report(self) -> dict[str, Array]:
+        """What `record=` can keep of it."""
+        fit = {"weights": self.weights, "support": self.weights != 0, "values": self.values}
+        return fit | {"unconverged": jnp.sum(~self.converged)}
+
+
+def backward_pass(known: Known, data: Dataset, regressor: Regressor) -> FittedQ:
+    """For h = H…1: y = clip(V_{h+1}(x′)), w_h = the regression of y on φ, V_h = max (r + φᵀw_h).
+
+    Stage h reads the h-th fold, or the only one. Stage H reads none: its targets are 0, and so are
+    its weights.
+    """
+    features, horizon = known.actions, known.horizon
+    origin, lowest, highest = _target_range(known, regressor)
+    if horizon == 1:  # there is nothing to regress, and there may be no data
+        score = features.score(jnp.zeros(known.dim))
+        nothing = FittedQ.nothing(known, features.greedy(score)[None])
+        return nothing._replace(values=features.best(score)[None])
+
+    def regress(stage: Array, following: Array, previous: Solution) -> Solution:
+        fold = data.fold(stage if data.num_folds > 1 else 0)
+        samples = fold.samples(features, jnp.clip(following, lowest, highest), stage)
+        return regressor.fit(samples, start=previous)
+
+    def back_up(carry: tuple[Array, Solution], stage: Array) -> tuple[Any, FittedQ]:
+        following, fit = carry
+        # Stage H is a step of the scan too, so that the policy is written once and never copied.
+        fit = jax.lax.cond(stage < horizon - 1, regress, lambda *_: fit, stage, following, fit)
+        score = features.score(fit.coef, fit.fitted)
+        values = features.best(score) - origin
+        return (values, fit), FittedQ(fit.coef, values, features.greedy(score), fit.converged)
+
+    zeros = jnp.zeros(known.num_states, lowest.dtype)
+    start = Solution.zero(
+        data.fold(0).samples(features, zeros).regression, features.first_columns()
+    )
+    learned = jax.lax.scan(back_up, (zeros, start), jnp.arange(horizon), reverse=True)[1]
+
+    # Back to the rewards' own origin, which adds the same to every action's value.
+    later = origin * jnp.arange(horizon - 1, -1, -1)[:, None]
+    weights = learned.weights + later * features.constant_weights()[None]
+    return learned._replace(weights=weights, values=learned.values + later + origin)
+
+
+def _target_range(known: Known, regressor: Regressor) -> tuple[Array, Array, Array]:
+    """Where the pass puts the rewards' origin, and the bounds of its targets from there.
+
+    For rewards that span [0, 1] they are the paper's 0, 0 and H. A default penalty must not depend
+    on the rewards' units, so with one the origin is the lowest reward and the bounds follow the
+    range.
+    """
+    origin, span = known.reward_units(linear=True)
+    lowest = known.horizon * jnp.minimum(known.actions.reward_range()[0] - origin, 0)
+    own_units = origin, lowest, lowest + known.horizon * span
+    papers = 0.0, *known.value_range(known.horizon)
+    return jax.tree.map(lambda x, y: jnp.where(regressor.ignores_units(), x, y), own_units, papers)
+
+
+class FQIState(NamedTuple):
+    """What the learner carries."""
+
+    known: Known
+    oracles: Oracles
+    learned: FittedQ | None  # None while it explores
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class FQI(Exploring):
+    """Explores for N1 episodes, runs fitted Q-iteration with any regressor, and commits.
+
+    Args:
+        explore_episodes: N1, as for `LassoFQI`, whose `explore`, `pool`, `delta`, `sparsity` and
+            `c_min` it also takes.
+        regressor: one of `jsparserl.regressors` or its name, or a JAX function
+            (X[n, d], y[n], weights[n]) -> coef[d]. Equal rows may be merged: a weight is the
+            number of samples in its row, y is their mean, and a row of weight 0 holds finite
+            numbers.
+
+    >>> from jsparserl.regressors import ElasticNet
+    >>> FQI(regressor=ElasticNet(0.1, l2=0.5), explore_episodes=300)
+    FQI(explore_episodes=300, regressor=ElasticNet(lam=0.1, l2=0.5))
+    """
+
+    regressor: Any = dataclasses.field(default="lasso", kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        as_regressor(self.regressor)
+
+    def init(self, key: Array, known: Known, oracles: Oracles, episodes: Array) -> FQIState:
+        return FQIState(known, oracles, None)
+
+    def plan(self, key: Array, state: FQIState) -> tuple[Policy, Any]:
+        if state.learned is None:
+            return exploring_policy(self.explore, state.known, state.oracles), self.explore_episodes
+        return state.learned.policy, 0  # the last phase runs until episode N
+
+    def update(self, key: Array, state: FQIState, data: Any) -> FQIState:
+        return state._replace(learned=self.fit(state.known, state.oracles, data))
+
+    def fit(self, known: Known, oracles: Oracles, folds: Dataset) -> FittedQ:
+        """The backward pass."""
+        return backward_pass(known, folds, self.regressor)
+
+    def report(self, state: FQIState) -> dict[str, Array]:
+        return (FittedQ.nothing(state.known) if state.learned is None else state.learned).report()
+
+    def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
+        return self._with(
+            explore_episodes=np.asarray(self.exploration_length(known, oracles, episodes)),
+            regressor=as_regressor(self.regressor).prepare(known.horizon),
+        )
+
+    def needs(self, known: Known, episodes: int) -> Needs:
+        length = int(self.explore_episodes)
+        if length >= episodes:
+            return Needs(phases=1, data=None)
+        needs = Needs(2, longest=length, float64=needs_float64(known, length, self.regressor))
+        return needs if self.pool else needs._replace(folds=known.horizon, unused_folds=1)
+
+    def _quick(self) -> Self | None:
+        regressor = self.regressor._quick()
+        return regressor and self._with(regressor=regressor)

@@ -1,0 +1,55 @@
+"""`fitted_q`: the backward pass alone, on a user's transitions."""
+
+import warnings
+from typing import Any
+
+import jax
+import numpy as np
+
+from jsparserl.agents.fqi import FittedQ, backward_pass
+from jsparserl.common.parameters import Parameters
+from jsparserl.common.pytree import is_traced
+from jsparserl.compilation.parts import call_cached
+from jsparserl.datasets.base import Dataset
+from jsparserl.datasets.folds import as_folds
+from jsparserl.lasso.solve import ConvergenceWarning
+from jsparserl.mdp.model import MDP, Known
+from jsparserl.regressors.function import as_regressor
+from jsparserl.regressors.sparse import Lasso
+
+
+def fitted_q(known: Known | MDP, data: Any, lam: Any = None, *, regressor: Any = None) -> FittedQ:
+    """Fitted Q-iteration on any transitions, in JAX's current precision.
+
+    `.weights` and `.values` are differentiable in λ, the counts, the rewards and the features.
+
+    Args:
+        known: `mdp.known`.
+        data: vmapped `rollout`s, whose episodes are cut into H folds; or `Transitions` or counts
+            [S, A, S], either with a first axis of H folds, or without one to serve every stage.
+            Counts may be any weights: `mdp.transitions` gives the exact expected targets.
+        lam: λ of eq. 4.1, one or H of them; the default of `LassoFQI` if None.
+        regressor: in place of the Lasso, as for `agents.FQI`.
+
+    Returns:
+        `.weights[H, d]`, `.values[H, S]`, the greedy `.policy` and `.converged[H]`.
+    """
+    if lam is not None and regressor is not None:
+        raise ValueError(
+            "give lam to the regressor, as in regressors.Ridge(lam), and not beside it"
+        )
+    known = known.known if isinstance(known, MDP) else known
+    regressor = (Lasso(lam) if regressor is None else as_regressor(regressor)).prepare(
+        known.horizon
+    )
+    learned = call_cached(_fitted_q, known, as_folds(known, data), Parameters.of(regressor))
+    if not is_traced(learned) and not np.all(learned.converged):
+        stages = (np.flatnonzero(~np.asarray(learned.converged)) + 1).tolist()
+        warnings.warn(f"the fit did not converge at stages {stages}", ConvergenceWarning, 2)
+    return learned
+
+
+@jax.jit
+def _fitted_q(known: Known, folds: Dataset, regressor: Parameters) -> FittedQ:
+    with jax.default_matmul_precision("highest"):
+        return backward_pass(known, folds, regressor.build())

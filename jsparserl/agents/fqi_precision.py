@@ -1,0 +1,22 @@
+"""When float32 is too coarse for a backward pass."""
+
+import math
+
+from jsparserl.lasso.working_set import smallest_penalty
+from jsparserl.mdp.model import Known
+from jsparserl.regressors.base import Regressor
+
+_FLOAT32_EPS = 2.0**-23
+
+
+def needs_float64(known: Known, episodes: int, regressor: Regressor) -> bool:
+    """Whether rounding would hide the regressor's λ, or else the noise of so many episodes."""
+    if (penalty := regressor.smallest_lam()) is not None:
+        values = known.horizon * max(abs(float(end)) for end in known.actions.reward_range())
+        scale = values * float(known.actions.feature_sizes().max())
+    elif known.actions.one_hot:
+        return False
+    else:
+        # The default λ is about 5·sd(y)/√episodes, and sd(y) about a reward's size.
+        penalty, scale = 5 / math.sqrt(episodes), 4.0 * known.horizon
+    return bool(penalty < smallest_penalty(scale, _FLOAT32_EPS))

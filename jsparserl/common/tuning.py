@@ -1,0 +1,46 @@
+"""Every choice that differs between CPUs and accelerators. They decide speed, never the answer.
+
+A CPU wants no wasted arithmetic and data that stays in its caches. An accelerator wants all of its
+units busy, and few loops of unknown length: it waits for the host at each turn of one.
+"""
+
+from typing import NamedTuple
+
+import jax
+
+
+class Tuning(NamedTuple):
+    """One kind of device's choices."""
+
+    queue_slots: int | None  # the unfinished problems that a pass of a queue serves; None for all
+    steps_per_check: int  # FISTA's iterations between two looks at its stopping rule
+    one_heavy_seed: bool  # whether seeds with large states run one by one, to stay in the cache
+    largest_batch: int  # seeds on one device
+    comfortable_bytes: float  # a batch grows until its seeds' own data is this large
+    most_bytes: float
+    idle_work: float  # bytes that spare seeds may touch, so that a batch keeps its compiled size
+
+
+CPU = Tuning(
+    queue_slots=32,
+    steps_per_check=1,
+    one_heavy_seed=True,
+    largest_batch=256,
+    comfortable_bytes=20e6,  # glibc maps blocks of over 32 MB afresh at every call
+    most_bytes=400e6,
+    idle_work=5e7,
+)
+ACCELERATOR = Tuning(
+    queue_slots=None,
+    steps_per_check=32,
+    one_heavy_seed=False,
+    largest_batch=65_536,
+    comfortable_bytes=float("inf"),
+    most_bytes=float("inf"),
+    idle_work=2e10,
+)
+
+
+def for_platform(platform: str | None = None) -> Tuning:
+    """The choices for "cpu", "gpu" or "tpu"; by default for JAX's default backend."""
+    return CPU if (platform or jax.default_backend()) == "cpu" else ACCELERATOR

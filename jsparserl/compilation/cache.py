@@ -1,0 +1,145 @@
+"""Compiled programs, kept in memory and on disk.
+
+The key is the lowered code itself, so a program that would give other numbers has another key.
+JSPARSERL_CACHE names the folder, or is "off" to keep nothing.
+"""
+
+import collections
+import contextlib
+import functools
+import hashlib
+import os
+import platform
+import re
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import jaxlib
+from jax.experimental import serialize_executable
+
+from jsparserl.common.files import replacing
+
+MOST_IN_MEMORY = 256
+MOST_BYTES_ON_DISK = 500e6
+
+counts: collections.Counter[str] = collections.Counter()  # programs "compiled" and "loaded"
+
+_executables: collections.OrderedDict[str, Any] = collections.OrderedDict()
+_lock = threading.Lock()
+_OUTSIDE_THE_CODE = re.compile(
+    r"@\w*callback|jax\.const"
+)  # what such a program does is not its text
+_CHECKSUM_BYTES = 32
+
+
+def folder() -> Path | None:
+    """Where programs are kept, or None if caches are off."""
+    chosen = os.environ.get("JSPARSERL_CACHE", "")
+    if chosen.lower() == "off":
+        return None
+    home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    return Path(chosen or home / "jsparserl") / "programs"
+
+
+def cores() -> int:
+    """The CPU cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def executable(lowered: Any, devices: tuple[Any, ...]) -> Any:
+    """A lowered function, compiled: from memory, else from disk, else by XLA."""
+    code, place = lowered.as_text(), folder()
+    if place is None or _OUTSIDE_THE_CODE.search(code):
+        return _compile(lowered, devices)
+    signature = str(lowered.in_tree), str(lowered.in_avals), str(lowered.out_tree)
+    key = hashlib.sha256(repr((code, signature, _target(devices))).encode()).hexdigest()[:40]
+    with _lock:
+        compiled = _executables.pop(key, None)
+    compiled = compiled or _load(place / key, lowered, devices)
+    if compiled is None:
+        compiled = _compile(lowered, devices)
+        _store(place / key, compiled)
+    with _lock:
+        _executables[key] = compiled
+        if len(_executables) > MOST_IN_MEMORY:
+            _executables.popitem(last=False)
+    return compiled
+
+
+def _compile(lowered: Any, devices: tuple[Any, ...]) -> Any:
+    counts["compiled"] += 1
+    if devices[0].platform != "cpu":
+        return lowered.compile()
+    options: dict[str, Any] = {"xla_cpu_parallel_codegen_split_count": min(cores(), 32)}
+    if jax.__version_info__ < (0, 11):  # the older emitters take half as long, at the same speed
+        options["xla_cpu_use_fusion_emitters"] = False
+    return lowered.compile(options)
+
+
+def _target(devices: tuple[Any, ...]) -> Any:
+    """All that machine code depends on besides its source. A cluster's nodes may share a folder."""
+    flags = [os.environ.get(name) for name in ("XLA_FLAGS", "LIBTPU_INIT_ARGS")]
+    settings = [value for name, value in jax.config.values.items() if "optimization" in name]
+    hardware = [(device.id, device.device_kind) for device in devices]
+    versions = jax.__version__, jaxlib.__version__, devices[0].client.platform_version
+    return flags, settings, hardware, versions, _processor()
+
+
+@functools.cache
+def _processor() -> Any:
+    if platform.system() != "Linux":
+        return platform.node()
+    text = Path("/proc/cpuinfo").read_text(encoding="utf-8")
+    return sorted(set(re.findall(r"^(?:flags|Features|model name).*", text, flags=re.M)))
+
+
+def _load(path: Path, lowered: Any, devices: tuple[Any, ...]) -> Any:
+    """None for a missing or damaged entry, which is then written anew."""
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return None
+    checksum, program = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+    if checksum != hashlib.sha256(path.name.encode() + program).digest():
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # the entries used last are removed last
+    counts["loaded"] += 1
+    with _lock, _without_false_alarms():
+        return serialize_executable.deserialize_and_load(
+            program, lowered.in_tree, lowered.out_tree, devices[0].client, devices
+        )
+
+
+@contextlib.contextmanager
+def _without_false_alarms() -> Iterator[None]:
+    """On many Intel CPUs, XLA logs its own tuning hints as features that the machine lacks."""
+    with tempfile.TemporaryFile() as log:
+        original = os.dup(2)
+        os.dup2(log.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(original, 2)
+            os.close(original)
+            log.seek(0)
+            os.write(2, b"".join(line for line in log if b"feature +prefer-no-" not in line))
+
+
+def _store(path: Path, compiled: Any) -> None:
+    """A full or read-only disk, or a program that JAX cannot write, only costs time."""
+    with contextlib.suppress(OSError, ValueError, RuntimeError):
+        program = serialize_executable.serialize(compiled)[0]
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds machine code
+        with replacing(path) as scratch:
+            scratch.write_bytes(hashlib.sha256(path.name.encode() + program).digest() + program)
+        entries = [(entry.stat(), entry) for entry in path.parent.iterdir()]
+        kept = 0
+        for status, entry in sorted(entries, key=lambda pair: -pair[0].st_mtime):
+            kept += status.st_size
+            if kept > MOST_BYTES_ON_DISK:
+                entry.unlink()

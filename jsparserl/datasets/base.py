@@ -1,0 +1,55 @@
+"""What fitted Q-iteration asks of its data."""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+
+from jsparserl.common.pytree import Array, Node
+from jsparserl.features.base import Features
+from jsparserl.lasso.design import Regression
+from jsparserl.regressors.base import Samples
+
+
+class Dataset(Node):
+    """Transitions, in folds that are stacked along a first axis.
+
+    One fold has the rows of a regression: `weights` and `total` give a number for each.
+    """
+
+    @property
+    def num_folds(self) -> int:
+        """The length of the first axis."""
+        return len(jax.tree.leaves(self)[0])
+
+    def fold(self, index: Array | int) -> "Dataset":
+        """One of the stacked folds."""
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], self)
+
+    def aligned(self, features: Features) -> "Dataset | Self":
+        """One fold, with the rows that `features.design` has."""
+        return self
+
+    def weights(self) -> Array:
+        """The number of transitions in each row."""
+        raise NotImplementedError
+
+    def total(self, values: Array) -> Array:
+        """Σ values(x′) over each row's transitions."""
+        raise NotImplementedError
+
+    def grand_total(self, values: Array) -> Array:
+        """Σ values(x′) over all the transitions."""
+        return self.total(values).sum()
+
+    def samples(self, features: Features, targets: Array, stage: Array | int = 0) -> Samples:
+        """The regression of `targets(x′)` on φ(x, a), over one fold."""
+        fold = self.aligned(features)
+        weights = fold.weights().astype(targets.dtype)
+        count = jnp.where(weights.sum() > 0, weights.sum(), 1)
+        regression = Regression(features.design(fold), weights / count, fold.total(targets) / count)
+
+        def variance() -> Array:  # centred before squaring, so that a large mean does not swamp it
+            return fold.grand_total((targets - regression.sums.sum()) ** 2) / count
+
+        return Samples(regression, count, variance, stage, features.one_hot)

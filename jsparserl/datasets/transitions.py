@@ -1,0 +1,71 @@
+"""Transitions in the order in which they happened. Each is one row of the regression."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jsparserl.common.pytree import Array
+from jsparserl.datasets.base import Dataset
+from jsparserl.datasets.counts import Counts, Visits
+from jsparserl.features.base import Features
+from jsparserl.features.table import TableFeatures
+
+
+class Transitions(Dataset):
+    """A list of transitions. Folds stack along a first axis."""
+
+    states: Array  # [..., n]
+    actions: Any  # [..., n]
+    next_states: Array  # [..., n]
+    counts: Array | None = None  # [..., n]: how often each happened; 0 marks padding
+
+    def aligned(self, features: Features) -> Dataset:
+        """One fold, merged by (x, a) if the features are a table that all seeds can share."""
+        if isinstance(features, TableFeatures):
+            return self._merged(features.num_states, features.num_actions)
+        return self
+
+    def weights(self) -> Array:
+        """How often each row happened, [n]."""
+        return jnp.ones(self.states.shape, jnp.int32) if self.counts is None else self.counts
+
+    def total(self, values: Array) -> Array:
+        """values(x′) for each row, times its count, [n]."""
+        return self.weights().astype(values.dtype) * values[self.next_states]
+
+    def tally(self, states: int, actions: int) -> Counts:
+        """One fold of a tabular MDP as counts."""
+        return Counts(self._merged(states, actions).tallies)
+
+    def _merged(self, states: int, actions: int) -> Visits:
+        pairs = self.states * actions + self.actions
+        return Visits(pairs, self.next_states, self.weights(), (states, actions))
+
+
+class Episodes(Dataset):
+    """Whole episodes, with leading axes [folds, episodes in a fold]."""
+
+    states: Array  # [F, R, H + 1]
+    actions: Any  # [F, R, H]
+    rewards: Array  # [F, R, H]
+    played: Array  # [F, R], bool: False for the padding after a short phase
+
+    @classmethod
+    def cut(cls, episodes: Any, folds: int) -> "Episodes":
+        """Vmapped rollouts, cut into folds of consecutive episodes."""
+        parts = jax.tree.map(lambda leaf: leaf.reshape(folds, -1, *leaf.shape[1:]), episodes)
+        return cls(*parts, jnp.ones(parts.states.shape[:2], bool))  # type: ignore[call-arg]
+
+    def fold(self, index: Array | int) -> Dataset:
+        """One fold's transitions."""
+        return self.transitions().fold(index)
+
+    def transitions(self) -> Transitions:
+        """Every step of each fold's episodes, [F, R·H]."""
+        folds, episodes, horizon = self.rewards.shape
+        played = jnp.broadcast_to(self.played[..., None], self.rewards.shape).astype(jnp.int32)
+        steps = Transitions(self.states[..., :-1], self.actions, self.states[..., 1:], played)
+        return jax.tree.map(
+            lambda leaf: leaf.reshape(folds, episodes * horizon, *leaf.shape[3:]), steps
+        )

@@ -1,0 +1,4 @@
+from .dense import LeastSquares as LeastSquares
+from .dense import Ridge as Ridge
+from .sparse import ElasticNet as ElasticNet
+from .sparse import Lasso as Lasso

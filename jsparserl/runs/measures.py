@@ -1,0 +1,89 @@
+"""What `record=` can measure at the end of any agent's run. Only what is asked for is computed."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from jsparserl.common.pytree import Array, matmul
+from jsparserl.evaluation.exact import ExactEvaluator
+from jsparserl.mdp.model import MDP
+from jsparserl.runs.oracles import active_set
+from jsparserl.runs.recorders import Phase
+from jsparserl.theory.covariances import has_own_indicators
+
+Measures = dict[str, Callable[[], Array]]
+
+_RECOVER = (
+    "Give it to the constructor, or recover it: fit = theory.linearity(mdp), and then "
+    "mdp.replace(psi=fit.psi, support=fit.support)."
+)
+
+
+def mdp_measures(
+    mdp: MDP, evaluator: ExactEvaluator, report: dict[str, Array], last: Phase
+) -> Measures:
+    """The last phase's gap and policy, and the errors that the paper's lemmas bound."""
+
+    def policy() -> Array:
+        if not mdp.known.is_tabular:
+            raise ValueError("the record 'policy' needs a tabular MDP, not structured actions")
+        return last.policy
+
+    def weights() -> Array:
+        return _weights(report, (mdp.horizon, mdp.dim))
+
+    def support() -> Array:
+        if (active := active_set(mdp)) is None:
+            raise ValueError(f"support recovery needs the MDP's support. {_RECOVER}")
+        return active
+
+    return {
+        "gap": lambda: last.gap,
+        "policy": policy,
+        "value_error": lambda: evaluator.state_regrets(mdp, last.policy)[0].max(),  # Lemma A.1
+        "weight_error": lambda: _weight_error(mdp, weights()),
+        **_recovery(lambda: (weights() != 0).any(axis=0), support),
+    }
+
+
+def bandit_measures(theta: Array, report: dict[str, Array], last: Callable[[], Phase]) -> Measures:
+    """The same names for a bandit, and the seed's θ."""
+    return {
+        "theta": lambda: theta,
+        "gap": lambda: last().gap,
+        "policy": lambda: last().policy,
+        "weight_error": lambda: jnp.abs(_weights(report, theta.shape) - theta).sum(),
+        **_recovery(lambda: _weights(report, theta.shape) != 0, lambda: theta != 0),
+    }
+
+
+def _recovery(chosen: Callable[[], Array], active: Callable[[], Array]) -> Measures:
+    return {
+        "missed_features": lambda: jnp.sum(~chosen() & active()),
+        "false_features": lambda: jnp.sum(chosen() & ~active()),
+        "support_recovered": lambda: jnp.all(chosen() == active()),
+    }
+
+
+def _weights(report: dict[str, Array], shape: tuple[int, ...]) -> Array:
+    if jnp.shape(report.get("weights", 0)) != shape:
+        raise ValueError(
+            f"this record needs an agent that reports weights of shape {list(shape)}, such as "
+            "LassoFQI on an MDP or ESTC on a bandit"
+        )
+    return report["weights"]
+
+
+def _weight_error(mdp: MDP, weights: Array) -> Array:
+    """‖ŵ_h − w̄_h‖₁ for each stage, with w̄_h = ψ·clip(V_ŵ of h + 1): what Lemma B.1 bounds."""
+    features = mdp.known.actions
+    values = jax.vmap(lambda stage: features.best(features.score(stage)))(weights[1:])
+    following = jnp.pad(jnp.clip(values, *mdp.known.value_range(mdp.horizon)), ((0, 1), (0, 0)))
+    if has_own_indicators(mdp):
+        truth = jax.vmap(lambda v: (mdp.dynamics.expect(v) * mdp.available).reshape(-1))(following)
+    elif mdp.psi is not None:
+        truth = matmul(following, mdp.psi.T)
+    else:
+        raise ValueError(f"the record 'weight_error' needs the MDP's psi. {_RECOVER}")
+    return jnp.abs(weights - truth).sum(axis=1)

@@ -1,0 +1,164 @@
+"""`regret_function`: one seed's run as a pure function, for a user's own transformations."""
+
+import copy
+import dataclasses
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparserl.common import bits, checks
+from jsparserl.common.parameters import Configurable, Parameters, attributes
+from jsparserl.common.pytree import Array, is_traced
+from jsparserl.compilation.parts import call_cached
+from jsparserl.evaluation.exact import survey
+from jsparserl.mdp.model import MDP
+from jsparserl.runs.oracles import consult
+from jsparserl.runs.phases import PhaseLoop, World
+from jsparserl.runs.setup import simulate
+from jsparserl.runs.simulation import Loop, Outcome, Request
+
+
+def regret_function(
+    env: Any,
+    agent: Any,
+    episodes: int = 20_000,
+    *,
+    checkpoints: Any = None,
+    record: Any = (),
+    sampler: str = "auto",
+) -> "RegretFunction":
+    """One seed's whole run, as a function for your own `jit`, `vmap` and `shard_map`.
+
+    The checks and the set-up happen here, on the host. The run is in the caller's precision: where
+    `estimate_regret` would choose float64, it refuses to run without JAX's x64 mode. The arguments
+    are those of `estimate_regret`, whose run i has the key `fold_in(jax.random.key(seed), i)`.
+
+    Returns:
+        `run(key, env=None, **numbers)`, which gives `.final`, `.curve[C]` at `run.checkpoints`,
+        `.unconverged` and `.records`. `env` is an MDP of the same shapes, and `numbers` replace
+        the agent's own, such as `lam=0.1`. Both may be traced.
+    """
+    if is_traced(env, episodes, attributes(agent)):
+        raise ValueError(
+            "regret_function sets a run up on the host. Call it outside jit and vmap, and give "
+            "what varies to the function that it returns: run(key, lam=...) or run(key, env=...)."
+        )
+    return RegretFunction(
+        env, agent, Request.checked(episodes, checkpoints, record, sampler, "auto")
+    )
+
+
+class RegretFunction:
+    """What `regret_function` returns."""
+
+    def __init__(self, env: Any, agent: Any, request: Request) -> None:
+        self._env, self._agent, self._request = env, copy.copy(agent), request
+        with jax.core.eval_context():
+            self._simulation = simulate(env, agent, request)
+        self.checkpoints = request.checkpoints
+        self.needs_float64 = self._simulation.float64
+
+    def __call__(self, key: Array, env: Any = None, **numbers: Any) -> Outcome:
+        names = attributes(self._agent)
+        numbers = {checks.choice("parameter", name, names): x for name, x in numbers.items()}
+        traced = {name: value for name, value in numbers.items() if is_traced(value)}
+        known = {name: value for name, value in numbers.items() if name not in traced}
+        if known or (env is not None and not is_traced(env)):
+            # What has a value gets the whole set-up, with its checks and its defaults.
+            concrete, env = (self._env, env) if env is None or is_traced(env) else (env, None)
+            again = RegretFunction(concrete, _changed(self._agent, known), self._request)
+            return again(key, env, **traced)
+
+        if self.needs_float64 and jnp.result_type(float) != np.float64:
+            advice = ' or pass sampler="episodes",' * (
+                "counts" in str(self._simulation.float64_reason)
+            )
+            raise ValueError(
+                f"float32 would give wrong numbers for {self._simulation.float64_reason}. Call "
+                f'jax.config.update("jax_enable_x64", True) first,{advice} or use estimate_regret.'
+            )
+        loop, sound = self._simulation.loop, None
+        for name, value in traced.items():
+            self._check_is_data(name)
+            loop = loop.replace(agent=_with_number(loop.agent, name, value))
+        if env is not None:
+            loop, sound = self._on(loop, env)
+        # Each call traces a user's code afresh, as it may read a global that has changed.
+        loop = loop.replace(token=object()) if loop.has_users_code else loop
+        loop = loop.replace(agent=Parameters.of(loop.agent.build()))
+        outcome = call_cached(_run, loop, bits.key_bits(key), sound)
+        return outcome._replace(curve=outcome.curve[: len(self.checkpoints)])
+
+    def _on(self, loop: Any, mdp: Any) -> tuple[Loop, Array]:
+        """The loop on a traced MDP, and whether the precision resolves that MDP's gaps."""
+        if not (isinstance(loop, PhaseLoop) and loop.world and isinstance(mdp, MDP)):
+            raise ValueError("a traced env must be an MDP, in place of regret_function's one MDP")
+        if _sizes(mdp) != _sizes(loop.world.mdp):
+            raise ValueError(f"env must have the sizes of {loop.world.mdp!r}, but is {mdp!r}")
+        mdp = jax.tree.map(jnp.asarray, mdp)
+        solved = survey(mdp, float(self._request.episodes))
+        world = World(mdp, solved.evaluator, consult(mdp, self._agent.oracles))
+        return loop.replace(world=world), solved.suits_float32 | (mdp.initial.dtype == np.float64)
+
+    def _check_is_data(self, name: str) -> None:
+        """A number cannot be traced if the set-up works other things out from it."""
+
+        def loop_with(value: float) -> Any:
+            agent = _changed(self._agent, {name: value})
+            loop = simulate(self._env, agent, self._request).loop
+            return loop.replace(agent=_with_number(loop.agent, name, 0.0))
+
+        try:
+            with jax.core.eval_context(), warnings.catch_warnings(action="ignore"):
+                first, second = (jax.tree.leaves(loop_with(value)) for value in (0.25, 0.5))
+            is_data = len(first) == len(second) and all(
+                x is y or np.array_equal(x, y, equal_nan=True)
+                for x, y in zip(first, second, strict=True)
+            )
+        except (KeyError, ValueError):
+            is_data = False
+        if not is_data:
+            raise ValueError(
+                f"{name} of {type(self._agent).__name__} cannot be traced, because the set-up "
+                "depends on it. Pass each value as a Python number."
+            )
+
+
+@jax.jit
+def _run(loop: Loop, key: Array, sound: Array | None) -> Outcome:
+    outcome = loop(bits.as_key(key))
+    if sound is None:
+        return outcome
+    return outcome._replace(curve=jnp.where(sound, outcome.curve, jnp.nan))
+
+
+def _sizes(mdp: MDP) -> dict[str, Any]:
+    return mdp.sizes() | {"features": mdp.dim}
+
+
+def _changed(owner: Any, values: dict[str, Any]) -> Any:
+    """A checked copy with other parameters, its own or its parts'."""
+    changes = {name: value for name, value in values.items() if name in vars(owner)}
+    rest = {name: value for name, value in values.items() if name not in changes}
+    for name, part in vars(owner).items():
+        if rest and isinstance(part, Configurable):
+            changes[name] = _changed(part, rest)
+    if dataclasses.is_dataclass(owner):
+        return dataclasses.replace(owner, **changes)  # type: ignore[type-var]
+    return owner._with(**changes)
+
+
+def _with_number(parameters: Parameters, name: str, value: Any) -> Parameters:
+    """With a number replaced wherever it stands, or a KeyError if it is not one."""
+
+    def named(path: Any) -> bool:
+        return path[-1].key == name
+
+    if not any(named(path) for path, _ in jax.tree.leaves_with_path(parameters)):
+        raise KeyError(name)
+    return jax.tree.map_with_path(
+        lambda path, old: jnp.broadcast_to(value, np.shape(old)) if named(path) else old, parameters
+    )

@@ -1,0 +1,223 @@
+"""Edits compile little, and no cache gives a stale number."""
+
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jsparserl as jsr
+from jsparserl.agents import FQI, Agent, BanditAgent, LassoFQI, Needs, Uniform
+from jsparserl.compilation import cache
+from jsparserl.compilation.parts import call_cached
+from jsparserl.runs import devices, progress
+from jsparserl.runs.job import Job
+from jsparserl.runs.recorders import Recorder
+
+MDP = jsr.envs.random_sparse(4, 32, 128, 3, horizon=3)
+ARMS = jsr.envs.from_arrays(np.ones((1, 2, 1)), [[1.0, 0.0]], 1)
+KNOB = {"value": 0.25}
+
+
+@pytest.fixture
+def built(monkeypatch):
+    """The text of each program that is asked for and not in memory, so compiled or loaded."""
+    texts, load = [], cache._load
+    monkeypatch.setattr(cache, "_load", lambda *a: texts.append(a[1].as_text()) or load(*a))
+    return texts
+
+
+def test_edits_compile_only_what_they_change(built):
+    def programs(mdp, agent, episodes=2000, seeds=64, **options):
+        built.clear()
+        jsr.estimate_regret(mdp, agent, episodes, seeds, **options)
+        return list(built)
+
+    programs(MDP, LassoFQI(150, 0.3))
+    for seeds in (300, 24, 1):
+        assert not programs(MDP, LassoFQI(150, 0.3), seeds=seeds)
+    assert not programs(jsr.envs.random_sparse(4, 32, 128, 3, 3, 0.9, 4), LassoFQI(120, 0.4), 777)
+    assert not programs(MDP, LassoFQI(150))
+    recorded = programs(MDP, LassoFQI(150), record=["weights", "value_error", "policy"])
+    assert len(recorded) <= 1
+    assert not any("top_k" in text for text in recorded)
+    (fit,) = programs(jsr.envs.random_sparse(4, 32, 131, 3, 3), LassoFQI(150, 0.3))
+    assert "top_k" in fit
+
+
+def test_the_full_solver_takes_over_with_the_same_numbers(monkeypatch):
+    def run(lam):
+        return jsr.estimate_regret(MDP, LassoFQI(150, lam), 2000, 64, record="weights")
+
+    sparse, dense = run(0.3), run(0.01)
+    assert np.count_nonzero(dense.records["weights"][:, 0], axis=1).min() > 32
+    monkeypatch.setattr(Job, "_quick_loop", lambda _: None)
+    for quick, lam in ((sparse, 0.3), (dense, 0.01)):
+        np.testing.assert_array_equal(run(lam).records["weights"], quick.records["weights"])
+
+
+class Leaning(Agent):
+    def needs(self, known, episodes):
+        return Needs(phases=2, data=None)
+
+    def init(self, key, known, oracles, episodes):
+        return 0.0
+
+    def update(self, key, state, data):
+        return KNOB["value"]
+
+    def plan(self, key, state):
+        return jnp.array([[1 - state, state]]), 0
+
+
+class LeaningOnArms(BanditAgent):
+    def init(self, key, known):
+        return ()
+
+    def act(self, key, state, context):
+        return jnp.array([1 - KNOB["value"], KNOB["value"]])
+
+
+@dataclasses.dataclass(frozen=True)
+class Knob(Recorder):
+    def finish(self, notes, ending):
+        return {"knob": jnp.float32(KNOB["value"])}
+
+
+def family(key):
+    return jsr.envs.from_arrays(np.ones((1, 2, 1)), [[2 * KNOB["value"], 0.0]], 1)
+
+
+def constant_fit(X, y, weights):
+    return jnp.full(X.shape[1], KNOB["value"])
+
+
+TWO_STEPS = jsr.envs.from_arrays(np.ones((1, 2, 1)), [[1.0, 0.0]], 2)
+PURE = jsr.regret_function(ARMS, Leaning(), 1)
+READERS = {
+    "family": lambda: jsr.estimate_regret(family, Uniform(), 1, 1).mean,
+    "agent": lambda: jsr.estimate_regret(ARMS, Leaning(), 1, 1).mean,
+    "bandit agent": lambda: (
+        jsr.estimate_regret(jsr.envs.linear_bandit(np.eye(2), [1, 0]), LeaningOnArms(), 1, 1).mean
+    ),
+    "recorder": lambda: jsr.estimate_regret(ARMS, Uniform(), 1, 1, record=Knob()).records["knob"][
+        0
+    ],
+    "regressor": lambda: jsr.estimate_regret(
+        TWO_STEPS, FQI(2, regressor=constant_fit), 9, 1, record="weights"
+    ).records["weights"][0, 0, 0],
+    "fitted_q": lambda: jsr.fitted_q(TWO_STEPS, np.ones((1, 2, 1)), regressor=constant_fit).weights[
+        0, 0
+    ],
+    "regret_function": lambda: PURE(jax.random.key(0)).final,
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_code_that_reads_a_global_sees_its_new_value(reader, monkeypatch, built):
+    for value in (0.25, 0.75, 0.25):
+        built.clear()
+        monkeypatch.setitem(KNOB, "value", value)
+        assert READERS[reader]() == pytest.approx(value)
+    assert not built  # back at the first value, it is traced again and not compiled
+
+
+def test_a_patched_method_of_a_built_in_agent_is_seen(monkeypatch):
+    assert jsr.estimate_regret(ARMS, Uniform(), 4, 1).mean == 2
+    monkeypatch.setattr(Uniform, "plan", lambda *_: (jnp.array([[0.0, 1.0]]), 0))
+    assert jsr.estimate_regret(ARMS, Uniform(), 4, 1).mean == 4
+
+
+def test_programs_that_differ_only_in_a_callback_or_a_large_constant_are_told_apart():
+    for value in (1.0, 2.0):
+        table = np.append(np.zeros(50_000, "f4"), np.float32(value))
+        inner = jax.jit(lambda x, table=table: x * jnp.asarray(table)[x.astype(int) + 49_999])
+        assert call_cached(jax.jit(lambda x, inner=inner: inner(x)), np.float32(1)) == value
+        calling = jax.jit(lambda x, v=value: jax.pure_callback(lambda _: np.float32(v), x, x))
+        assert call_cached(calling, np.float32(1)) == value
+
+
+def test_a_changed_array_is_a_changed_mdp():
+    mdp = jsr.envs.from_arrays(np.ones((1, 2, 1)), [[1.0, 0.0]], 1)
+    before = jsr.estimate_regret(mdp, Uniform(), 4, 1)
+    mdp.rewards[0, 0] = 3
+    after = jsr.estimate_regret(mdp, Uniform(), 4, 1)
+    assert (before.mean, after.mean) == (2, 6)
+    assert before.settings["fingerprint"] != after.settings["fingerprint"]
+
+
+SCRIPT = """
+import json, jax
+settings = dict(jax.config.values)
+import jsparserl as jsr
+from jsparserl.compilation import cache
+mean = jsr.estimate_regret(jsr.envs.chain(3, 3), jsr.agents.Uniform(), 100, 4).mean
+assert all(jax.config.values[name] == value for name, value in settings.items())
+print(json.dumps([mean, cache.counts["compiled"], cache.counts["loaded"]]))
+"""
+
+
+def test_a_second_process_compiles_nothing_and_a_cut_entry_heals(tmp_path):
+    def run():
+        unset = ("JSPARSERL_CACHE", "JAX_COMPILATION_CACHE_DIR")
+        env = {k: v for k, v in os.environ.items() if k not in unset}
+        command = [sys.executable, "-c", SCRIPT]
+        env["XDG_CACHE_HOME"] = str(tmp_path)
+        done = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
+        assert "cpu_aot_loader" not in done.stderr
+        return json.loads(done.stdout)
+
+    mean, compiled, loaded = run()
+    assert (loaded, compiled > 0) == (0, True)
+    entry = next((tmp_path / "jsparserl" / "programs").iterdir())
+    entry.write_bytes(entry.read_bytes()[:-100])
+    assert run() == [mean, 1, compiled - 1]
+    assert run() == [mean, 0, compiled]
+
+
+def add(amount):
+    return call_cached(jax.jit(lambda x: x + amount), np.float32(0))
+
+
+def test_the_folder_is_bounded_and_keeps_the_newest(tmp_path, monkeypatch):
+    monkeypatch.setenv("JSPARSERL_CACHE", str(tmp_path))
+    add(101.5)
+    (oldest,) = cache.folder().iterdir()
+    os.utime(oldest, (0, 0))
+    monkeypatch.setattr(cache, "MOST_BYTES_ON_DISK", 2.5 * oldest.stat().st_size)
+    add(102.5), add(103.5)
+    assert len(list(cache.folder().iterdir())) == 2
+    assert not oldest.exists()
+
+
+def test_a_folder_that_cannot_be_written_only_costs_time(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("JSPARSERL_CACHE", str(tmp_path / "file"))
+    assert add(104.5) == 104.5
+
+
+def test_the_switch_turns_every_cache_off(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("JSPARSERL_CACHE", "off")
+    counts = [cache.counts["compiled"]]
+    for _ in range(2):
+        jsr.estimate_regret(ARMS, Uniform(), 4, 1)
+        counts.append(cache.counts["compiled"])
+    assert counts[2] - counts[1] == counts[1] - counts[0] > 0
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("show", [None, False])
+def test_a_long_compilation_says_so_in_a_log(show, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_PATIENCE", 0.0)
+    compile_batch = devices.compile_batch
+    monkeypatch.setattr(devices, "compile_batch", lambda *a: time.sleep(0.2) or compile_batch(*a))
+    jsr.estimate_regret(ARMS, Uniform(), 4, 1, progress=show)
+    assert ("compiling" in capsys.readouterr().err) == (show is None)
