@@ -1,4 +1,4 @@
-"""Structured action sets against brute force over their listed vectors."""
+"""Structured action sets against brute force over their enumerated vectors."""
 
 import itertools
 
@@ -10,7 +10,7 @@ from scipy import stats
 
 import jsparserl as jsr
 from jsparserl.common.pytree import enable_x64
-from jsparserl.envs.listing import listed_features, listed_policy
+from jsparserl.envs.enumeration import enumerated_features, enumerated_policy
 from jsparserl.features.action_sets import cube, fixed, product, sparse_signs, units
 from jsparserl.features.structured.cube import Cube
 from jsparserl.features.structured.sparse_sets import SparseSigns
@@ -43,16 +43,16 @@ def mdp():
 
 
 @pytest.fixture(scope="module")
-def listed(mdp):
-    return [listed_features(mdp.known.actions.layout, state) for state in range(3)]
+def enumerated(mdp):
+    return [enumerated_features(mdp.known.actions.layout, state) for state in range(3)]
 
 
-def chances(mdp, rule, listed):
-    table = listed_policy(mdp.known.actions.layout, np.asarray(rule))
-    return [row[: len(features)] for row, features in zip(table, listed, strict=True)]
+def chances(mdp, rule, enumerated):
+    table = enumerated_policy(mdp.known.actions.layout, np.asarray(rule))
+    return [row[: len(features)] for row, features in zip(table, enumerated, strict=True)]
 
 
-def test_the_listed_vectors_are_the_sets(listed):
+def test_the_enumerated_vectors_are_the_sets(enumerated):
     signs = [z for z in itertools.product((-0.5, 0, 0.5), repeat=5) if np.count_nonzero(z) == 3]
     corners = list(itertools.product((-0.25, 0.25), repeat=2))
     expected = [
@@ -60,7 +60,7 @@ def test_the_listed_vectors_are_the_sets(listed):
         [(*c, *e, 1) for c in corners for e in 2 * np.eye(3)],
         [(0.5, 0, *e, 1) for e in 2 * np.eye(3)],
     ]
-    for features, vectors, action_set in zip(listed, expected, SETS, strict=True):
+    for features, vectors, action_set in zip(enumerated, expected, SETS, strict=True):
         assert sorted(map(tuple, features)) == sorted(vectors)
         assert action_set.count == len(vectors)
 
@@ -79,16 +79,16 @@ def answers(actions, weights, rule, occupancy):
     }
 
 
-def test_closed_forms_agree_with_enumeration(mdp, listed):
+def test_closed_forms_agree_with_enumeration(mdp, enumerated):
     rng, occupancy, rule = np.random.default_rng(0), np.array([0.5, 0.3, 0.2]), mdp.exploratory
     for trial in range(60):
         # Few values, so that most trials have ties. The rule is the last trial's greedy one.
         weights = rng.integers(-2, 3, 6) * (rng.random(6) < 0.7) - RHO
         with enable_x64(True):
             found = jax.device_get(answers(mdp.known.actions, weights, rule, occupancy))
-        played, greedy = chances(mdp, rule, listed), chances(mdp, found["greedy"], listed)
+        played, greedy = chances(mdp, rule, enumerated), chances(mdp, found["greedy"], enumerated)
         moment = 0
-        for state, features in enumerate(listed):
+        for state, features in enumerate(enumerated):
             values = REWARDS[state] + features @ (weights + RHO)
             best = values == values.max()
             np.testing.assert_allclose(greedy[state], best / best.sum(), atol=1e-14)
@@ -109,7 +109,7 @@ def test_many_nonzeros_take_the_largest_weights():
     assert best == pytest.approx(np.sort(abs(weights))[-20:].sum(), rel=1e-5)
 
 
-def test_rollouts_follow_the_rule_and_the_dynamics(mdp, listed):
+def test_rollouts_follow_the_rule_and_the_dynamics(mdp, enumerated):
     @jax.jit
     def play(mdp):
         keys = jax.random.split(jax.random.key(0), 20_000)
@@ -121,12 +121,12 @@ def test_rollouts_follow_the_rule_and_the_dynamics(mdp, listed):
     episodes, features = jax.device_get(play(mdp))
     states, following = episodes.states[:, :-1].ravel(), episodes.states[:, 1:].ravel()
     np.testing.assert_allclose(episodes.rewards.ravel(), REWARDS[states] + features @ RHO)
-    for state, rule in enumerate(chances(mdp, mdp.exploratory, listed)):
+    for state, rule in enumerate(chances(mdp, mdp.exploratory, enumerated)):
         here = states == state
-        which = (features[here][:, None] == listed[state][None]).all(axis=2)
+        which = (features[here][:, None] == enumerated[state][None]).all(axis=2)
         assert which.any(axis=1).all()
         seen = which.T.astype(int) @ (following[here, None] == np.arange(3)).astype(int)
-        expected = here.sum() * rule[:, None] * (listed[state] @ PSI)
+        expected = here.sum() * rule[:, None] * (enumerated[state] @ PSI)
         assert not seen[expected == 0].any()
         assert stats.chisquare(seen[expected > 0], expected[expected > 0]).pvalue > 1e-3
 
@@ -167,10 +167,10 @@ def test_the_design_is_the_matrix_of_its_rows(mdp):
         np.testing.assert_allclose(found, wanted, atol=1e-5)
 
 
-def test_the_table_has_the_same_model(mdp, listed):
+def test_the_table_has_the_same_model(mdp, enumerated):
     table = jsr.envs.to_table(mdp)
     assert jsr.envs.to_table(table) is table
-    for state, features in enumerate(listed):
+    for state, features in enumerate(enumerated):
         own = table.available[state]
         np.testing.assert_allclose(table.transitions[state, own], features @ PSI)
         np.testing.assert_allclose(table.rewards[state, own], REWARDS[state] + features @ RHO)

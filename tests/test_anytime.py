@@ -90,7 +90,7 @@ def test_it_asks_for_float64_when_the_noise_falls_below_float32():
 
 
 def test_structured_actions_are_refused():
-    with pytest.raises(ValueError, match="needs listed actions"):
+    with pytest.raises(ValueError, match="needs tabular actions"):
         jsr.estimate_regret(jsr.envs.hard(gates=5, sparsity=2, horizon=3), AnytimeLassoFQI())
 
 

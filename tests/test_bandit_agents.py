@@ -9,7 +9,7 @@ from jsparserl.agents import ESTC, BanditAgent, LinUCB, ThresholdedLasso, Unifor
 from jsparserl.runs.job import Job
 
 GAUSSIAN = jsr.envs.gaussian_bandit(arms=3, dim=32, sparsity=3, correlation=0.5, max_norm=5)
-LISTED = jsr.envs.contextual_bandit(3, probabilities=[0.2, 0.3, 0.5], arms=4, dim=5, sparsity=2)
+FINITE = jsr.envs.contextual_bandit(3, probabilities=[0.2, 0.3, 0.5], arms=4, dim=5, sparsity=2)
 ROUNDS, SEEDS = 48, 16
 
 
@@ -95,35 +95,35 @@ def test_estc_matches_scikit_learn_on_the_same_draws(seeds):
 
 @pytest.mark.slow
 def test_estc_explores_with_the_design_and_commits_without_a_loop():
-    design = jsr.theory.optimal_design(LISTED.features, LISTED.probabilities).weights
-    result = run(LISTED, ESTC(10**13, lam=1e-6), 48 * 10**13, 512, record="weights", batch_size=256)
-    explored = 1e13 * LISTED.probabilities @ (design * LISTED.gaps()).sum(axis=1)
+    design = jsr.theory.optimal_design(FINITE.features, FINITE.probabilities).weights
+    result = run(FINITE, ESTC(10**13, lam=1e-6), 48 * 10**13, 512, record="weights", batch_size=256)
+    explored = 1e13 * FINITE.probabilities @ (design * FINITE.gaps()).sum(axis=1)
     np.testing.assert_allclose(result.curve, explored, rtol=1e-5)
     np.testing.assert_allclose(
-        result.records["weights"], np.tile(LISTED.theta, (512, 1)), atol=1e-4
+        result.records["weights"], np.tile(FINITE.theta, (512, 1)), atol=1e-4
     )
     assert result.settings["sampler"] == "counts"
-    assert result.optimal_value == LISTED.optimal_value()
+    assert result.optimal_value == FINITE.optimal_value()
 
 
 def test_sampled_counts_match_a_loop_in_numpy():
-    design = jsr.theory.optimal_design(LISTED.features, LISTED.probabilities).weights
-    rng, means, expected = np.random.default_rng(0), LISTED.features @ LISTED.theta, []
+    design = jsr.theory.optimal_design(FINITE.features, FINITE.probabilities).weights
+    rng, means, expected = np.random.default_rng(0), FINITE.features @ FINITE.theta, []
     gaps = means.max(axis=1, keepdims=True) - means
     for _ in range(512):
-        shown = rng.choice(3, ROUNDS, p=LISTED.probabilities)
+        shown = rng.choice(3, ROUNDS, p=FINITE.probabilities)
         cells = shown[:10], [rng.choice(4, p=design[context]) for context in shown[:10]]
         model = Lasso(0.1, fit_intercept=False, tol=1e-6, max_iter=10**5)
-        coef = model.fit(LISTED.features[cells], means[cells] + rng.normal(size=10)).coef_
-        scores = LISTED.features @ coef
+        coef = model.fit(FINITE.features[cells], means[cells] + rng.normal(size=10)).coef_
+        scores = FINITE.features @ coef
         best = scores == scores.max(axis=1, keepdims=True)
         explore, commit = (design * gaps).sum(axis=1), (best * gaps).sum(axis=1) / best.sum(axis=1)
         curve = np.cumsum([*explore[shown[:10]], *commit[shown[10:]]])
-        expected.append([*curve[[5, 10, -1]], coef @ LISTED.theta, coef @ coef])
+        expected.append([*curve[[5, 10, -1]], coef @ FINITE.theta, coef @ coef])
 
-    result = run(LISTED, ESTC(10, lam=0.2), num_seeds=512, record="weights", batch_size=256)
+    result = run(FINITE, ESTC(10, lam=0.2), num_seeds=512, record="weights", batch_size=256)
     weights = result.records["weights"]
-    found = [*result.curve[:, [5, 10, -1]].T, weights @ LISTED.theta, (weights**2).sum(axis=1)]
+    found = [*result.curve[:, [5, 10, -1]].T, weights @ FINITE.theta, (weights**2).sum(axis=1)]
     for ours, theirs in zip(found, np.transpose(expected), strict=True):
         assert stats.ks_2samp(ours.round(6), theirs.round(6), method="asymp").pvalue > 1e-3
 
@@ -131,7 +131,7 @@ def test_sampled_counts_match_a_loop_in_numpy():
 @pytest.mark.slow
 def test_both_samplers_agree():
     counts, episodes = (
-        run(LISTED, ESTC(10, explore="uniform"), num_seeds=4096, sampler=sampler)
+        run(FINITE, ESTC(10, explore="uniform"), num_seeds=4096, sampler=sampler)
         for sampler in ("counts", "episodes")
     )
     assert episodes.settings["sampler"] == "episodes"
@@ -143,9 +143,9 @@ def test_both_samplers_agree():
 @pytest.mark.slow
 def test_small_problems_learn_side_by_side():
     agent = ThresholdedLasso()
-    result = run(LISTED, agent, 960, 64)
-    assert result.mean < 0.2 * 960 * LISTED.probabilities @ LISTED.gaps().mean(axis=1)
-    alone = run(LISTED, agent, 960, 1, first_seed=5)
+    result = run(FINITE, agent, 960, 64)
+    assert result.mean < 0.2 * 960 * FINITE.probabilities @ FINITE.gaps().mean(axis=1)
+    alone = run(FINITE, agent, 960, 1, first_seed=5)
     np.testing.assert_allclose(alone.curve[0], result.curve[5], atol=1e-8)
 
 
@@ -176,7 +176,7 @@ class Fixed(BanditAgent):
         return {"earned": state}
 
 
-def test_a_users_agent_is_paid_charged_and_checked():
+def test_a_users_agent_is_paid_scored_and_checked():
     bandit = jsr.envs.linear_bandit(np.eye(2), theta=[3, 1], noise=2)
     result = run(bandit, Fixed([0.25, 0.75]), num_seeds=2048, record="earned")
     np.testing.assert_allclose(result.final, 1.5 * ROUNDS)
@@ -198,17 +198,17 @@ def test_estc_warns_if_it_never_commits():
 @pytest.mark.parametrize(
     ("env", "agent", "options", "message"),
     [
-        (LISTED, jsr.agents.LassoFQI(), {}, "cannot run on a bandit: MDP agents know the rewards"),
+        (FINITE, jsr.agents.LassoFQI(), {}, "cannot run on a bandit: MDP agents know the rewards"),
         (jsr.envs.from_arrays([[[1]]], [0], 2), LinUCB(), {}, "cannot run on an MDP"),
         (GAUSSIAN, ESTC(explore="design"), {}, "needs fixed arms or finitely many contexts"),
         (jsr.envs.linear_bandit(3, dim=5), ESTC(), {}, "span.*explore='uniform'"),
-        (LISTED, LinUCB, {}, "not an instance of agents.BanditAgent"),
-        (LISTED, LinUCB(ridge=1e-20), {}, "lost to rounding"),
-        (LISTED, LinUCB(), {"sampler": "counts"}, "an agent that commits"),
-        (LISTED, Uniform(), {"sampler": "counts", "precision": "float32"}, "wrong numbers"),
+        (FINITE, LinUCB, {}, "not an instance of agents.BanditAgent"),
+        (FINITE, LinUCB(ridge=1e-20), {}, "lost to rounding"),
+        (FINITE, LinUCB(), {"sampler": "counts"}, "an agent that commits"),
+        (FINITE, Uniform(), {"sampler": "counts", "precision": "float32"}, "wrong numbers"),
         (GAUSSIAN, Uniform(), {"episodes": 10**12}, "rounds one by one"),
         (jsr.envs.gaussian_bandit(dim=10**6), LinUCB(), {"episodes": 10**6}, "memory"),
-        (LISTED, Uniform(), {"record": [len]}, "record takes names"),
+        (FINITE, Uniform(), {"record": [len]}, "record takes names"),
     ],
 )
 def test_impossible_runs_say_why(env, agent, options, message):

@@ -133,7 +133,7 @@ def test_misspecification_bounds_the_distance_from_a_linear_model():
         (lambda: envs.deep_sea(size=10**7), "memory"),
         (lambda: envs.low_rank(dim=2.5), "dim must be a whole number"),
         (lambda: envs.with_irrelevant_features(envs.chain(), 10**13), "memory"),
-        (lambda: envs.with_irrelevant_features(envs.hard(gates=4, sparsity=2), 3), "listed"),
+        (lambda: envs.with_irrelevant_features(envs.hard(gates=4, sparsity=2), 3), "tabular"),
     ],
 )
 def test_bad_sizes_are_refused(build, message):

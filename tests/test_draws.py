@@ -1,4 +1,4 @@
-"""Random words, categorical draws and multinomials, against JAX's cipher and SciPy."""
+"""Random bits, categorical draws and multinomials, against JAX's cipher and SciPy."""
 
 import jax
 import numpy as np
@@ -21,7 +21,7 @@ def test_cipher_is_jaxs_threefry_on_the_host_and_under_jit():
 
 
 def test_seeds_that_differ_above_32_bits_do_not_collide():
-    assert not np.array_equal(bits.words(5, (4,)), bits.words(2**32 + 5, (4,)))
+    assert not np.array_equal(bits.random_bits(5, (4,)), bits.random_bits(2**32 + 5, (4,)))
 
 
 @pytest.mark.parametrize("impl", ["rbg", "unsafe_rbg"])
@@ -83,10 +83,10 @@ def test_rounding_does_not_pile_up_in_a_wide_alias_table():
     assert np.sum(np.abs(held[:size] - 1 / size) > 2**-30) <= 1
 
 
-def test_extreme_words_never_land_on_an_impossible_outcome():
+def test_extreme_bits_never_land_on_an_impossible_outcome():
     draw = jax.jit(jax.vmap(categorical.draw, (None, 0)))
-    for word in (0, 2**32 - 1):
-        assert np.all(ROWS[np.arange(len(ROWS)), draw(np.uint32(word), ROWS)] > 0)
+    for extreme in (0, 2**32 - 1):
+        assert np.all(ROWS[np.arange(len(ROWS)), draw(np.uint32(extreme), ROWS)] > 0)
 
 
 def test_a_probability_of_1e_minus_9_is_not_inflated():

@@ -8,7 +8,7 @@ import pytest
 
 import jsparserl as jsr
 from jsparserl.common.pytree import in_float64
-from jsparserl.envs.listing import listed_policy
+from jsparserl.envs.enumeration import enumerated_policy
 from jsparserl.mdp.planning import optimum, state_occupancy
 from jsparserl.theory import lower_bound
 
@@ -51,7 +51,7 @@ def test_the_table_and_the_closed_forms_agree(options):
     assert table.available.sum(axis=1).tolist() == [5, 2**9, 8, 1, 1]
     *found, policy = in_float64(solved, mdp, mdp.exploratory)
     expected = in_float64(solved, table, table.exploratory)
-    found.append(listed_policy(mdp.known.actions.layout, policy))
+    found.append(enumerated_policy(mdp.known.actions.layout, policy))
     for mine, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(mine, theirs, atol=1e-14)
 
@@ -91,7 +91,7 @@ def test_a_large_instance_takes_memory_linear_in_its_gates():
 
 
 @pytest.mark.slow
-def test_the_exploratory_policy_separates_lasso_fqi_from_the_floor():
+def test_the_exploratory_policy_separates_lasso_fqi_from_the_lower_bound():
     gates = 4096
     length = 3 * round(20 * np.log(gates))
     lam = 0.2 * np.array([2, 1, 0]) * np.sqrt(np.log(2 * (2 * gates + 4)) / length)

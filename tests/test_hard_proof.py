@@ -11,7 +11,7 @@ from scipy import special, stats
 import jsparserl as jsr
 from jsparserl import measure_proof
 from jsparserl.agents import Needs, Until
-from jsparserl.envs.listing import listed_policy
+from jsparserl.envs.enumeration import enumerated_policy
 from jsparserl.theory import lower_bound
 
 
@@ -66,7 +66,7 @@ def follows(samples, chances):
 
 
 @pytest.mark.parametrize("openings", [None, np.array([2, 0, 1, 2, 0])])
-def test_a_search_stops_and_is_charged_exactly(openings):
+def test_a_search_stops_and_accumulates_its_regret_exactly(openings):
     leave = np.array([0.4, 0.1, 0.2])
     moves = [np.c_[1 - leave, leave], [[0, 1]] * 3]
     mdp, agent = jsr.envs.from_arrays(moves, [0, 1], horizon=2), Searcher(openings)
@@ -122,7 +122,7 @@ def test_the_kl_of_an_episode_agrees_with_enumeration():
     signs = [0.5, -1, 0.2, 0.9, 0, 1]
     for inclusion in ([1 / 3] * 6, [0.25, 1, 0, 0.25, 0.25, 0.25], [1, 0, 0, 0, 1, 0]):
         policy = mdp.known.actions.checked({2: [inclusion, signs]}, 3)
-        chances = listed_policy(mdp.known.actions.layout, policy)[2, : len(z)]
+        chances = enumerated_policy(mdp.known.actions.layout, policy)[2, : len(z)]
         assert lower_bound.kl_per_episode(mdp, policy, z_tilde) == pytest.approx(chances @ each)
 
 
@@ -142,23 +142,23 @@ def test_least_measured_is_the_minimum_or_beats_the_average():
     assert found.value <= np.sort(matrix.diagonal()[theta == 0])[:6].sum()
 
 
-def test_floors():
-    floors = {(5, 2, 3): 0.14347949685920053, (6, 3, 5): 0.4893976357951231}
-    for (d, s, horizon), floor in (floors | {(64, 4, 6): 10.548029796519318}).items():
+def test_lower_bounds():
+    bounds = {(5, 2, 3): 0.14347949685920053, (6, 3, 5): 0.4893976357951231}
+    for (d, s, horizon), bound in (bounds | {(64, 4, 6): 10.548029796519318}).items():
         assert lower_bound.regret_floor(gates=d, sparsity=s, horizon=horizon) == pytest.approx(
-            floor
+            bound
         )
-        assert floor > lower_bound.theorem_floor(gates=d, horizon=horizon)
+        assert bound > lower_bound.theorem_floor(gates=d, horizon=horizon)
     assert int(lower_bound.two_sparse_floor(gates=65_536, horizon=3, eps=0.5)) == 10_922
 
 
 @pytest.mark.parametrize(
-    ("gates", "listed"),
+    ("gates", "tabular"),
     [(6, False), *(pytest.param(*x, marks=pytest.mark.slow) for x in [(5, True), (40, False)])],
 )
-def test_the_proof_on_uniform_play(gates, listed):
+def test_the_proof_on_uniform_play(gates, tabular):
     mdp = jsr.envs.hard(gates, 3, 3)
-    proof = measure_proof(jsr.envs.to_table(mdp) if listed else mdp, jsr.agents.Uniform())
+    proof = measure_proof(jsr.envs.to_table(mdp) if tabular else mdp, jsr.agents.Uniform())
     times, found = (proof.result.records[name] for name in ("stopping_time", "found_gate"))
     expected = gates * (1 - (1 - 1 / gates) ** gates)
     assert proof.stopping_time == pytest.approx(expected, abs=4 * times.std() / 16)

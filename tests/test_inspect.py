@@ -88,7 +88,7 @@ def test_full_sizes():
     assert not default["skipped"] and default["recovered_sparsity"] == 5
 
 
-def test_listed_arms():
+def test_fixed_arms():
     facts = facts_of("linear-bandit", "-e", "arms=badly-conditioned", "-e", "dim=10")
     assert 1 / facts["sigma_min"] == pytest.approx(1569.21, rel=0.005)
     assert facts["sigma_min_uniform"] < facts["sigma_min"] <= facts["sigma_min_upper"]

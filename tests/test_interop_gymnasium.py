@@ -163,7 +163,7 @@ def test_bad_use_is_refused():
     manual = to_gymnasium_vector(ragged(horizon=1), 2, autoreset_mode="disabled")
     for call, message in [
         (lambda: to_gymnasium("FrozenLake-v1"), "expected an MDP"),
-        (lambda: to_gymnasium(jsr.envs.hard()), "needs listed actions"),
+        (lambda: to_gymnasium(jsr.envs.hard()), "needs tabular actions"),
         (lambda: to_gymnasium(ragged(), observation="one-hit"), "Did you mean 'one-hot'"),
         (lambda: to_gymnasium(ragged()).step(0), "call reset"),
         (lambda: to_gymnasium_vector(ragged(), 0), "at least 1"),

@@ -110,7 +110,8 @@ def test_an_attribute_that_cannot_be_a_constant_is_named():
 
 
 @pytest.mark.parametrize(
-    ("record", "message"), [(True, "takes names"), ([["gap"]], "takes names"), ("policy", "listed")]
+    ("record", "message"),
+    [(True, "takes names"), ([["gap"]], "takes names"), ("policy", "tabular")],
 )
 def test_what_cannot_be_recorded_is_refused(record, message):
     mdp = jsr.envs.hard(gates=4, sparsity=2) if record == "policy" else jsr.envs.chain()

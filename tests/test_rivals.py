@@ -233,7 +233,7 @@ def test_a_schedule_of_one_or_two_phases_runs(agent, episodes):
 
 @pytest.mark.parametrize("kind", LEARNERS)
 def test_structured_actions_are_refused_with_the_reason(kind):
-    with pytest.raises(ValueError, match="needs listed actions, because"):
+    with pytest.raises(ValueError, match="needs tabular actions, because"):
         jsr.estimate_regret(jsr.envs.hard(gates=4, sparsity=2), kind(), 10, 2)
 
 

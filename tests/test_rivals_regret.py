@@ -64,7 +64,7 @@ def test_q_learning_is_right_after_float32_would_have_stalled():
 
 
 def masked(states):
-    """Dense transitions, or listed successors for 12 states; state 1 lacks action 0."""
+    """Dense transitions, or few successors for 12 states; state 1 lacks action 0."""
     rng = np.random.default_rng(states)
     transitions = rng.dirichlet(np.ones(states), (states, 3))
     if states == 12:

@@ -28,7 +28,7 @@ CASES = {
     "stationary": (random_arrays(1, zeros=0.3), random_policy(2, 3, 2)),
     "by stage": (random_arrays(1), random_policy(3, 3, 3, 2)),
     "greedy": (random_arrays(1, zeros=0.3), np.eye(2)[[[0, 1, 1], [1, 0, 1], [0, 0, 1]]]),
-    "listed successors": (ring(), random_policy(4, 5, 2)),
+    "few successors": (ring(), random_policy(4, 5, 2)),
 }
 
 
@@ -116,7 +116,7 @@ def test_a_seeds_drawn_counts_do_not_depend_on_its_batch():
     np.testing.assert_allclose(shares, expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("case", ["stationary", "listed successors"])
+@pytest.mark.parametrize("case", ["stationary", "few successors"])
 def test_a_list_of_visits_is_the_same_data_as_a_table(case):
     arrays, policy = CASES[case]
     values = np.arange(len(policy), dtype=np.float32) ** 2
@@ -132,7 +132,7 @@ def test_a_list_of_visits_is_the_same_data_as_a_table(case):
         ]
 
     mdp = jsr.envs.from_arrays(**arrays)
-    table, listed = both(mdp, jax.random.key(0), np.array([11, 10]), values)
+    table, visits = both(mdp, jax.random.key(0), np.array([11, 10]), values)
     assert table[1].sum() == 10 * arrays["horizon"]
-    for expected, actual in zip(table, listed, strict=True):
+    for expected, actual in zip(table, visits, strict=True):
         np.testing.assert_array_equal(actual, expected)

@@ -125,5 +125,5 @@ def test_the_best_policy_of_the_hard_instance_finds_the_gate():
 def test_an_mdp_without_an_exploratory_policy():
     with pytest.raises(ValueError, match=r"reached in 2 steps do not span.*4 of 6"):
         theory.exploratory_policy(lock(3, 2))
-    with pytest.raises(ValueError, match="listed actions"):
+    with pytest.raises(ValueError, match="tabular actions"):
         theory.exploratory_policy(envs.hard(gates=5, sparsity=2, horizon=3))

@@ -27,7 +27,7 @@ def _log_gammas(key: Array, shapes: Array) -> Array:
 
     def uniforms(stream: Array) -> list[Array]:
         pair = bits.threefry(key[:, None], stream, counters)
-        return [((words >> 9).astype(jnp.int32).astype(float) + 0.5) / 2**23 for words in pair]
+        return [((half >> 9).astype(jnp.int32).astype(float) + 0.5) / 2**23 for half in pair]
 
     def earliest(carry: Any) -> Array:
         _, accepted, latest = carry

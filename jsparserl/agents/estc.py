@@ -39,7 +39,7 @@ class ESTC(BanditAgent):
         lam: λ in mean((y − φᵀw)²) + λ‖w‖₁. By default 1.4·σ·√(2·log(2d)/N1) times each column's
             root mean square, where σ is the noise level, and at least 1% of the rewards' size.
         explore: "design", the policy that maximises σ_min, or "uniform". By default the design
-            where contexts are listed, and uniform on Gaussian ones.
+            on finitely many contexts, and uniform on Gaussian ones.
     """
 
     explore_episodes: Any = None

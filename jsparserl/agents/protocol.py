@@ -21,7 +21,8 @@ class Needs(NamedTuple):
             structured actions. "episodes" gives `Episodes`, and None nothing.
         longest: the most episodes in any phase but the last; N if None.
         folds: the independent, equal parts that a phase's episodes are cut into.
-        unused_folds: how many of the last folds the agent ignores. They are charged, not drawn.
+        unused_folds: how many of the last folds the agent ignores. They are not drawn, but
+            count in the regret.
         float64: whether float32 would give a wrong answer.
         memory: bytes for each seed that `plan` and `update` use beyond the state and the data.
     """

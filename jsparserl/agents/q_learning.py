@@ -51,7 +51,9 @@ class QLearningUCB(Optimistic):
     def init(self, key: Array, known: Known, oracles: Oracles, episodes: Array) -> QLearningState:
         visits = jnp.zeros((known.horizon, *known.rewards.shape), int)
         rewards = vi.UnitRewards.of(known)
-        return QLearningState(rewards, episodes, rewards.ceilings[:, None, None] + visits, visits)
+        return QLearningState(
+            rewards, episodes, rewards.upper_bounds[:, None, None] + visits, visits
+        )
 
     def plan(self, key: Array, state: QLearningState) -> tuple[Policy, Array]:
         return vi.greedy(state.rewards, state.q).policy, 1
@@ -78,4 +80,6 @@ class QLearningUCB(Optimistic):
 
 
 def _values(state: QLearningState) -> Array:
-    return jnp.minimum(vi.greedy(state.rewards, state.q).values, state.rewards.ceilings[:, None])
+    return jnp.minimum(
+        vi.greedy(state.rewards, state.q).values, state.rewards.upper_bounds[:, None]
+    )

@@ -14,7 +14,7 @@ class BanditNeeds(NamedTuple):
     Attributes:
         commit_after: None for an `update` after every round. A number N1 for a single `commit`
             after N1 rounds, or none if N1 is 0 or at least N. `act` must then ignore its key, and
-            on listed contexts the cost does not grow with N.
+            on finitely many contexts the cost does not grow with N.
         float64: whether float32 would give a wrong answer.
     """
 

@@ -80,7 +80,7 @@ class ThresholdedLasso(BanditAgent):
         return prepared
 
     def needs(self, known: Contexts, episodes: int) -> BanditNeeds:
-        # Listed arms repeat, so their sums round the same way each time and their columns collide.
+        # Where arms repeat, their sums round the same way each time and their columns collide.
         benign = isinstance(known, GaussianContexts) and episodes <= _FLOAT32_ROUNDS
         delicate = self.tol * self.lam0 < _FLOAT32_VIOLATION * max(1, float(known.noise))
         return BanditNeeds(float64=delicate or not benign)

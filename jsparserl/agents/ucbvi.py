@@ -55,7 +55,7 @@ class UCBVI(Optimistic):
 
     def _solve(self, state: UCBVIState) -> vi.Greedy:
         rewards, visits = state.rewards, state.counts.sum(axis=0)
-        horizon, share = len(rewards.floors), 1 / jnp.maximum(visits, 1)
+        horizon, share = len(rewards.lower_bounds), 1 / jnp.maximum(visits, 1)
         if isinstance(self.bonus, str):
             cells = 5.0 * rewards.table.size * horizon
             scale = 7 * horizon * jnp.log(cells * state.episodes / self.delta)

@@ -26,8 +26,8 @@ class UnitRewards(NamedTuple):
 
     table: Array  # [S, A]
     available: Array  # [S, A]
-    floors: Array  # [H]: the least return from each stage on
-    ceilings: Array  # [H]: the most
+    lower_bounds: Array  # [H]: the least return from each stage on
+    upper_bounds: Array  # [H]: the most
     origin: Array
     span: Array
 
@@ -37,8 +37,8 @@ class UnitRewards(NamedTuple):
         (origin, span), xp = known.reward_units(linear=linear), namespace(known)
         table = xp.where(known.available, known.rewards - origin, 0) / xp.where(span > 0, span, 1)
         lowest, steps = xp.minimum(table.min(), 0), steps_after(known.horizon) + 1
-        floors, ceilings = steps * lowest, steps * (lowest + (span > 0))
-        return cls(table, known.available, floors, ceilings, origin, span)
+        lower_bounds, upper_bounds = steps * lowest, steps * (lowest + (span > 0))
+        return cls(table, known.available, lower_bounds, upper_bounds, origin, span)
 
     def restore(self, values: Array) -> Array:
         """Values [H, S] in the user's units."""
@@ -48,7 +48,7 @@ class UnitRewards(NamedTuple):
         """Whether most rewards are so close, beside their range, that float32 values blur them."""
         rewards = self.table[self.available]
         distances = np.abs(rewards - np.quantile(rewards, 0.5, method="lower"))
-        rounding = np.finfo(np.float32).eps * len(self.floors)
+        rounding = np.finfo(np.float32).eps * len(self.lower_bounds)
         return bool(
             distances.any() and np.median(distances[distances > 0]) < _FLOAT32_MARGIN * rounding
         )
@@ -72,7 +72,7 @@ def require_tabular(agent: Agent, known: Known, reason: str) -> None:
     """Refuses structured actions."""
     if not known.is_tabular:
         raise ValueError(
-            f"{type(agent).__name__} needs listed actions, because {reason}, and this MDP's are "
+            f"{type(agent).__name__} needs tabular actions, because {reason}, and this MDP's are "
             "structured. envs.to_table lists those of a small one."
         )
 
@@ -91,7 +91,7 @@ def value_iteration(
         factors: matrices whose product is P̂ᵀ, [S, S·A].
         extras: pairs of scales [H] and a table, [S·A] or [H, S·A], whose products are added.
     """
-    bounds = rewards.floors, rewards.ceilings
+    bounds = rewards.lower_bounds, rewards.upper_bounds
     return _value_iteration(rewards.table, rewards.available, bounds, factors, extras)
 
 

@@ -18,7 +18,7 @@ class Context(NamedTuple):
     """What a round shows."""
 
     features: Array  # [K, d]
-    number: Array | None  # its place among listed contexts
+    number: Array | None  # its place among finitely many contexts
 
 
 class Contexts(Node, abc.ABC):
@@ -61,7 +61,7 @@ class FiniteContexts(Contexts):
         return self.features.shape[2]
 
     def draw(self, key: Array) -> Context:
-        number = categorical.draw(bits.words(key, (1,))[0], self.probabilities)
+        number = categorical.draw(bits.random_bits(key, (1,))[0], self.probabilities)
         return Context(jnp.asarray(self.features)[number], number)
 
 
@@ -126,13 +126,13 @@ class Bandit(Node):
 
     @property
     def features(self) -> Array:
-        """φ as [C, K, d], for listed contexts."""
-        return self._listed().features
+        """φ as [C, K, d], for finitely many contexts."""
+        return self._finite().features
 
     @property
     def probabilities(self) -> Array:
-        """The distribution of listed contexts, [C]."""
-        return self._listed().probabilities
+        """The distribution of finitely many contexts, [C]."""
+        return self._finite().probabilities
 
     def draw_theta(self, key: Array) -> Array:
         """A seed's θ."""
@@ -141,7 +141,7 @@ class Bandit(Node):
         return sparse_theta(key, self.dim, self.sparsity)
 
     def gaps(self) -> np.ndarray:
-        """Each arm's regret in listed contexts, [C, K], in float64; 0 within rounding of 0."""
+        """Each arm's regret in each context, [C, K], in float64; 0 within rounding of 0."""
         means = self.features @ self.theta
         gaps = means.max(axis=1, keepdims=True) - means
         size = np.abs(self.features * self.theta).sum(axis=2).max(axis=1, keepdims=True)
@@ -157,17 +157,17 @@ class Bandit(Node):
 
     def sizes(self) -> dict[str, Any]:
         """The bandit's sizes by name."""
-        listed = isinstance(self.known, FiniteContexts)
+        finite = isinstance(self.known, FiniteContexts)
         return {
-            "contexts": len(self.features) if listed else "Gaussian",
+            "contexts": len(self.features) if finite else "Gaussian",
             "arms": self.num_arms,
             "features": self.dim,
             "sparsity": self.sparsity,
         }
 
-    def _listed(self) -> FiniteContexts:
+    def _finite(self) -> FiniteContexts:
         if not isinstance(self.known, FiniteContexts):
-            raise ValueError("this bandit draws new Gaussian arms each round, so it lists none")
+            raise ValueError("this bandit draws new Gaussian arms each round, so it has no table")
         return self.known
 
     def __repr__(self) -> str:
@@ -179,5 +179,5 @@ class Bandit(Node):
 
 def sparse_theta(seed: Any, dim: int, sparsity: int) -> Array:
     """`sparsity` entries uniform on [1, 2], at random places."""
-    ranks = bits.words(seed, (dim,), stream=1).argsort(stable=True)
+    ranks = bits.random_bits(seed, (dim,), stream=1).argsort(stable=True)
     return (ranks < sparsity) * (1 + bits.uniforms(seed, (dim,), stream=2))

@@ -83,8 +83,8 @@ def refit_lasso(
         point, coef = at.point, at.coef
         for _ in range(_STEPS_PER_CHECK):
             # A step from the last checked fit, so that the inverse's rounding errors die out.
-            pull = ridge * (2 * coef - point - at.coef) - at.gradient
-            point = point + _RELAXATION * (at.coef + history.inverse_times(pull) - coef)
+            descent = ridge * (2 * coef - point - at.coef) - at.gradient
+            point = point + _RELAXATION * (at.coef + history.inverse_times(descent) - coef)
             coef = point - jnp.clip(point, -cut, cut)
         gradient = history.gram_times(coef) - lasso.moments
         done = ~jnp.any(violations(coef, gradient, penalty) > aim)
@@ -113,7 +113,7 @@ def _retuned(lasso: OnlineLasso, penalty: Array) -> OnlineLasso:
     )
 
 
-class LeastSquares(NamedTuple):
+class SupportFit(NamedTuple):
     """A fit on a support."""
 
     coef: Array
@@ -121,25 +121,25 @@ class LeastSquares(NamedTuple):
     waiting: Array  # the support, until it is fitted
 
 
-def least_squares(lasso: OnlineLasso, support: Array) -> LeastSquares:
+def least_squares(lasso: OnlineLasso, support: Array) -> SupportFit:
     """Least squares on a support of any size, in the smallest of a few blocks that holds it.
 
     Of several solutions it is the shortest, with each column scaled to unit length.
     """
     dim = len(support)
     sizes = [size for size in _BLOCKS if size < dim]
-    fit = LeastSquares(jnp.zeros_like(lasso.coef), jnp.bool_(True), support)
+    fit = SupportFit(jnp.zeros_like(lasso.coef), jnp.bool_(True), support)
     for size in [*sizes, dim]:
         share = max(1, size // _BLOCKS[0])
         fit = drain(partial(_fits_in, size), partial(_solve_block, size), lasso, fit, share)
     return fit
 
 
-def _fits_in(size: int, fit: LeastSquares) -> Array:
+def _fits_in(size: int, fit: SupportFit) -> Array:
     return fit.waiting.any() & (fit.waiting.sum() <= size)
 
 
-def _solve_block(size: int, lasso: OnlineLasso, fit: LeastSquares) -> LeastSquares:
+def _solve_block(size: int, lasso: OnlineLasso, fit: SupportFit) -> SupportFit:
     chosen = jax.lax.top_k(fit.waiting.astype(jnp.float32), size)[1]
     squares = lasso.column_squares[chosen]
     scale = jnp.where(fit.waiting[chosen] & (squares > 0), jax.lax.rsqrt(squares), 0)
@@ -149,4 +149,4 @@ def _solve_block(size: int, lasso: OnlineLasso, fit: LeastSquares) -> LeastSquar
     seen = values > eps**0.8 * values[-1]
     part = scale * matmul(vectors, jnp.where(seen, along / values, 0))
     converged = jnp.all(seen | (along**2 <= eps * lasso.target_squares))
-    return LeastSquares(fit.coef.at[chosen].set(part), converged, jnp.zeros_like(fit.waiting))
+    return SupportFit(fit.coef.at[chosen].set(part), converged, jnp.zeros_like(fit.waiting))

@@ -1,4 +1,4 @@
-"""Keys and random words that are the same on the host, under jit and at either precision."""
+"""Keys and random bits that are the same on the host, under jit and at either precision."""
 
 import math
 from typing import Any
@@ -14,7 +14,7 @@ _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
 
 def key_bits(seed: Any) -> Array:
-    """The two uint32 words of an integer seed below 2⁶⁴, or of a JAX key of any type."""
+    """The two uint32s of an integer seed below 2⁶⁴, or of a JAX key of any type."""
     if isinstance(seed, jax.Array) and jnp.issubdtype(seed.dtype, jax.dtypes.prng_key):
         if seed.shape:
             raise ValueError(f"expected one key, got an array of {list(seed.shape)}: use jax.vmap")
@@ -31,7 +31,7 @@ def key_bits(seed: Any) -> Array:
 
 
 def _folded(data: Array) -> Array:
-    """Two words that depend on all of a key's. An rbg key that repeats a Threefry key gives it."""
+    """Two uint32s that depend on all of a key's. An rbg key that repeats a Threefry key gives it."""
     xp = namespace(data)
     data = xp.asarray(data)
     if len(data) == 2:
@@ -46,9 +46,9 @@ def as_key(seed: Any) -> Array:
 
 
 def threefry(key: Array, high: Array, low: Array) -> tuple[Array, Array]:
-    """Two random words for each counter (high, low): JAX's own cipher, Threefry-2x32-20.
+    """Two random uint32s for each counter (high, low): JAX's own cipher, Threefry-2x32-20.
 
-    It is spelled out so that it fuses with its consumer, keeps both words and runs in NumPy too.
+    It is spelled out so that it fuses with its consumer, keeps both halves and runs in NumPy too.
     """
     schedule = (key[0], key[1], key[0] ^ key[1] ^ np.uint32(0x1BD11BDA))
     left, right = high + schedule[0], low + schedule[1]
@@ -61,7 +61,7 @@ def threefry(key: Array, high: Array, low: Array) -> tuple[Array, Array]:
     return left, right
 
 
-def words(seed: Any, shape: tuple[int, ...], stream: int = 0) -> Array:
+def random_bits(seed: Any, shape: tuple[int, ...], stream: int = 0) -> Array:
     """Random uint32s. Different streams of one seed are independent."""
     key = key_bits(seed)
     xp, size = namespace(key), math.prod(shape)
@@ -72,7 +72,7 @@ def words(seed: Any, shape: tuple[int, ...], stream: int = 0) -> Array:
 
 def uniforms(seed: Any, shape: tuple[int, ...], stream: int = 0) -> Array:
     """Uniform numbers in (0, 1), for building instances: exact in float32 and float64 alike."""
-    return ((words(seed, shape, stream) >> np.uint32(9)).astype(float) + 0.5) / 2**23
+    return ((random_bits(seed, shape, stream) >> np.uint32(9)).astype(float) + 0.5) / 2**23
 
 
 def normals(key: Array, shape: tuple[int, ...]) -> Array:
@@ -83,7 +83,7 @@ def normals(key: Array, shape: tuple[int, ...]) -> Array:
 def signs(seed: Any, shape: tuple[int, ...], stream: int = 0) -> Array:
     """Independent ±1 as int8."""
     size = math.prod(shape)
-    packed = words(seed, (-(-size // 32), 1), stream)
+    packed = random_bits(seed, (-(-size // 32), 1), stream)
     places = np.arange(32, dtype=np.uint32)[None]
     bits = ((packed >> places) & np.uint32(1)).astype(np.int8)
     return (2 * bits - 1).reshape(-1)[:size].reshape(shape)

@@ -45,20 +45,20 @@ def cumulative(probabilities: Array) -> Array:
     )
 
 
-def locate(word: Array, totals: Array) -> Array:
+def locate(bits: Array, totals: Array) -> Array:
     """The outcome that a random uint32 selects, given one row of running totals."""
-    return jnp.sum(totals[:-1] <= _high_product(word, totals[-1]), dtype=jnp.int32)
+    return jnp.sum(totals[:-1] <= _high_product(bits, totals[-1]), dtype=jnp.int32)
 
 
-def draw(word: Array, probabilities: Array) -> Array:
+def draw(bits: Array, probabilities: Array) -> Array:
     """The outcome that a random uint32 selects from one row of probabilities."""
-    return locate(word, cumulative(probabilities))
+    return locate(bits, cumulative(probabilities))
 
 
 def alias_table(probabilities: Array) -> Array:
     """Walker's alias table of one row, for many draws at one look-up each.
 
-    The row is padded to a power of two. Each word packs a bucket's alias above its threshold.
+    The row is padded to a power of two. Each entry packs a bucket's alias above its threshold.
     """
     index_bits = max(1, (probabilities.size - 1).bit_length())
     size, capacity = 1 << index_bits, np.uint32(1 << (_BITS - index_bits))
@@ -75,11 +75,11 @@ def alias_table(probabilities: Array) -> Array:
     return (jnp.minimum(alias, size - 1).astype(jnp.uint32) << (32 - index_bits)) | threshold
 
 
-def alias_draw(word: Array, tables: Array, row: Array) -> Array:
+def alias_draw(bits: Array, tables: Array, row: Array) -> Array:
     """The outcomes that random uint32s select from the given rows of `tables[rows, size]`."""
     size = tables.shape[1]
     shift = 32 - (size.bit_length() - 1)
-    bucket = (word >> shift).astype(jnp.int32)
+    bucket = (bits >> shift).astype(jnp.int32)
     packed = look_up(tables, row * size + bucket)
-    stays = (word & ((1 << (shift - 1)) - 1)) < (packed & ((1 << shift) - 1))
+    stays = (bits & ((1 << (shift - 1)) - 1)) < (packed & ((1 << shift) - 1))
     return jnp.where(stays, bucket, (packed >> shift).astype(jnp.int32))

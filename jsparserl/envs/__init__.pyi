@@ -6,11 +6,11 @@ from .chains import chain as chain
 from .chains import river_swim as river_swim
 from .deep_sea_grid import deep_sea as deep_sea
 from .dense import low_rank as low_rank
+from .enumeration import to_table as to_table
 from .gymnasium_table import from_gymnasium as from_gymnasium
 from .hard_instance import hard as hard
 from .hard_instance import hard_family as hard_family
 from .irrelevant import with_irrelevant_features as with_irrelevant_features
-from .listing import to_table as to_table
 from .npz import load as load
 from .npz import save as save
 from .sparse import random_sparse as random_sparse

@@ -1,4 +1,4 @@
-"""An MDP with listed actions, from a user's arrays."""
+"""An MDP with tabular actions, from a user's arrays."""
 
 from typing import Any
 
@@ -64,7 +64,7 @@ def from_arrays(
     transitions, rewards, successors = standard_layout(transitions, rewards, successors)
     if features is not None:
         features = real_array("features", features, finite=False, copy=False)
-    states, actions = _sizes(transitions, features, listed=successors is not None)
+    states, actions = _sizes(transitions, features, sparse=successors is not None)
     available = np.ones((states, actions)) if available is None else available
     available = mask("available", available, "[S, A]", (states, actions))
     available = _without_forbidden(available, rewards, transitions)
@@ -82,15 +82,15 @@ def from_arrays(
         support = (psi != 0).any(axis=1) if support is None else support
     dynamics = _outcomes(transitions, successors, features, psi, available)
     mean_rewards, dynamics = _with_rewards(rewards, dynamics, available)
-    listed = _listed(mean_rewards, available, features)
+    table = _table(mean_rewards, available, features)
 
     if exploratory is not None:
-        exploratory = listed.checked(exploratory, horizon, "exploratory")
+        exploratory = table.checked(exploratory, horizon, "exploratory")
     return MDP(
-        Known(listed, horizon),
+        Known(table, horizon),
         _compact(dynamics),
         checked_initial(initial, states),
-        listed.uniform() if exploratory is None else exploratory,
+        table.uniform() if exploratory is None else exploratory,
         psi,
         None if support is None else mask("support", support, "[d]", (dim,)),
     )
@@ -107,12 +107,12 @@ def checked_initial(initial: Any, states: int) -> Array:
     return distribution("initial", shaped("initial", initial, "[S]", (states,)))
 
 
-def _sizes(transitions: Any, features: Any, listed: bool) -> tuple[int, int]:
+def _sizes(transitions: Any, features: Any, sparse: bool) -> tuple[int, int]:
     name, table = ("features", features) if transitions is None else ("transitions", transitions)
     if table.ndim != 3:
         raise ValueError(f"{name} must have three axes, [S, A, ·], got shape {list(table.shape)}")
     first, second, third = table.shape
-    if transitions is not None and not listed and first != third:
+    if transitions is not None and not sparse and first != third:
         raise ValueError(f"transitions must have shape [S, A, S], got {list(table.shape)}")
     return first, second
 
@@ -196,7 +196,7 @@ def _with_rewards(rewards: Any, dynamics: Outcomes, available: Array) -> tuple[A
     return (dynamics.probabilities * rewards).sum(axis=-1), dynamics.replace(rewards=rewards)
 
 
-def _listed(rewards: Array, available: Array, features: Any) -> TableFeatures:
+def _table(rewards: Array, available: Array, features: Any) -> TableFeatures:
     if features is None:
         return TableFeatures(rewards, available, None, None, True)
     xp, rows = namespace(features), features.reshape(rewards.size, -1)

@@ -46,7 +46,7 @@ def linear_bandit(
     else:
         arms = checks.count("arms", arms)
         features = _random_features(seed, 1, arms, _dim(dim, theta))[0]
-    bandit = _listed(features[None], np.ones(1), theta, dim, sparsity, noise, seed)
+    bandit = _finite(features[None], np.ones(1), theta, dim, sparsity, noise, seed)
     if arms is None or theta is not None:
         return bandit
     return _named(bandit, "linear_bandit", {"arms": arms}, seed)
@@ -85,7 +85,7 @@ def contextual_bandit(
         contexts = checks.count("contexts", contexts)
         features = _random_features(seed, contexts, arms, _dim(dim, theta))
     chances = _distribution(probabilities, len(features))
-    bandit = _listed(features, chances, theta, dim, sparsity, noise, seed)
+    bandit = _finite(features, chances, theta, dim, sparsity, noise, seed)
     if _is_array(contexts) or theta is not None or probabilities is not None:
         return bandit
     return _named(bandit, "contextual_bandit", {"contexts": contexts, "arms": arms}, seed)
@@ -124,7 +124,7 @@ def gaussian_bandit(
     )
 
 
-def _listed(
+def _finite(
     features: np.ndarray,
     probabilities: np.ndarray,
     theta: np.ndarray | None,

@@ -1,4 +1,4 @@
-"""Features that say nothing about the dynamics, for any listed MDP."""
+"""Features that say nothing about the dynamics, for any tabular MDP."""
 
 from typing import Any
 

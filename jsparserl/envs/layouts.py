@@ -51,10 +51,10 @@ def _dense_rewards(rewards: Any) -> Array:
 
 def _is_sparse_list(table: Any) -> bool:
     """Also an array of objects, as which the MDP toolboxes and MATLAB's cells hold matrices."""
-    listed = isinstance(table, list | tuple) or (
+    is_list = isinstance(table, list | tuple) or (
         isinstance(table, np.ndarray) and table.dtype == object and table.ndim == 1
     )
-    return listed and any(map(is_sparse, table))
+    return is_list and any(map(is_sparse, table))
 
 
 def _holds_sparse(table: Any) -> bool:
@@ -124,7 +124,7 @@ def _from_sparse(pairs: Any, rewards: Any, by_action: bool) -> Tables:
     rows = np.repeat(np.arange(len(lengths)), lengths)
     slots = np.arange(pairs.nnz) - pairs.indptr[rows]
 
-    def listed(values: Array) -> Array:
+    def padded(values: Array) -> Array:
         table = np.zeros((len(lengths), width), values.dtype)
         table[rows, slots] = values
         return table.reshape(states, actions, width)
@@ -139,10 +139,10 @@ def _from_sparse(pairs: Any, rewards: Any, by_action: bool) -> Tables:
             )
         rewards = rewards.reshape(pairs.shape)
     elif rewards.ndim < 3:
-        return Tables(listed(pairs.data), rewards, listed(pairs.indices))
+        return Tables(padded(pairs.data), rewards, padded(pairs.indices))
     if rewards.shape != pairs.shape:
         raise ValueError(f"rewards must fit the transitions' {states} states and {actions} actions")
-    return Tables(listed(pairs.data), listed(rewards[rows, pairs.indices]), listed(pairs.indices))
+    return Tables(padded(pairs.data), padded(rewards[rows, pairs.indices]), padded(pairs.indices))
 
 
 def _is_sparse_by_outcome(rewards: Any, states: int, actions: int) -> bool:

@@ -132,16 +132,16 @@ def _array(archive: Any, name: str) -> Any:
 
 
 def save(path: PathLike, mdp: MDP) -> None:
-    """Writes an MDP with listed actions, so that `load` gives it back."""
+    """Writes an MDP with tabular actions, so that `load` gives it back."""
     dynamics: Any = require_tabular(mdp, "save").dynamics
     # A full table would merge outcomes that share a state and differ in their reward.
-    listed = dynamics.successors is not None and (
+    sparse = dynamics.successors is not None and (
         dynamics.rewards is not None or mdp.num_states > 1024
     )
     arrays = {
         "format_version": FORMAT_VERSION,
-        "transitions": dynamics.probabilities if listed else dynamics.dense(),
-        "successors": dynamics.successors if listed else None,
+        "transitions": dynamics.probabilities if sparse else dynamics.dense(),
+        "successors": dynamics.successors if sparse else None,
         "rewards": mdp.rewards if dynamics.rewards is None else dynamics.rewards,
         "horizon": mdp.horizon,
         "features": None if has_own_indicators(mdp) else mdp.features,

@@ -64,7 +64,7 @@ def random_sparse(
     }
     mdp = from_arrays(psi=psi, **shared)
     if misspecification:
-        strays = bits.words(seed, (states, actions, 1), stream=6) % states
+        strays = bits.random_bits(seed, (states, actions, 1), stream=6) % states
         stray = strays == np.arange(states)[None, None]
         transitions = (1 - misspecification) * mdp.transitions + misspecification * stray
         mdp = from_arrays(transitions, support=mdp.support, **shared)
@@ -88,7 +88,7 @@ def _features(seed: Any, shape: tuple[int, int, int], correlation: float) -> Arr
 
 def _psi(seed: Any, states: int, dim: int, sparsity: int, signal: Array) -> Array:
     xp, others = namespace(seed, signal), sparsity - 1
-    active = 1 + xp.argsort(bits.words(seed, (dim - 1,), stream=3), stable=True)[:others]
+    active = 1 + xp.argsort(bits.random_bits(seed, (dim - 1,), stream=3), stable=True)[:others]
     mass = -xp.log(bits.uniforms(seed, (others, states), stream=4))  # normalised: flat Dirichlet
     is_rich = (np.arange(states) >= states // 2)[None]
     rich, poor = (

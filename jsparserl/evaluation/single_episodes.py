@@ -51,8 +51,8 @@ def play_episode(key: Array, mdp: MDP, policy: Array) -> Episode:
     """One episode."""
     dynamics: Any = mdp.dynamics
     totals = map(categorical.cumulative, (mdp.initial, dynamics.probabilities))
-    words, rules = tuple(bits.key_bits(key)), mdp.known.per_stage(policy)
-    states, taken, outcomes = _walk(words, *totals, dynamics.successors, rules)
+    halves, rules = tuple(bits.key_bits(key)), mdp.known.per_stage(policy)
+    states, taken, outcomes = _walk(halves, *totals, dynamics.successors, rules)
     rewards = dynamics.realise(mdp.known.actions, states[:-1], taken, outcomes)[1]
     return Episode(states, taken, rewards)
 
@@ -74,7 +74,7 @@ def _walk(key: Any, starts: Array, moves: Array, successors: Any, policy: Array)
         return following, (following, action, outcome)
 
     times = jnp.arange(horizon + 1, dtype=jnp.uint32)[:, None]
-    choosing, moving = bits.threefry([word[None] for word in key], np.uint32(0), times)
+    choosing, moving = bits.threefry([half[None] for half in key], np.uint32(0), times)
     first = jax.vmap(categorical.locate, in_axes=(0, None))(moving[0], starts[:, 0])
     visited, *rest = jax.lax.scan(advance, first, (policy, choosing[1:], moving[1:]))[1]
     return jnp.concatenate([first[None], visited]), *rest

@@ -1,4 +1,4 @@
-"""Sets of feature vectors that are too large to list, for `envs.from_action_sets`.
+"""Sets of feature vectors that are too large to enumerate, for `envs.from_action_sets`.
 
 A set has `.count` vectors of length `.dim`.
 

@@ -102,7 +102,7 @@ class TableFeatures(FiniteFeatures):
 
     def sample(self, key: Array, rule: Array, state: Array) -> Array:
         """An action drawn from the rule."""
-        return categorical.draw(bits.words(key, ()), rule[state])
+        return categorical.draw(bits.random_bits(key, ()), rule[state])
 
     def feature(self, state: Array, action: Array) -> Array:
         """φ(state, action), [d]."""

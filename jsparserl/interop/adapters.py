@@ -7,7 +7,7 @@ from jsparserl.mdp.model import MDP
 
 
 def to_gymnasium(mdp: MDP, *, observation: str = "index", with_time: bool = False) -> Any:
-    """An MDP with listed actions as a `gymnasium.Env`.
+    """An MDP with tabular actions as a `gymnasium.Env`.
 
     Every episode is H steps long and ends as `terminated`, since no reward follows. An action
     that the state lacks is replaced by one that it has, drawn uniformly. `info` holds `state`,
@@ -50,7 +50,7 @@ def to_gymnasium_vector(
 
 
 def to_gymnax(mdp: MDP, *, observation: str = "index", with_time: bool = False) -> tuple[Any, Any]:
-    """An MDP with listed actions as gymnax's `(env, params)`, for use under `jit` and `vmap`.
+    """An MDP with tabular actions as gymnax's `(env, params)`, for use under `jit` and `vmap`.
 
     It behaves as `to_gymnasium`'s environment does, with gymnax's reset in the same step. The MDP
     is `params.mdp`, so others of its shape and horizon can be swapped in or vmapped over. An action

@@ -32,11 +32,11 @@ class HostMDP:
     """Starts and steps episodes. States and actions are int64, and scalars or vectors."""
 
     def __init__(self, mdp: MDP) -> None:
-        self._listed, self._dynamics, initial = jax.device_get(
+        self._table, self._dynamics, initial = jax.device_get(
             (mdp.known.actions, mdp.dynamics, mdp.initial)
         )
         self.num_actions, self.horizon = mdp.num_actions, mdp.horizon
-        self._masks = self._listed.available.astype(np.int8)
+        self._masks = self._table.available.astype(np.int8)
         self._starts, self._outcomes = _Rows(initial), _Rows(self._dynamics.probabilities)
         self._substitutes = None if self._masks.all() else _Rows(self._masks)
 
@@ -65,7 +65,7 @@ class HostMDP:
             substitutes = self._substitutes.draw(random, states)
             actions = np.where(self._masks[states, actions], actions, substitutes)
         outcomes = self._outcomes.draw(random, states * self.num_actions + actions)
-        following, rewards = self._dynamics.realise(self._listed, states, actions, outcomes)
+        following, rewards = self._dynamics.realise(self._table, states, actions, outcomes)
         return following.astype(np.int64), rewards.astype(np.float64)
 
     def action_mask(self, states: Any) -> np.ndarray:

@@ -80,7 +80,7 @@ def with_alternatives(mdp: MDP) -> Instance:
 
 
 def theorem_floor(*, gates: int, horizon: int) -> float:
-    """Hd/128: Theorem 3.4's floor on the regret of N = d episodes, for H ≥ 3."""
+    """Hd/128: Theorem 3.4's lower bound on the regret of N = d episodes, for H ≥ 3."""
     return _horizon(horizon) * checks.count("gates", gates, least=2) / 128
 
 
@@ -97,9 +97,9 @@ def regret_floor(
     """
     gates, sparsity, eps = checked_sizes(gates, sparsity, eps, alternative=True)
     horizon, gap = _horizon(horizon), (sparsity - 1) * eps
-    if not floor_is_proved(sparsity, horizon, eps):
+    if not bound_is_proved(sparsity, horizon, eps):
         raise ValueError(
-            f"this floor is proved for eps up to 1/(8·(sparsity − 1)) = "
+            f"this lower bound is proved for eps up to 1/(8·(sparsity − 1)) = "
             f"{1 / (8 * (sparsity - 1)):g}, got {eps:g}"
         )
     episodes = gates if episodes is None else checks.count("episodes", episodes)
@@ -109,7 +109,7 @@ def regret_floor(
     return float((horizon - 2) * gap * ((1 - before / gates) @ np.maximum(confused, 0)))
 
 
-def floor_is_proved(sparsity: int, horizon: int, eps: float) -> bool:
+def bound_is_proved(sparsity: int, horizon: int, eps: float) -> bool:
     """Whether `regret_floor` takes these."""
     return horizon >= 3 and 8 * (sparsity - 1) * eps <= 1 + 1e-12
 
@@ -125,7 +125,9 @@ def two_sparse_floor(*, gates: int, horizon: int, eps: Any = None) -> float:
 
 def _horizon(horizon: int) -> int:
     if (horizon := checks.count("horizon", horizon)) < 3:
-        raise ValueError(f"the floors need H ≥ 3: with H = {horizon} no reward can be reached")
+        raise ValueError(
+            f"the lower bounds need H ≥ 3: with H = {horizon} no reward can be reached"
+        )
     return horizon
 
 

@@ -92,7 +92,7 @@ def hard(
 
     xp, size, nonzeros = namespace(seed, gate), gates - 1, sparsity - 1
     if gate is None:
-        gate = (bits.words(seed, (1,), stream=0)[0] % np.uint32(gates)).astype(np.int32)
+        gate = (bits.random_bits(seed, (1,), stream=0)[0] % np.uint32(gates)).astype(np.int32)
     elif not is_traced(gate):
         gate = checks.count("gate", gate, least=0, most=gates - 1)
     places = (
@@ -161,7 +161,7 @@ def _actions(gates: int, nonzeros: int) -> StructuredFeatures:
 
 def _subset(seed: Any, size: int, count: int, stream: int, avoid: Array | None = None) -> Array:
     xp = namespace(seed)
-    ranks = bits.words(seed, (size,), stream) >> np.uint32(1)
+    ranks = bits.random_bits(seed, (size,), stream) >> np.uint32(1)
     if avoid is not None:
         ranks = xp.where(xp.isin(xp.arange(size), avoid), np.uint32(2**31), ranks)
     return xp.argsort(ranks, stable=True)[:count]

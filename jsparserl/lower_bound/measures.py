@@ -21,7 +21,7 @@ def theta_of(mdp: MDP) -> Array:
 
 
 def _choice(known: Known, policy: Policy) -> tuple[Any, Array]:
-    """The uninformative state's set of z, listed or as a factor, and the rule over it."""
+    """The uninformative state's set of z, enumerated or as a factor, and the rule over it."""
     gates = gates_of(known, "the lower bound's proof")
     if known.horizon < 2:
         raise ValueError("with H = 1 no action is taken in the uninformative state")

@@ -37,7 +37,7 @@ def measure_proof(
 
     Args:
         mdp: M_k from `envs.hard`, or its table.
-        agent: any learner. The floor holds for those without the exploratory policy.
+        agent: any learner. The lower bound holds for those without the exploratory policy.
         episodes: N; the number of gates by default.
     """
     gates, sparsity, eps, _, theta = lower_bound.with_alternatives(mdp)
@@ -67,9 +67,9 @@ def measure_proof(
     result = run((StoppingTime(), divergence), 0)
     stopping_time, found = (result.records[x].mean() for x in ("stopping_time", "found_gate"))
     sizes: dict[str, Any] = {"gates": gates, "sparsity": sparsity, "eps": eps}
-    floor = None
-    if lower_bound.floor_is_proved(sparsity, mdp.horizon, eps):
-        floor = lower_bound.regret_floor(**sizes, horizon=mdp.horizon, episodes=episodes)
+    least_regret = None
+    if lower_bound.bound_is_proved(sparsity, mdp.horizon, eps):
+        least_regret = lower_bound.regret_floor(**sizes, horizon=mdp.horizon, episodes=episodes)
     bound = lower_bound.kl_bound(**sizes, episodes=stopping_time - found)
     kl = float(result.records["kl"].mean())
-    return Proof(float(stopping_time), z_tilde, exact, kl, bound, floor, result)
+    return Proof(float(stopping_time), z_tilde, exact, kl, bound, least_regret, result)

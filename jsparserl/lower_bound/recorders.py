@@ -84,7 +84,7 @@ def _misses(key: Array, mdp: MDP, phase: Phase) -> Array:
     """A phase's episodes before its first through the gate.
 
     It must agree with what the learner saw, so it is read from the data. Only for the episodes
-    that were charged but never drawn is it drawn here.
+    that count in the regret but were never drawn is it drawn here.
     """
     data = phase.data.transitions() if isinstance(phase.data, Episodes) else phase.data
     if isinstance(data, Stop):

@@ -28,7 +28,7 @@ class Outcomes(Dynamics):
 
     def sample(self, key: Array, actions: Any, state: Array, action: Array) -> tuple[Array, Array]:
         chex.assert_shape([state, action], ())
-        outcome = categorical.draw(bits.words(key, ()), self.probabilities[state, action])
+        outcome = categorical.draw(bits.random_bits(key, ()), self.probabilities[state, action])
         following, reward = self.realise(actions, state, action, outcome)
         legal = (action >= 0) & (action < actions.num_actions) & actions.available[state, action]
         return jnp.where(legal, following, state), jnp.where(legal, reward, jnp.nan)
@@ -75,7 +75,7 @@ class LinearDynamics(Dynamics):
         # An impossible successor's terms cancel only up to rounding.
         rounding = 2 * jnp.finfo(terms.dtype).eps * jnp.abs(terms).sum(axis=0)
         chances = jnp.where(terms.sum(axis=0) > rounding, terms.sum(axis=0), 0)
-        following = categorical.draw(bits.words(key, ()), chances)
+        following = categorical.draw(bits.random_bits(key, ()), chances)
         reward = jnp.asarray(actions.state_rewards)[state]
         if actions.reward_weights is not None:
             reward += row.predict(jnp.asarray(actions.reward_weights))[0]

@@ -18,7 +18,7 @@ def require_tabular(mdp: Any, user: str) -> MDP:
     """Also refuses structured actions."""
     if not require_mdp(mdp).known.is_tabular:
         raise ValueError(
-            f"{user} needs listed actions, and this MDP's are structured. "
+            f"{user} needs tabular actions, and this MDP's are structured. "
             "jsparserl.envs.to_table lists those of a small one."
         )
     return mdp

@@ -33,7 +33,7 @@ class Episode(NamedTuple):
 def reset(key: Array, mdp: MDP) -> State:
     """Draws the first state."""
     chex.assert_shape(require_mdp(mdp).initial, (mdp.num_states,))
-    return State(categorical.draw(bits.words(key, ()), mdp.initial), jnp.int32(0))
+    return State(categorical.draw(bits.random_bits(key, ()), mdp.initial), jnp.int32(0))
 
 
 @jax.jit
@@ -61,10 +61,10 @@ def rollout(key: Array, mdp: MDP, policy: Policy) -> Episode:
 def _rollout(key: Array, mdp: MDP, policy: Policy) -> Episode:
     actions, dynamics = mdp.known.actions, mdp.dynamics
     first = reset(key, mdp).index
-    randomness = bits.words(key, (mdp.horizon, 2), stream=1)
+    randomness = bits.random_bits(key, (mdp.horizon, 2), stream=1)
 
     if isinstance(dynamics, Outcomes):
-        # A step needs only its two words, and the running totals are shared by all episodes.
+        # A step needs only its 64 random bits, and the running totals are shared by all episodes.
         rules, outcomes = map(categorical.cumulative, (policy, dynamics.probabilities))
 
         def act(pair: Array, rule: Any, state: Array) -> Any:

@@ -68,7 +68,7 @@ def choose_batch_size(devices: Devices, simulation: Simulation, num_seeds: int) 
 
 @jax.jit
 def run_batch(loop: Loop, root: Array, indices: Array) -> Outcome:
-    """The runs with these indices, given the two words of the root key."""
+    """The runs with these indices, given the root key's bits."""
     key = jax.random.wrap_key_data(root, impl="threefry2x32")
     return jax.vmap(lambda index: loop(jax.random.fold_in(key, index)))(indices)
 

@@ -153,7 +153,7 @@ class _Seed(NamedTuple):
             means = jnp.sum(context.features * self.theta[None], axis=1)
             gaps = means.max() - means if table is None else table[context.number]
             choice = self._choice(keys.acting, state_of(memory), context)
-            arm = categorical.draw(bits.words(keys.arm, (1,))[0], choice)
+            arm = categorical.draw(bits.random_bits(keys.arm, (1,))[0], choice)
             reward = means[arm] + bandit.known.noise * bits.normals(keys.noise, (1,))[0]
             pull, gap = Pull(time, context, arm, reward, keys.learning), jnp.sum(choice * gaps)
             return (

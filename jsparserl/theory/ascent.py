@@ -1,4 +1,4 @@
-"""Maximising σ_min over the policies of a listed MDP, with a certificate.
+"""Maximising σ_min over the policies of a tabular MDP, with a certificate.
 
 σ_min is not smooth, so L-BFGS minimises (1/p)·log tr Σ⁻ᵖ for a growing power p. For any Z ⪰ 0 of
 trace 1 and every policy, σ_min(Σ^π) ≤ ⟨Z, Σ^π⟩, whose maximum is the optimal value under the

@@ -19,7 +19,7 @@ from jsparserl.theory import ascent, covariances
 MAX_DIM = 1024  # every step decomposes a d × d matrix
 
 
-class Design(NamedTuple):
+class OptimalDesign(NamedTuple):
     """How often to play each arm. No design has a σ_min above `upper`."""
 
     weights: np.ndarray  # [K], or [C, K] with a distribution for each context
@@ -41,7 +41,7 @@ def optimal_design(
     *,
     tolerance: float = 0.005,
     within_span: bool = False,
-) -> Design:
+) -> OptimalDesign:
     """Maximises σ_min(E φφᵀ) over the ways to play the arms (Section 5), on the host.
 
     Args:
@@ -69,13 +69,13 @@ def optimal_design(
     shown = np.repeat(initial > 0, count)
     rows = _spanning(arms.reshape(-1, dim), shown, within_span, "the arms")
     policy, lower, upper = _solve(mdp, rows, None, tolerance)
-    return Design(policy.reshape(arms.shape[:-1]), lower, upper)
+    return OptimalDesign(policy.reshape(arms.shape[:-1]), lower, upper)
 
 
 def exploratory_policy(
     mdp: MDP, *, tolerance: float = 0.005, within_span: bool = False
 ) -> Exploration:
-    """The policy that maximises σ_min(Σ^π) in a known MDP with listed actions, on the host.
+    """The policy that maximises σ_min(Σ^π) in a known MDP with tabular actions, on the host.
 
     `mdp.replace(exploratory=found.policy)` makes it the agents' oracle.
 

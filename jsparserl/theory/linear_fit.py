@@ -58,12 +58,12 @@ class _Fit(NamedTuple):
 def linearity(mdp: MDP, *, support: Array | None = None, tolerance: float = 1e-6) -> Linearity:
     """Checks Definition 2.1, and recovers ψ and the active set. It runs on the host in float64.
 
-    For listed actions it reads only P and φ, never the ψ or the support that the MDP states.
+    For tabular actions it reads only P and φ, never the ψ or the support that the MDP states.
     Structured actions have no P but φᵀψ, so there it only asks whether ψ is identifiable.
 
     Args:
         mdp: the smaller of S·A and d is at most 10,000, unless the features are one-hot.
-        support: [d], true for the only features that the fit may use; for listed actions.
+        support: [d], true for the only features that the fit may use; for tabular actions.
         tolerance: the total variation that counts as rounding.
     """
     require_concrete("linearity", require_mdp(mdp), support)

@@ -153,10 +153,10 @@ def _search(
         if ratios.min() < best:
             best, witness = float(ratios.min()), beta[ratios.argmin()]
         momentum = np.where(ratios <= earlier, momentum + 1, 0)
-        push = (momentum / (momentum + 3))[:, None] * (beta - previous)
+        inertia = (momentum / (momentum + 3))[:, None] * (beta - previous)
         slope = image - ratios[:, None] * head
         previous, earlier = beta, ratios
-        beta, head = _into_cone(beta + push - slope / (2 * values[-1]), sparsity)
+        beta, head = _into_cone(beta + inertia - slope / (2 * values[-1]), sparsity)
     return max(best, 0.0), witness
 
 

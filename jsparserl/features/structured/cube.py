@@ -58,17 +58,17 @@ class Cube(Factor):
         return (abs(rule) <= 1).all()
 
     def sample(self, key: Array, stream: int, rules: Array, row: Array) -> Array:
-        # One random word settles a binary digit of 32 probabilities at once, from the last digit
+        # One random uint32 settles a binary digit of 32 probabilities at once, from the last digit
         # that any of them has. Fair and certain signs have one digit, so they take one pass.
         levels = _folded(jnp.round((1 + rules) * 2.0 ** (_DIGITS - 1)).astype(jnp.uint32))
         lowest_bits = jnp.where(levels > 0, levels & (~levels + 1), np.uint32(1 << _DIGITS))
-        words, counters = bits.key_bits(key), jnp.arange(self.width, dtype=jnp.uint32)
+        key, counters = bits.key_bits(key), jnp.arange(self.width, dtype=jnp.uint32)
 
         def digits(place: Array) -> Array:
             return jnp.sum(((levels >> place) & 1) << _PLACES[None], axis=1, dtype="u4")[row]
 
         def settle(place: Array, drawn: Array) -> Array:
-            coins = bits.threefry(words, np.uint32(stream), _DIGITS * counters + place)[0]
+            coins = bits.threefry(key, np.uint32(stream), _DIGITS * counters + place)[0]
             return (drawn & coins) | (digits(place) & (drawn | coins))
 
         first, end = _DIGITS - jax.lax.clz(lowest_bits.min()), np.uint32(_DIGITS)

@@ -44,7 +44,7 @@ class Nonzeros(Design):
         return self.replace(values=self.values**2).correlate(weights)
 
 
-class _Listing(Factor):
+class _Sparse(Factor):
     """A factor whose actions have a word for each nonzero."""
 
     @abc.abstractmethod
@@ -62,7 +62,7 @@ class _Listing(Factor):
 
 
 @dataclasses.dataclass(frozen=True)
-class Units(_Listing):
+class Units(_Sparse):
     """e₁ … eₙ. A rule is their probabilities, and an action is an index."""
 
     @property
@@ -113,9 +113,9 @@ class Units(_Listing):
         masses = grid.sum(axis=-1)
         shares = grid / jnp.where(masses > 0, masses, 1)[..., None]
         totals = categorical.cumulative(jnp.concatenate([shares, masses[:, None]], axis=1))
-        words = bits.words(key, (2,), stream)
-        group = categorical.locate(words[0], totals[row, side])
-        member = categorical.locate(words[1], totals[row, group])
+        random_bits = bits.random_bits(key, (2,), stream)
+        group = categorical.locate(random_bits[0], totals[row, side])
+        member = categorical.locate(random_bits[1], totals[row, group])
         return (group * side + member).astype(jnp.uint32)[None]
 
     def vectors(self) -> np.ndarray:
@@ -126,7 +126,7 @@ class Units(_Listing):
 
 
 @dataclasses.dataclass(frozen=True)
-class SparseSigns(_Listing):
+class SparseSigns(_Sparse):
     """Vectors in {−1, 0, 1}ⁿ with k nonzeros. A word of an action is 2·index + (sign > 0).
 
     A rule is each coordinate's probability of being nonzero, then its mean sign if it is. The
@@ -232,12 +232,12 @@ class SparseSigns(_Listing):
         # A queue holds the forced coordinates and then the pool; Floyd's algorithm picks from it.
         totals = jnp.cumsum(jnp.concatenate([forced, pool], axis=1), axis=1, dtype=jnp.int32)
         certain, queued = totals[row, self.size - 1], totals[row, -1]
-        words = bits.words(key, (2, self.k), stream)
+        random_bits = bits.random_bits(key, (2, self.k), stream)
 
         def pick(place: Array, taken: Array) -> Array:
             last = queued - self.k + place
             span = jnp.maximum(last + 1 - certain, 1).astype(jnp.uint32)
-            drawn = certain + (words[0, place] % span).astype(jnp.int32)
+            drawn = certain + (random_bits[0, place] % span).astype(jnp.int32)
             drawn = jnp.where(jnp.any(taken == drawn), last, drawn)
             return taken.at[place].set(jnp.where(place < certain, place, drawn))
 
@@ -249,7 +249,9 @@ class SparseSigns(_Listing):
         taken = jax.lax.fori_loop(jnp.int32(0), self.k, pick, jnp.full(self.k, -1, jnp.int32))
         bounds = jnp.zeros_like(taken), jnp.full_like(taken, 2 * self.size - 1)
         places = jax.lax.fori_loop(0, (2 * self.size).bit_length(), halve, bounds)[0] % self.size
-        positive = (words[1] >> 1) < jnp.round((1 + signs[row, places]) * 2.0**30).astype("u4")
+        positive = (random_bits[1] >> 1) < jnp.round((1 + signs[row, places]) * 2.0**30).astype(
+            "u4"
+        )
         return 2 * places.astype(jnp.uint32) + positive
 
     def vectors(self) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A structured MDP with every action listed."""
+"""A structured MDP with its actions enumerated."""
 
 import numpy as np
 
@@ -11,29 +11,29 @@ from jsparserl.features.structured.sets import StructuredFeatures
 from jsparserl.mdp.guards import require_mdp
 from jsparserl.mdp.model import MDP
 
-_MAX_LISTED = 2**22  # actions in one state
+_MAX_ACTIONS = 2**22  # actions in one state
 
 
 def to_table(mdp: MDP) -> MDP:
-    """The same MDP with every action listed, for agents that need a table.
+    """The same MDP with its actions enumerated, for agents that need a table.
 
     A state's actions are ordered with the last part of its set varying fastest. An MDP that is
-    listed already comes back as it is, and one that is too large is refused.
+    tabular already comes back as it is, and one that is too large is refused.
     """
     actions = require_mdp(mdp).known.actions
     if not isinstance(actions, StructuredFeatures):
         return mdp
     layout, states = actions.layout, mdp.num_states
     counts = [layout.count(state) for state in range(states)]
-    if (most := max(counts)) > _MAX_LISTED:
+    if (most := max(counts)) > _MAX_ACTIONS:
         raise ValueError(
-            f"state {counts.index(most)} has {count_text(most)} actions, and a table lists at "
-            f"most {_MAX_LISTED:,}"
+            f"state {counts.index(most)} has {count_text(most)} actions, and a table holds at "
+            f"most {_MAX_ACTIONS:,}"
         )
     checks.fits_memory("this MDP as a table", 40 * states * most * (mdp.dim + states))
     features = np.zeros((states, most, mdp.dim))
     for state, count in enumerate(counts):
-        features[state, :count] = listed_features(layout, state)
+        features[state, :count] = enumerated_features(layout, state)
     rewards = actions.state_rewards
     if actions.reward_weights is not None:
         rewards = rewards[:, None] + (features * actions.reward_weights[None, None]).sum(axis=-1)
@@ -44,12 +44,12 @@ def to_table(mdp: MDP) -> MDP:
         initial=mdp.initial,
         psi=mdp.psi,
         available=np.arange(most)[None] < np.array(counts)[:, None],
-        exploratory=listed_policy(layout, mdp.exploratory),
+        exploratory=enumerated_policy(layout, mdp.exploratory),
     )
     return table.named(mdp.name)
 
 
-def listed_features(layout: Layout, state: int) -> np.ndarray:
+def enumerated_features(layout: Layout, state: int) -> np.ndarray:
     """The features of all of a state's actions, with the last part's choice varying fastest."""
     features = np.zeros((1, layout.dim))
     features[0, layout.columns] = layout.constants[state]
@@ -60,11 +60,11 @@ def listed_features(layout: Layout, state: int) -> np.ndarray:
     return features
 
 
-def listed_policy(layout: Layout, policy: Array) -> Array:
-    """A policy as probabilities [S, A] or [H, S, A], in the order of `listed_features`."""
+def enumerated_policy(layout: Layout, policy: Array) -> Array:
+    """A policy as probabilities [S, A] or [H, S, A], in the order of `enumerated_features`."""
     xp, rows = namespace(policy), []
     if policy.ndim == 2:
-        return xp.stack([listed_policy(layout, rule) for rule in policy])
+        return xp.stack([enumerated_policy(layout, rule) for rule in policy])
     for state in range(len(layout.constants)):
         row = xp.ones(1)
         for block in layout.blocks_of(state):
