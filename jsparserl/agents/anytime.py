@@ -12,7 +12,6 @@ from jsparserl.agents.exploration import POLICIES, exploring_policy
 from jsparserl.agents.fqi import FittedQ, backward_pass
 from jsparserl.agents.fqi_precision import needs_float64
 from jsparserl.agents.protocol import Agent, Needs, Oracles
-from jsparserl.agents.value_iteration import require_tabular
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
 from jsparserl.datasets.counts import Counts
@@ -64,6 +63,7 @@ class AnytimeLassoFQI(Agent):
     growth: float = 2.0
     explore: str = "exploratory"
     regressor: Any = None
+    why_tabular = "it keeps all its data as counts of (x, a, x′)"
     phase_lengths = ()  # not a parameter: `prepare` sets it
 
     def __post_init__(self) -> None:
@@ -107,7 +107,7 @@ class AnytimeLassoFQI(Agent):
         return state.learned.report() | {"unconverged": state.unconverged}
 
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
-        require_tabular(self, known, "it keeps all its data as counts of (x, a, x′)")
+        super().prepare(known, oracles, episodes)
         return self._with(
             regressor=self._regressor(known), phase_lengths=self._phase_lengths(episodes)
         )

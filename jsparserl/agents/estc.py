@@ -80,11 +80,9 @@ class ESTC(BanditAgent):
     def prepare(self, known: Contexts, episodes: int) -> Self:
         length = self.explore_episodes or default_length(known.dim, episodes)
         explore = self.explore or ("design" if isinstance(known, FiniteContexts) else "uniform")
-        prepared = dataclasses.replace(self, explore=explore)
-        prepared._set(explore_episodes=np.asarray(within_run(self, length, episodes)))
-        if explore == "design":
-            prepared._set(design=_design(known))
-        return prepared
+        length = np.asarray(within_run(self, length, episodes))
+        prepared = self._with(explore=explore, explore_episodes=length)
+        return prepared._with(design=_design(known)) if explore == "design" else prepared
 
     def needs(self, known: Contexts, episodes: int) -> BanditNeeds:
         length = int(self.explore_episodes)

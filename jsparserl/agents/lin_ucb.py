@@ -72,9 +72,7 @@ class LinUCB(BanditAgent):
                 f"{square:g}. Use at least {_SMALLEST_RIDGE * square:.1e}, or scale the arms down."
             )
         bonus = known.reward_unit if self.bonus is None else self.bonus
-        prepared = dataclasses.replace(self, bonus=bonus)
-        prepared._set(stored_rounds=rows_to_store(known.dim, episodes))
-        return prepared
+        return self._with(bonus=bonus, stored_rounds=rows_to_store(known.dim, episodes))
 
     def needs(self, known: Contexts, episodes: int) -> BanditNeeds:
         # V⁻¹ shrinks by subtraction, which cancels most of float32's digits in a long run.

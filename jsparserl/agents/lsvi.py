@@ -37,6 +37,7 @@ class LSVI(Agent):
     ridge: Any = None
     schedule: Any = "episode"
 
+    why_tabular = "it clips each one's value before it takes the maximum"
     # Set by `prepare`.
     scales = None  # [H]: the size of the bonus or noise, for rewards in [0, 1]
     lengths = None  # the episodes in each phase; None if they are all 1
@@ -65,7 +66,7 @@ class LSVI(Agent):
         return vi.value_iteration(state.rewards, factors, extra)
 
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
-        vi.require_tabular(self, known, "it clips each one's value before it takes the maximum")
+        super().prepare(known, oracles, episodes)
         columns = _columns(known)
         if columns is not None:
             checks.fits_memory(
@@ -82,12 +83,12 @@ class LSVI(Agent):
             scales = scale * vi.steps_after(known.horizon)
             largest = 1.0 if columns is None else max(columns.max(), -columns.min())
             ridge = max(scale**2, _LEAST_DEFAULT_RIDGE) * largest**2
-        prepared = dataclasses.replace(self, ridge=self.ridge or float(ridge) or 1.0)
-        prepared._set(scales=scales)
-        if self.schedule != "episode":
-            growth = 2.0 if self.schedule == "doubling" else self.schedule
-            prepared._set(lengths=_lengths(growth, episodes))
-        return prepared
+        ridge = self.ridge or checks.number("ridge", ridge) or 1.0
+        prepared = self._with(ridge=ridge, scales=scales)
+        if self.schedule == "episode":
+            return prepared
+        growth = 2.0 if self.schedule == "doubling" else self.schedule
+        return prepared._with(lengths=_lengths(growth, episodes))
 
     def needs(self, known: Known, episodes: int) -> Needs:
         needs, dense = super().needs(known, episodes), _columns(known) is not None

@@ -1,10 +1,10 @@
 """The parameters that the learners with a bonus share."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Any
 
 from jsparserl.agents import value_iteration as vi
-from jsparserl.agents.protocol import Agent, Needs, Oracles
+from jsparserl.agents.protocol import Agent, Needs
 from jsparserl.common import checks
 from jsparserl.mdp.model import Known
 
@@ -17,15 +17,13 @@ class Optimistic(Agent):
     _: dataclasses.KW_ONLY
     delta: float = 0.05
 
+    why_tabular = "it counts the visits to each"
+
     def __post_init__(self) -> None:
         self._set(
             bonus=vi.scale_or_paper("bonus", self.bonus),
             delta=checks.number("delta", self.delta, least=0, most=1, strict=True),
         )
-
-    def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
-        vi.require_tabular(self, known, "it counts the visits to each")
-        return self
 
     def needs(self, known: Known, episodes: int) -> Needs:
         float64 = vi.UnitRewards.of(known).need_float64()

@@ -70,6 +70,8 @@ class Agent(Configurable):
     a compilation. All other attributes are compile-time constants.
     """
 
+    why_tabular = ""  # if it needs tabular actions, the reason that `prepare` gives for refusing
+
     @property
     def oracles(self) -> tuple[str, ...]:
         """What it asks to be told: any of "exploratory", "support", "sparsity" and "c_min"."""
@@ -80,6 +82,8 @@ class Agent(Configurable):
 
         For a family of MDPs, `known` is one member and `oracles` is empty.
         """
+        if self.why_tabular:
+            known.require_tabular(type(self).__name__, self.why_tabular)
         return self
 
     def needs(self, known: Known, episodes: int) -> Needs:

@@ -1,7 +1,7 @@
 """PSRL: Osband, Russo and Van Roy (2013), (More) Efficient RL via Posterior Sampling."""
 
 import dataclasses
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import jax
 
@@ -35,12 +35,10 @@ class PSRL(Agent):
 
     prior: float = 1.0
 
+    why_tabular = "it keeps a posterior for each"
+
     def __post_init__(self) -> None:
         self._set(prior=checks.number("prior", self.prior, least=0, strict=True))
-
-    def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
-        vi.require_tabular(self, known, "it keeps a posterior for each")
-        return self
 
     def needs(self, known: Known, episodes: int) -> Needs:
         sampler = 64 * known.rewards.size * known.num_states

@@ -75,9 +75,8 @@ class ThresholdedLasso(BanditAgent):
         return ThresholdedState(lasso, refit.coef, state.unconverged + failed)
 
     def prepare(self, known: Contexts, episodes: int) -> Self:
-        prepared = dataclasses.replace(self, lam0=self.lam0 or _LAM0_PER_NOISE * known.reward_unit)
-        prepared._set(stored_rounds=rows_to_store(known.dim, episodes))
-        return prepared
+        lam0 = self.lam0 or _LAM0_PER_NOISE * known.reward_unit
+        return self._with(lam0=lam0, stored_rounds=rows_to_store(known.dim, episodes))
 
     def needs(self, known: Contexts, episodes: int) -> BanditNeeds:
         # Where arms repeat, their sums round the same way each time and their columns collide.

@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparserl.agents.protocol import Agent
 from jsparserl.common import checks, lanes, ties
 from jsparserl.common.pytree import Array, namespace
 from jsparserl.datasets.counts import Counts
@@ -66,15 +65,6 @@ def scale_or_paper(name: str, value: Any) -> float | str:
     if isinstance(value, str):
         return checks.choice(f"rule for {name}", value, ("paper",))
     return checks.number(name, value, least=0)
-
-
-def require_tabular(agent: Agent, known: Known, reason: str) -> None:
-    """Refuses structured actions."""
-    if not known.is_tabular:
-        raise ValueError(
-            f"{type(agent).__name__} needs tabular actions, because {reason}, and this MDP's are "
-            "structured. envs.to_table lists those of a small one."
-        )
 
 
 def steps_after(horizon: int) -> Array:

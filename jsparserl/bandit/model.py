@@ -2,14 +2,14 @@
 
 import abc
 import math
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from jsparserl.common import bits, categorical
+from jsparserl.common.described import Described
 from jsparserl.common.pytree import Array, Node, static
-from jsparserl.common.tables import html_table
 
 _VALUE_SAMPLES = 2**21
 
@@ -98,21 +98,14 @@ class GaussianContexts(Contexts):
         return features / xp.maximum(1, norms / self.max_norm)
 
 
-class Bandit(Node):
+class Bandit(Described):
     """A linear bandit, as a pytree. Build one with `jsparserl.envs`."""
 
     known: Contexts
     theta: Array | None  # [d]; None if each seed draws its own
     sparsity: int = static()
 
-    # Not a field: as a static one it would make equal shapes compile apart.
-    name = "custom bandit"
-
-    def named(self, name: str) -> Self:
-        """A copy with a name for results and plots."""
-        copy = self.replace()
-        object.__setattr__(copy, "name", name)
-        return copy
+    kind, name = "bandit", "custom bandit"
 
     @property
     def num_arms(self) -> int:
@@ -169,12 +162,6 @@ class Bandit(Node):
         if not isinstance(self.known, FiniteContexts):
             raise ValueError("this bandit draws new Gaussian arms each round, so it has no table")
         return self.known
-
-    def __repr__(self) -> str:
-        return f"<{self.name}: {', '.join(f'{k} {v}' for k, v in self.sizes().items())}>"
-
-    def _repr_html_(self) -> str:
-        return html_table({"bandit": self.name, **self.sizes()})
 
 
 def sparse_theta(seed: Any, dim: int, sparsity: int) -> Array:

@@ -31,7 +31,7 @@ def key_bits(seed: Any) -> Array:
 
 
 def _folded(data: Array) -> Array:
-    """Two uint32s that depend on all of a key's. An rbg key that repeats a Threefry key gives it."""
+    """64 bits that depend on all of a key's. An rbg key that repeats a Threefry key gives it."""
     xp = namespace(data)
     data = xp.asarray(data)
     if len(data) == 2:

@@ -8,7 +8,6 @@ import numpy as np
 from jsparserl.bandit.model import Bandit, FiniteContexts, GaussianContexts, sparse_theta
 from jsparserl.common import bits, checks
 from jsparserl.common.arrays import distribution, real_array
-from jsparserl.common.tables import call_text
 
 _DIM = 50
 _SPARSITY = 5
@@ -155,7 +154,7 @@ def _named(
         "noise": None if noise == 1 else noise,
         "seed": (seed or None) if np.isscalar(seed) else None,
     }  # fmt: skip
-    return bandit.named(call_text(constructor, settings))
+    return bandit.named_by_call(constructor, **settings)
 
 
 def _noise(noise: Any) -> np.ndarray:

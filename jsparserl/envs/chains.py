@@ -5,7 +5,6 @@ import numpy as np
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
 from jsparserl.envs.arrays import from_arrays
-from jsparserl.envs.naming import named
 from jsparserl.mdp.model import MDP
 
 _LEFT, _RIGHT = 0, 1
@@ -25,7 +24,7 @@ def chain(states: int = 5, horizon: int = 10, slip: float = 0.1) -> MDP:
     rewards = np.zeros(states)
     rewards[[0, -1]] = 0.05, 1.0
     mdp = _row(moves, (-1, 1), rewards, horizon)
-    return named(mdp, "chain", states=states, horizon=mdp.horizon, slip=slip)
+    return mdp.named_by_call("chain", states=states, horizon=mdp.horizon, slip=slip)
 
 
 def river_swim(states: int = 6, horizon: int = 20) -> MDP:
@@ -41,7 +40,7 @@ def river_swim(states: int = 6, horizon: int = 20) -> MDP:
     rewards = np.zeros((states, 2))
     rewards[0, _LEFT], rewards[-1, _RIGHT] = 0.005, 1.0
     mdp = _row(moves, (-1, 0, 1), rewards, horizon)
-    return named(mdp, "river_swim", states=states, horizon=mdp.horizon)
+    return mdp.named_by_call("river_swim", states=states, horizon=mdp.horizon)
 
 
 def _length(states: int) -> int:

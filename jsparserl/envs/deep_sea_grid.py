@@ -7,7 +7,6 @@ import numpy as np
 from jsparserl.common import bits, checks
 from jsparserl.common.pytree import namespace
 from jsparserl.envs.arrays import from_arrays
-from jsparserl.envs.naming import named
 from jsparserl.mdp.model import MDP
 
 
@@ -33,4 +32,4 @@ def deep_sea(size: int = 10, seed: Any = 0, *, move_cost: float = 0.01) -> MDP:
     successors = xp.where(rows == size - 1, 0, below)[..., None]
     rewards = xp.where(right, (columns == size - 1) - move_cost / size, 0.0)
     mdp = from_arrays(xp.ones(successors.shape), rewards, size, successors=successors)
-    return named(mdp, "deep_sea", size=size, seed=seed, move_cost=move_cost)
+    return mdp.named_by_call("deep_sea", size=size, seed=seed, move_cost=move_cost)

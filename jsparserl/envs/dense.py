@@ -7,7 +7,6 @@ import numpy as np
 from jsparserl.common import bits, checks
 from jsparserl.common.pytree import Array, namespace
 from jsparserl.envs.arrays import from_arrays
-from jsparserl.envs.naming import named
 from jsparserl.mdp.model import MDP
 
 
@@ -34,7 +33,7 @@ def low_rank(
         initial=np.full(states, 1 / states),
     )
     sizes = {"states": states, "actions": actions, "dim": dim, "horizon": mdp.horizon}
-    return named(mdp, "low_rank", **sizes, seed=seed)
+    return mdp.named_by_call("low_rank", **sizes, seed=seed)
 
 
 def _distributions(seed: Any, shape: tuple[int, ...], stream: int) -> Array:

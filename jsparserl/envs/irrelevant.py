@@ -7,7 +7,7 @@ import numpy as np
 from jsparserl.common import bits, checks
 from jsparserl.common.pytree import namespace
 from jsparserl.envs.arrays import from_arrays
-from jsparserl.mdp.guards import require_tabular
+from jsparserl.mdp.guards import require_mdp
 from jsparserl.mdp.model import MDP
 from jsparserl.theory.covariances import has_own_indicators
 
@@ -23,22 +23,21 @@ def with_irrelevant_features(mdp: MDP, count: int, seed: Any = 0, *, scale: floa
     Args:
         seed: an integer or a key, which may be traced.
     """
-    require_tabular(mdp, "with_irrelevant_features")
+    require_mdp(mdp).known.require_tabular("with_irrelevant_features")
     count = checks.count("count", count, least=0)
     scale = checks.number("scale", scale, least=0, strict=True)
     states, actions, dim = mdp.num_states, mdp.num_actions, mdp.dim
     checks.fits_memory("this MDP", 40 * states * (actions + 1) * (dim + count))
 
     xp = namespace(mdp, seed)
-    dynamics: Any = mdp.dynamics
     noise = scale * bits.signs(seed, (states, actions, count), _FIRST_STREAM + dim).astype(float)
     known = from_arrays(
-        dynamics.probabilities,
+        mdp.outcomes.probabilities,
         mdp.rewards,
         mdp.horizon,
         xp.concatenate([mdp.features, noise], axis=-1),
         available=mdp.available,
-        successors=dynamics.successors,
+        successors=mdp.outcomes.successors,
     ).known
 
     psi, support = mdp.psi, mdp.support

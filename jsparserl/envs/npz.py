@@ -12,7 +12,7 @@ from jsparserl.common import checks
 from jsparserl.common.files import PathLike, replacing
 from jsparserl.envs import matlab
 from jsparserl.envs.arrays import from_arrays
-from jsparserl.mdp.guards import require_tabular
+from jsparserl.mdp.guards import require_mdp
 from jsparserl.mdp.model import MDP
 from jsparserl.theory.covariances import has_own_indicators
 
@@ -133,7 +133,8 @@ def _array(archive: Any, name: str) -> Any:
 
 def save(path: PathLike, mdp: MDP) -> None:
     """Writes an MDP with tabular actions, so that `load` gives it back."""
-    dynamics: Any = require_tabular(mdp, "save").dynamics
+    require_mdp(mdp).known.require_tabular("save")
+    dynamics = mdp.outcomes
     # A full table would merge outcomes that share a state and differ in their reward.
     sparse = dynamics.successors is not None and (
         dynamics.rewards is not None or mdp.num_states > 1024

@@ -8,7 +8,6 @@ import numpy as np
 from jsparserl.common import bits, checks
 from jsparserl.common.pytree import Array, is_traced, namespace
 from jsparserl.envs.arrays import from_arrays
-from jsparserl.envs.naming import named
 from jsparserl.mdp.dynamics import LinearDynamics
 from jsparserl.mdp.model import MDP
 
@@ -74,7 +73,7 @@ def random_sparse(
         "correlation": correlation or None, "misspecification": misspecification or None,
         "feature_seed": feature_seed,
     }  # fmt: skip
-    return named(mdp, "random_sparse", **settings)
+    return mdp.named_by_call("random_sparse", **settings)
 
 
 def _features(seed: Any, shape: tuple[int, int, int], correlation: float) -> Array:

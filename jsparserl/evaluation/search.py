@@ -80,10 +80,7 @@ def _by_opening(mdp: MDP, value: Any, rule: Array, openings: Array) -> Array:
     """
     base, pull_back = jax.vjp(value, jnp.zeros_like(rule))
     (slopes,) = pull_back(jnp.ones_like(base))
-    if mdp.known.is_tabular:
-        slopes = jnp.where(mdp.available, slopes, jnp.nan)
-    else:
-        slopes = mdp.known.actions.numbered(slopes)  # type: ignore[attr-defined]
+    slopes = mdp.known.actions.numbered(slopes)
     initial = mdp.initial[:, None]
     values = jnp.sum(jnp.where(initial > 0, initial * (base[:, None] + slopes), 0), axis=0)
     return values.at[openings].get(mode="fill", fill_value=jnp.nan, wrap_negative_indices=False)

@@ -49,7 +49,7 @@ def _gap(
 
 def play_episode(key: Array, mdp: MDP, policy: Array) -> Episode:
     """One episode."""
-    dynamics: Any = mdp.dynamics
+    dynamics = mdp.outcomes
     totals = map(categorical.cumulative, (mdp.initial, dynamics.probabilities))
     halves, rules = tuple(bits.key_bits(key)), mdp.known.per_stage(policy)
     states, taken, outcomes = _walk(halves, *totals, dynamics.successors, rules)

@@ -80,6 +80,14 @@ class FiniteFeatures(Features):
         """A rule's mean gap, [S]: a sum of terms that are never negative."""
 
     @abc.abstractmethod
+    def sample(self, key: Array, rule: Rule, state: Array) -> Array:
+        """An action drawn from the rule."""
+
+    @abc.abstractmethod
+    def numbered(self, entries: Array) -> Array:
+        """An array laid out like a rule, as [S, A] by action number, and NaN for no such action."""
+
+    @abc.abstractmethod
     def is_valid(self, policy: Policy) -> Array:
         """Whether a policy is a distribution over every state's actions; it works under jit."""
 

@@ -101,8 +101,10 @@ class TableFeatures(FiniteFeatures):
         return self.mean(rule, gaps)
 
     def sample(self, key: Array, rule: Array, state: Array) -> Array:
-        """An action drawn from the rule."""
         return categorical.draw(bits.random_bits(key, ()), rule[state])
+
+    def numbered(self, entries: Array) -> Array:
+        return jnp.where(self.available, entries, jnp.nan)
 
     def feature(self, state: Array, action: Array) -> Array:
         """φ(state, action), [d]."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
-from jsparserl.mdp.guards import require_tabular
+from jsparserl.mdp.guards import require_mdp
 from jsparserl.mdp.model import MDP
 
 
@@ -14,7 +14,7 @@ class Observer:
     """Turns states and times of any one shape into observations."""
 
     def __init__(self, mdp: MDP, observation: str, with_time: bool) -> None:
-        require_tabular(mdp, "an adapter")
+        require_mdp(mdp).known.require_tabular("an adapter")
         self.kind = checks.choice("observation", observation, ("index", "one-hot", "features"))
         self.with_time = checks.flag("with_time", with_time)
         self.states, self.horizon = mdp.num_states, mdp.horizon

@@ -16,9 +16,9 @@ from jsparserl.features.structured.sparse_sets import SparseSigns
 from jsparserl.lower_bound import measures as hard_measures
 from jsparserl.lower_bound.layout import (
     INFORMATIVE,
-    UNINFORMATIVE,
     checked_shift,
     checked_sizes,
+    z_choices,
 )
 from jsparserl.mdp.guards import require_concrete, require_mdp
 from jsparserl.mdp.model import MDP
@@ -59,11 +59,8 @@ def instance(mdp: MDP) -> Instance:
     """Reads d, s, ε, k and θ from `envs.hard`, or from its table."""
     require_concrete("instance", require_mdp(mdp))
     theta = np.asarray(hard_measures.theta_of(mdp), np.float64)
-    size = len(theta)
-    if mdp.known.is_tabular:
-        nonzeros = np.count_nonzero(mdp.features[UNINFORMATIVE, 0, :size])
-    else:
-        nonzeros = mdp.known.actions.layout.blocks_of(UNINFORMATIVE)[0].factor.k  # type: ignore[attr-defined]
+    size, choices = len(theta), z_choices(mdp.known)
+    nonzeros = choices.k if isinstance(choices, SparseSigns) else np.count_nonzero(choices[0])
     opening = np.flatnonzero(np.asarray(mdp.psi)[size : 2 * size + 1, INFORMATIVE])
     gate = int(opening[0]) if len(opening) else None
     return Instance(size + 1, int(nonzeros) + 1, float(abs(theta[theta != 0]).min()), gate, theta)

@@ -10,7 +10,6 @@ from jsparserl.common.arrays import real_array
 from jsparserl.common.pytree import Array, is_traced, namespace
 from jsparserl.common.tables import call_text
 from jsparserl.envs.arrays import checked_horizon
-from jsparserl.envs.naming import named
 from jsparserl.features.action_sets import cube, fixed, product, sparse_signs, units
 from jsparserl.features.structured.blocks import Layout
 from jsparserl.features.structured.sets import StructuredFeatures
@@ -112,7 +111,7 @@ def hard(
     dynamics = LinearDynamics(active.astype(np.int32), rows, known.dim)
     psi, initial = dynamics.psi(), np.eye(len(STATES))[START]
     mdp = MDP(known, dynamics, initial, through_gate(known, gate, gated), psi, psi.any(axis=1))
-    return named(mdp, "hard", **settings)
+    return mdp.named_by_call("hard", **settings)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The states, features and limits of Section 3's instance, for all that builds or measures it."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from jsparserl.common import checks
 from jsparserl.common.arrays import real_array
 from jsparserl.common.pytree import Array, is_traced, namespace
 from jsparserl.features.base import Policy
+from jsparserl.features.structured.sets import StructuredFeatures
 from jsparserl.features.structured.sparse_sets import SparseSigns, Units
 from jsparserl.mdp.model import Known
 
@@ -59,17 +60,25 @@ def gates_of(known: Known, user: str) -> int:
     """The number of gates, or a ValueError if `known` is not laid out as the hard instance."""
     gates, odd = divmod(known.dim - 4, 2)
     fits = known.num_states == len(STATES) and gates >= 2 and not odd
-    if fits and known.is_tabular:
-        fits = known.num_actions == 2 ** (2 * gates - 1)
-        if not is_traced(known.available):
-            fits = fits and known.available.sum(axis=1)[START] == gates
-    elif fits:
-        blocks_of = known.actions.layout.blocks_of  # type: ignore[attr-defined]
+    if fits and isinstance(known.actions, StructuredFeatures):
+        blocks_of = known.actions.layout.blocks_of
         opening, second = ([b.factor for b in blocks_of(x)] for x in (START, UNINFORMATIVE))
         fits = opening == [Units(gates)] and list(map(type, second)) == [SparseSigns]
+    elif fits:
+        fits = known.num_actions == 2 ** (2 * gates - 1)
+        if not is_traced(known.available):
+            fits = fits and bool(known.available.sum(axis=1)[START] == gates)
     if not fits:
         raise ValueError(f"{user} is for envs.hard or its table, and this MDP is neither")
     return gates
+
+
+def z_choices(known: Known) -> SparseSigns | Array:
+    """The uninformative state's set of z: a factor, or in a table its vectors [A, d − 1]."""
+    gates = gates_of(known, "the lower bound's proof")
+    if isinstance(known.actions, StructuredFeatures):
+        return cast(SparseSigns, known.actions.layout.blocks_of(UNINFORMATIVE)[0].factor)
+    return known.features[UNINFORMATIVE, :, : gates - 1]
 
 
 def through_gate(known: Known, gate: Array, found: Array = True) -> Policy:

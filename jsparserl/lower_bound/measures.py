@@ -8,7 +8,9 @@ import numpy as np
 
 from jsparserl.common.pytree import Array, matmul
 from jsparserl.features.base import Policy
-from jsparserl.lower_bound.layout import GOOD, UNINFORMATIVE, gates_of
+from jsparserl.features.structured.sets import StructuredFeatures
+from jsparserl.features.structured.sparse_sets import SparseSigns
+from jsparserl.lower_bound.layout import GOOD, UNINFORMATIVE, gates_of, z_choices
 from jsparserl.mdp.model import MDP, Known
 
 
@@ -20,28 +22,28 @@ def theta_of(mdp: MDP) -> Array:
     return mdp.psi[: gates - 1, GOOD]
 
 
-def _choice(known: Known, policy: Policy) -> tuple[Any, Array]:
-    """The uninformative state's set of z, enumerated or as a factor, and the rule over it."""
-    gates = gates_of(known, "the lower bound's proof")
+def _choice(known: Known, policy: Policy) -> tuple[SparseSigns | Array, Array]:
+    """The uninformative state's set of z, and the rule over it."""
+    choices = z_choices(known)
     if known.horizon < 2:
         raise ValueError("with H = 1 no action is taken in the uninformative state")
     rule = known.per_stage(policy)[1]
-    if known.is_tabular:
-        return jnp.asarray(known.features[UNINFORMATIVE, :, : gates - 1]), rule[UNINFORMATIVE]
-    (block,) = known.actions.layout.blocks_of(UNINFORMATIVE)  # type: ignore[attr-defined]
-    return block.factor, block.rules(rule)[block.rows[UNINFORMATIVE]]
+    if isinstance(known.actions, StructuredFeatures):
+        (block,) = known.actions.layout.blocks_of(UNINFORMATIVE)
+        return choices, block.rules(rule)[block.rows[UNINFORMATIVE]]
+    return jnp.asarray(choices), rule[UNINFORMATIVE]
 
 
 def squares(known: Known, policy: Policy) -> Array:
     """E zⱼ², [d − 1]."""
     choices, rule = _choice(known, policy)
-    return matmul(rule, choices**2) if known.is_tabular else rule[: choices.size]
+    return rule[: choices.size] if isinstance(choices, SparseSigns) else matmul(rule, choices**2)
 
 
 def products(known: Known, policy: Policy, places: Array) -> Array:
     """E zᵢzⱼ for i and j among `places`."""
     choices, rule = _choice(known, policy)
-    if known.is_tabular:
+    if not isinstance(choices, SparseSigns):
         return matmul(choices[:, places].T * rule[None], choices[:, places])
     diagonal, vector, weight = choices.covariance(rule)
     mean, vector = choices.mean(rule)[places], vector[places]
@@ -52,7 +54,7 @@ def divergence(mdp: MDP, policy: Policy, places: Array, signs: Array) -> Array:
     """E kl(½ + z·θ ‖ ½ + z·θ̃), where z̃ has these signs in these places."""
     (choices, rule), theta = _choice(mdp.known, policy), theta_of(mdp)
     eps = jnp.abs(theta).max()
-    if mdp.known.is_tabular:
+    if not isinstance(choices, SparseSigns):
         chances, along, across = rule, matmul(choices, theta), matmul(choices[:, places], signs)
     else:
         (support,) = jnp.nonzero(theta, size=choices.k)
@@ -65,7 +67,12 @@ def divergence(mdp: MDP, policy: Policy, places: Array, signs: Array) -> Array:
 
 
 def _overlaps(
-    factor: Any, rule: Array, support: Array, theta_signs: Array, places: Array, signs: Array
+    factor: SparseSigns,
+    rule: Array,
+    support: Array,
+    theta_signs: Array,
+    places: Array,
+    signs: Array,
 ) -> Array:
     """The joint law of z·sign(θ) and z·z̃, each from −k to k, one coordinate at a time."""
     forced, pool, free_places, mean_signs = factor.split(rule)

@@ -20,11 +20,11 @@ _TRANSITIONS_PER_BINOMIAL = 20
 _PADDING_PER_BINOMIAL = 16  # the cells of padding that cost about as much as a draw
 
 
-def _binomials(mdp: Any) -> tuple[int, int]:
+def _binomials(mdp: MDP) -> tuple[int, int]:
     """One fold's cost in binomial draws: step by step, and the least for a stationary policy."""
-    states, actions, outcomes = mdp.dynamics.probabilities.shape
+    states, actions, outcomes = mdp.outcomes.probabilities.shape
     stepwise = mdp.horizon * states * actions * outcomes
-    if mdp.dynamics.successors is not None:
+    if mdp.outcomes.successors is not None:
         return stepwise, stepwise
     padding = max(states - actions, 0) // _PADDING_PER_BINOMIAL
     return stepwise, min(stepwise, states * states * (mdp.horizon + actions + padding))
@@ -39,7 +39,7 @@ def draw_counts(key: Array, mdp: MDP, policy: Array, lengths: Array) -> Counts:
     """Draws the counts of `lengths[F]` episodes in each fold, at a cost that is free of them."""
     stepwise, chained = _binomials(mdp)
     method = _by_chain if policy.ndim == 2 and chained < stepwise else _by_steps
-    successors = mdp.dynamics.successors  # type: ignore[attr-defined]
+    successors = mdp.outcomes.successors
     layout = None if successors is None else jnp.moveaxis(successors, -1, 0)
     return Counts(method(key, mdp, policy, lengths.astype(int)), layout)
 
@@ -56,9 +56,9 @@ def _at_state_zero(lengths: Array, states: int) -> Array:
     return lengths[:, None] * (np.arange(states) == 0)[None]
 
 
-def _by_steps(key: Array, mdp: Any, policy: Array, lengths: Array) -> Array:
+def _by_steps(key: Array, mdp: MDP, policy: Array, lengths: Array) -> Array:
     """Round h draws the actions and outcomes of stage h together. It returns [F, K, S, A]."""
-    probabilities, successors = mdp.dynamics.probabilities, mdp.dynamics.successors
+    probabilities, successors = mdp.outcomes.probabilities, mdp.outcomes.successors
     states, actions, outcomes = probabilities.shape
     size, rules = actions * outcomes, jnp.asarray(mdp.known.per_stage(policy))
     keys, folds = jax.random.split(key, mdp.horizon + 1), len(lengths)
@@ -86,13 +86,13 @@ def _by_steps(key: Array, mdp: Any, policy: Array, lengths: Array) -> Array:
     return jax.lax.fori_loop(1 - fits, mdp.horizon + 1, advance, start)[1]
 
 
-def _by_chain(key: Array, mdp: Any, policy: Array, lengths: Array) -> Array:
+def _by_chain(key: Array, mdp: MDP, policy: Array, lengths: Array) -> Array:
     """Rounds 1 to H draw only the moves between states. It returns [F, S, S, A].
 
     Given both of its states, a stationary policy's action does not depend on the stage. So one
     more round for each next state draws the actions of all the moves into it.
     """
-    joint = jnp.asarray(mdp.dynamics.probabilities * policy[:, :, None]).T  # [x′, a, x]
+    joint = jnp.asarray(mdp.outcomes.probabilities * policy[:, :, None]).T  # [x′, a, x]
     (states, actions, _), folds = joint.shape, len(lengths)
     keys, chain = jax.random.split(key, mdp.horizon + 1 + states), joint.sum(axis=1)
 

@@ -1,5 +1,6 @@
 """Where actions lead: a table of outcomes, or the linear model φᵀψ."""
 
+import abc
 from typing import Any
 
 import chex
@@ -7,8 +8,22 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparserl.common import bits, categorical, checks
-from jsparserl.common.pytree import Array, array_module, is_traced, matmul, namespace, static
-from jsparserl.mdp.model import Dynamics
+from jsparserl.common.pytree import Array, Node, array_module, is_traced, matmul, static
+from jsparserl.features.base import FiniteFeatures
+
+
+class Dynamics(Node, abc.ABC):
+    """Where actions lead."""
+
+    @abc.abstractmethod
+    def expect(self, values: Array) -> Array:
+        """The score E[values(x′) | x, a]."""
+
+    @abc.abstractmethod
+    def sample(
+        self, key: Array, actions: FiniteFeatures, state: Array, action: Array
+    ) -> tuple[Array, Array]:
+        """The next state and the realised reward."""
 
 
 class Outcomes(Dynamics):
@@ -85,7 +100,7 @@ class LinearDynamics(Dynamics):
     def psi(self) -> Array:
         """All of ψ, [d, S]."""
         shape = (self.dim, self.rows.shape[1])
-        if namespace(self) is jnp:
+        if is_traced(self):
             return jnp.zeros(shape).at[self.active].set(self.rows)
         psi = np.zeros(shape)
         psi[self.active] = self.rows

@@ -14,16 +14,6 @@ def require_mdp(mdp: Any) -> MDP:
     return mdp
 
 
-def require_tabular(mdp: Any, user: str) -> MDP:
-    """Also refuses structured actions."""
-    if not require_mdp(mdp).known.is_tabular:
-        raise ValueError(
-            f"{user} needs tabular actions, and this MDP's are structured. "
-            "jsparserl.envs.to_table lists those of a small one."
-        )
-    return mdp
-
-
 def require_concrete(user: str, *trees: Any) -> None:
     """Refuses traced arguments."""
     if is_traced(*trees):

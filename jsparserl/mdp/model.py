@@ -1,28 +1,14 @@
 """An MDP: the part that agents know, and the part that is hidden."""
 
-import abc
-from typing import Any, Self
+from typing import Any
 
 import jax.numpy as jnp
 
+from jsparserl.common.described import Described
 from jsparserl.common.pytree import Array, Node, array_module, namespace, static
-from jsparserl.common.tables import html_table
 from jsparserl.features.base import FiniteFeatures, Policy
 from jsparserl.features.table import TableFeatures
-
-
-class Dynamics(Node, abc.ABC):
-    """Where actions lead."""
-
-    @abc.abstractmethod
-    def expect(self, values: Array) -> Array:
-        """The score E[values(x′) | x, a]."""
-
-    @abc.abstractmethod
-    def sample(
-        self, key: Array, actions: FiniteFeatures, state: Array, action: Any
-    ) -> tuple[Array, Array]:
-        """The next state and the realised reward."""
+from jsparserl.mdp.dynamics import Dynamics, Outcomes
 
 
 class Known(Node):
@@ -49,27 +35,31 @@ class Known(Node):
     @property
     def num_actions(self) -> int:
         """A, for a tabular MDP."""
-        return self._tabular("num_actions")
+        return self.require_tabular("num_actions").num_actions
 
     @property
     def rewards(self) -> Array:
         """Mean rewards [S, A], for a tabular MDP."""
-        return self._tabular("rewards")
+        return self.require_tabular("rewards").rewards
 
     @property
     def features(self) -> Array:
         """φ as [S, A, d], for a tabular MDP."""
-        return self._tabular("features")
+        return self.require_tabular("features").features
 
     @property
     def available(self) -> Array:
         """Which actions each state has, [S, A], for a tabular MDP."""
-        return self._tabular("available")
+        return self.require_tabular("available").available
 
-    def _tabular(self, name: str) -> Any:
-        if not self.is_tabular:
-            raise ValueError(f"this MDP's actions are structured, not tabular, so it has no {name}")
-        return getattr(self.actions, name)
+    def require_tabular(self, user: str, reason: str = "") -> TableFeatures:
+        """The table of actions, or a ValueError that says who needs one, and why."""
+        if not isinstance(self.actions, TableFeatures):
+            raise ValueError(
+                f"{user} needs tabular actions{reason and f', because {reason}'}, and this MDP's "
+                "are structured. jsparserl.envs.to_table enumerates those of a small one."
+            )
+        return self.actions
 
     def value_range(self, steps: Array) -> tuple[Array, Array]:
         """Bounds on the return of so many steps: [0, steps] for rewards in [0, 1]."""
@@ -94,7 +84,7 @@ class Known(Node):
         return array_module(policy).broadcast_to(policy, (self.horizon, *policy.shape))
 
 
-class MDP(Node):
+class MDP(Described):
     """An episodic MDP, as a pytree. Build one with `jsparserl.envs`."""
 
     known: Known
@@ -104,14 +94,7 @@ class MDP(Node):
     psi: Array | None = None  # [d, S], where the dynamics are known to be φᵀψ
     support: Array | None = None  # [d], the active features, where they are known
 
-    # Not a field: as a static one it would make equal shapes compile apart.
-    name = "custom MDP"
-
-    def named(self, name: str) -> Self:
-        """A copy with a name for results and plots."""
-        copy = self.replace()
-        object.__setattr__(copy, "name", name)
-        return copy
+    kind, name = "MDP", "custom MDP"
 
     @property
     def horizon(self) -> int:
@@ -151,9 +134,14 @@ class MDP(Node):
     @property
     def transitions(self) -> Array:
         """P as [S, A, S], for a tabular MDP."""
-        if not self.known.is_tabular:
+        return self.outcomes.dense()
+
+    @property
+    def outcomes(self) -> Outcomes:
+        """Each (x, a)'s outcomes with their probabilities, for a tabular MDP."""
+        if not isinstance(self.dynamics, Outcomes):
             raise ValueError("this MDP's actions are structured, so it has no transition table")
-        return self.dynamics.dense()  # type: ignore[attr-defined]
+        return self.dynamics
 
     def without_vectors(self) -> "MDP":
         """What playing and evaluating need. Code for it is compiled once for tables of any d."""
@@ -168,9 +156,3 @@ class MDP(Node):
             "features": f"{self.dim}{' (one-hot)' * self.known.actions.one_hot}",
             "horizon": self.horizon,
         }
-
-    def __repr__(self) -> str:
-        return f"<{self.name}: {', '.join(f'{k} {v}' for k, v in self.sizes().items())}>"
-
-    def _repr_html_(self) -> str:
-        return html_table({"MDP": self.name, **self.sizes()})

@@ -18,8 +18,25 @@ from jsparserl.regressors.penalised import Penalised
 NOISE_MULTIPLE = 1.4
 
 
+class L1Penalised(Penalised):
+    """λ multiplies ‖w‖₁."""
+
+    def default_penalty(self, samples: Samples) -> Array:
+        """1.4·sd(y)·√(2·log(2d)/n), times each column's root mean square."""
+        design, weights, sums = samples.regression
+        variance, eps = samples.variance(), float(jnp.finfo(weights.dtype).eps)
+        level = NOISE_MULTIPLE**2 * variance * 2 * math.log(2 * design.dim) / samples.count
+        # Nearly constant targets would ask for less than rounding lets the solver certify.
+        least = working_set.smallest_penalty(1.0, eps) ** 2 * (variance + sums.sum() ** 2)
+        return _root(jnp.maximum(level, least)) * _root(design.mean_squares(weights))
+
+    def smallest_lam(self) -> float | None:
+        lam = self.lam
+        return None if np.isnan(lam).any() else float(lam[lam > 0].min(initial=np.inf))
+
+
 @dataclasses.dataclass(frozen=True, repr=False)
-class Lasso(Penalised):
+class Lasso(L1Penalised):
     """Minimises mean((y − φᵀw)²) + λ‖w‖₁: eq. 4.1. scikit-learn's `alpha` is λ/2.
 
     Args:
@@ -52,18 +69,12 @@ class Lasso(Penalised):
         solution, converged = jax.lax.scan(solve, start, jnp.array([True, False]))
         return solution._replace(converged=converged.all())
 
-    def default_penalty(self, samples: Samples) -> Array:
-        return default_lam(samples)
-
     def _quick(self) -> Self | None:
         return None if self.refit else self._with(sparse_only=True)
 
-    def smallest_lam(self) -> float | None:
-        return _smallest(self.lam)
-
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class ElasticNet(Penalised):
+class ElasticNet(L1Penalised):
     """Minimises mean((y − φᵀw)²) + λ‖w‖₁ + l2·‖w‖₂².
 
     Args:
@@ -84,22 +95,6 @@ class ElasticNet(Penalised):
         l2 = jnp.asarray(self.l2)[samples.stage]
         return working_set.solve(samples.regression, self.penalty(samples), start, l2=l2)
 
-    def default_penalty(self, samples: Samples) -> Array:
-        return default_lam(samples)
-
-    def smallest_lam(self) -> float | None:
-        return _smallest(self.lam)
-
-
-def default_lam(samples: Samples) -> Array:
-    """1.4·sd(y)·√(2·log(2d)/n), times each column's root mean square."""
-    design, weights, sums = samples.regression
-    variance, eps = samples.variance(), float(jnp.finfo(weights.dtype).eps)
-    level = NOISE_MULTIPLE**2 * variance * 2 * math.log(2 * design.dim) / samples.count
-    # Nearly constant targets would ask for a penalty below what rounding lets the solver certify.
-    least = working_set.smallest_penalty(1.0, eps) ** 2 * (variance + sums.sum() ** 2)
-    return _root(jnp.maximum(level, least)) * _root(design.mean_squares(weights))
-
 
 def least_squares_penalty(support: Array) -> Array:
     """The ℓ₁ penalties that make the Lasso least squares on `support[d]`."""
@@ -109,7 +104,3 @@ def least_squares_penalty(support: Array) -> Array:
 def _root(square: Array) -> Array:
     """A square root whose derivative at 0 is 0, not NaN."""
     return jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1)), 0)
-
-
-def _smallest(lam: np.ndarray) -> float | None:
-    return None if np.isnan(lam).any() else float(lam[lam > 0].min(initial=np.inf))

@@ -12,6 +12,7 @@ from jsparserl.common import bits, checks
 from jsparserl.common.parameters import Parameters
 from jsparserl.common.pytree import Array, enable_x64, in_float64, total_bytes
 from jsparserl.evaluation.exact import in_float32_range, survey
+from jsparserl.features.structured.sets import StructuredFeatures
 from jsparserl.mdp.model import MDP
 from jsparserl.mdp.planning import exactly
 from jsparserl.mdp.sampling import cells
@@ -88,10 +89,9 @@ def simulate_mdp(env: MDP | Callable[[Array], MDP], agent: Agent, request: Reque
 def _data_bytes(mdp: MDP, collect: Collector) -> int:
     """Roughly what one seed's dataset takes while it is drawn and fitted."""
     steps = collect.drawn_folds * collect.width * mdp.horizon
-    if not mdp.known.is_tabular:
+    if isinstance(actions := mdp.known.actions, StructuredFeatures):
         # Each transition is a row of its own: its action, its draws and a working set's columns.
-        width = mdp.known.actions.layout.width  # type: ignore[attr-defined]
-        return steps * (256 + 12 * width + 16 * math.isqrt(mdp.dim))
+        return steps * (256 + 12 * actions.layout.width + 16 * math.isqrt(mdp.dim))
     return 40 * steps + collect.tallies * 24 * collect.drawn_folds * cells(mdp)
 
 

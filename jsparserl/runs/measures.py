@@ -26,8 +26,7 @@ def mdp_measures(
     """The last phase's gap and policy, and the errors that the paper's lemmas bound."""
 
     def policy() -> Array:
-        if not mdp.known.is_tabular:
-            raise ValueError("the record 'policy' needs a tabular MDP, not structured actions")
+        mdp.known.require_tabular("the record 'policy'")
         return last.policy
 
     def weights() -> Array:

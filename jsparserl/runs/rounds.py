@@ -84,9 +84,8 @@ class RoundLoop(Loop):
                 past, data = self._explore(seed, past, state)
                 state = agent.commit(jax.random.fold_in(key, 3), state, data)
             if self.counts:
-                past = seed.skip(past, start, stop, seed.policy(state), jax.random.fold_in(key, 4))[
-                    0
-                ]
+                policy = seed.policy(state)
+                past = seed.skip(past, start, stop, policy, jax.random.fold_in(key, 4))[0]
             else:
                 past = seed.play(past, start, stop, None, lambda _: state, lambda *_: None)[0]
 

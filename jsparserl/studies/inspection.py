@@ -67,22 +67,15 @@ def _skip(facts: Facts, reason: str, *names: str) -> None:
 
 def _add_sizes(facts: Facts, mdp: MDP) -> None:
     actions, tabular = mdp.known.actions, mdp.known.is_tabular
-    rewards = mdp.rewards[mdp.available] if tabular else actions.reward_range()
-    has_table = tabular and not actions.one_hot
+    sizes = mdp.features if tabular and not actions.one_hot else actions.feature_sizes()
     facts |= {
         "states": mdp.num_states,
         "actions": mdp.num_actions if tabular else str(actions),
         "features": mdp.dim,
         "one_hot": bool(actions.one_hot),
         "horizon": mdp.horizon,
-        "reward_range": [float(np.min(rewards)), float(np.max(rewards))],
-        "largest_feature": float(
-            np.abs(mdp.features).max()
-            if has_table
-            else 1
-            if tabular
-            else actions.feature_sizes().max()
-        ),
+        "reward_range": [float(end) for end in actions.reward_range()],
+        "largest_feature": 1.0 if actions.one_hot else float(np.abs(sizes).max()),
     }
 
 

@@ -15,6 +15,7 @@ from jsparserl.common import checks
 from jsparserl.common.pytree import Array, in_float64, is_traced
 from jsparserl.features.base import Policy
 from jsparserl.features.structured.sets import Moment
+from jsparserl.features.table import TableFeatures
 from jsparserl.mdp import planning
 from jsparserl.mdp.guards import require_mdp
 from jsparserl.mdp.model import MDP
@@ -122,7 +123,7 @@ def rounding_level(eigenvalues: np.ndarray) -> float:
 
 def has_own_indicators(mdp: MDP) -> bool:
     """Whether feature x·A + a indicates the pair (x, a), so that Σ^π is diag(μ^π)."""
-    return mdp.known.is_tabular and mdp.known.actions.matrix is None  # type: ignore[attr-defined]
+    return isinstance(actions := mdp.known.actions, TableFeatures) and actions.matrix is None
 
 
 def require_small(dim: int) -> None:
@@ -161,9 +162,8 @@ def _moment(mdp: MDP, policy: Policy) -> Moment:
 
 @jax.jit
 def _covariance(mdp: MDP, policy: Policy) -> Array:
-    if mdp.known.is_tabular:
-        pairs = pair_occupancy(mdp, policy)
-        total = mdp.known.actions.second_moment(pairs, jnp.ones_like(mdp.initial))
+    if isinstance(actions := mdp.known.actions, TableFeatures):
+        total = actions.second_moment(pair_occupancy(mdp, policy), jnp.ones_like(mdp.initial))
     else:
         total = _moment(mdp, policy).dense()
     return (total + total.T) / 2

@@ -12,7 +12,7 @@ from jsparserl.common.pytree import Array, in_float64
 from jsparserl.features.table import TableFeatures
 from jsparserl.lasso.solve import ConvergenceWarning
 from jsparserl.mdp.dynamics import Outcomes
-from jsparserl.mdp.guards import require_concrete, require_tabular
+from jsparserl.mdp.guards import require_concrete, require_mdp
 from jsparserl.mdp.model import MDP, Known
 from jsparserl.theory import ascent, covariances
 
@@ -85,7 +85,8 @@ def exploratory_policy(
         within_span: where σ_min is 0 for every policy, maximise the smallest eigenvalue on the
             span of the features that can be reached.
     """
-    require_concrete("exploratory_policy", require_tabular(mdp, "exploratory_policy"))
+    require_mdp(mdp).known.require_tabular("exploratory_policy")
+    require_concrete("exploratory_policy", mdp)
     checks.fits_memory("the search over policies", 800 * mdp.horizon * mdp.rewards.size)
     reached = covariances.occupancy(mdp, mdp.known.actions.uniform()).reshape(-1) > 0
     subject = f"the features that can be reached in {mdp.horizon} steps"
@@ -126,8 +127,7 @@ def _solve(
 ) -> tuple[np.ndarray, float, float]:
     tolerance = checks.number("tolerance", tolerance, least=0, strict=True)
     # Without its features, the MDP costs nothing to move to the device.
-    actions = TableFeatures(np.zeros(mdp.rewards.shape), mdp.available, None, None, True)
-    bare = MDP(Known(actions, mdp.horizon), mdp.dynamics, mdp.initial, None)
+    bare = mdp.without_vectors()
     policy, lower, upper = in_float64(
         lambda problem: ascent.maximise(problem, tolerance), ascent.Problem(bare, rows, pairs)
     )

@@ -11,7 +11,9 @@ import scipy  # it loads scipy.linalg on first use
 from jsparserl.common import checks
 from jsparserl.common.arrays import mask
 from jsparserl.common.pytree import Array, in_float64
-from jsparserl.mdp.guards import require_concrete, require_mdp, require_tabular
+from jsparserl.features.base import FiniteFeatures
+from jsparserl.mdp.dynamics import LinearDynamics
+from jsparserl.mdp.guards import require_concrete, require_mdp
 from jsparserl.mdp.model import MDP
 from jsparserl.theory import covariances
 
@@ -69,9 +71,9 @@ def linearity(mdp: MDP, *, support: Array | None = None, tolerance: float = 1e-6
     require_concrete("linearity", require_mdp(mdp), support)
     tolerance = checks.number("tolerance", tolerance, least=0, strict=True)
     if support is not None:
-        support = mask("support", support, "[d]", (require_tabular(mdp, "support=").dim,))
-    if not mdp.known.is_tabular:
-        return _structured(mdp)
+        support = mask("support", support, "[d]", (mdp.known.require_tabular("support=").dim,))
+    if isinstance(mdp.dynamics, LinearDynamics):
+        return _structured(mdp.known.actions, mdp.dynamics)
     available = np.asarray(mdp.available).reshape(-1)
     if support is None and covariances.has_own_indicators(mdp):
         small = mdp.dim * mdp.num_states <= _MOST_INDICATOR_ENTRIES
@@ -96,9 +98,8 @@ def linearity(mdp: MDP, *, support: Array | None = None, tolerance: float = 1e-6
     return Linearity(whole.distance, True, unique, active, fit.psi / scales[:, None])
 
 
-def _structured(mdp: MDP) -> Linearity:
-    actions: Any = mdp.known.actions
-    psi = np.asarray(mdp.dynamics.psi(), np.float64)  # type: ignore[attr-defined]
+def _structured(actions: FiniteFeatures, dynamics: LinearDynamics) -> Linearity:
+    psi = np.asarray(dynamics.psi(), np.float64)
     spans = covariances.smallest_moment_eigenvalue(in_float64(_every_action, actions)) > 0
     return Linearity(0.0, True, bool(spans), np.count_nonzero(psi, axis=1) > 0, psi)
 

@@ -117,7 +117,6 @@ class StructuredFeatures(FiniteFeatures):
         )
 
     def sample(self, key: Array, rule: Array, state: Array) -> Array:
-        """An action drawn from the rule."""
         words = []
         for stream, block in enumerate(self.layout.blocks):
             # A constant row lets episodes share the rule, where a traced one would copy it.
@@ -189,10 +188,7 @@ class StructuredFeatures(FiniteFeatures):
         return self.moment(rule, occupancy).dense()
 
     def numbered(self, entries: Array) -> Array:
-        """An array laid out like a rule, as [S, A] by action number, and NaN for no such action.
-
-        Actions have numbers in the states whose one choice is among unit vectors.
-        """
+        """Actions have numbers in the states whose one choice is among unit vectors."""
         rows = {
             state: block.rules(entries)[block.rows[state]]
             for block in self.layout.blocks

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparserl.common import bits, categorical
+from jsparserl.common import bits, categorical, ties
 from jsparserl.common.arrays import SUM_TOLERANCE
 from jsparserl.common.pytree import Array, is_traced, namespace, static
 from jsparserl.features.structured.factor import Covariance, Factor
@@ -88,8 +88,7 @@ class Units(_Sparse):
         return jnp.where(loss <= slack, 0, loss)
 
     def greedy(self, gaps: Array) -> Array:
-        chosen = (gaps == 0).astype(gaps.dtype)
-        return chosen / chosen.sum()
+        return ties.uniform_over((gaps == 0).astype(gaps.dtype))
 
     def mean_gap(self, rule: Array, gaps: Array) -> Array:
         return jnp.sum(rule * gaps)
