@@ -67,8 +67,9 @@ def call(name: str, function: Any) -> str:
 
 
 def methods(name: str, cls: type) -> Iterator[str]:
-    """What a class itself defines and documents."""
-    for member, value in vars(cls).items():
+    """What a class itself defines and documents, and an environment's `named`."""
+    inherited = {"named": cls.named} if hasattr(cls, "named") else {}
+    for member, value in (inherited | dict(vars(cls))).items():
         is_property = isinstance(value, property | functools.cached_property)
         is_method = inspect.isfunction(value) or isinstance(value, classmethod | staticmethod)
         if not member.startswith("_") and (is_property or is_method) and value.__doc__:

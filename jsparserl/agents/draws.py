@@ -25,7 +25,7 @@ def log_gammas(key: Array, shapes: Array) -> Array:
 def _log_gammas(key: Array, shapes: Array) -> Array:
     d, counters = shapes + 2 / 3, jnp.arange(len(shapes), dtype=jnp.uint32)[:, None]
 
-    def uniforms(stream: Array) -> list[Array]:
+    def uniforms(stream: Array | np.uint32) -> list[Array]:
         pair = bits.threefry(key[:, None], stream, counters)
         return [((half >> 9).astype(jnp.int32).astype(float) + 0.5) / 2**23 for half in pair]
 

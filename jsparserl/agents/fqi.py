@@ -17,7 +17,7 @@ import numpy as np
 
 from jsparserl.agents.exploration import Exploring, exploring_policy
 from jsparserl.agents.fqi_precision import needs_float64
-from jsparserl.agents.protocol import Needs, Oracles
+from jsparserl.agents.protocol import Needs, Oracles, Until
 from jsparserl.common.pytree import Array
 from jsparserl.datasets.base import Dataset
 from jsparserl.features.base import Policy
@@ -133,7 +133,7 @@ class FQI(Exploring):
     def init(self, key: Array, known: Known, oracles: Oracles, episodes: Array) -> FQIState:
         return FQIState(known, oracles, None)
 
-    def plan(self, key: Array, state: FQIState) -> tuple[Policy, Any]:
+    def plan(self, key: Array, state: FQIState) -> tuple[Policy, Array | int | Until]:
         if state.learned is None:
             return exploring_policy(self.explore, state.known, state.oracles), self.explore_episodes
         return state.learned.policy, 0  # the last phase runs until episode N

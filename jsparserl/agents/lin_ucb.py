@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 
 from jsparserl.agents.round_protocol import BanditAgent, BanditNeeds
@@ -56,16 +57,18 @@ class LinUCB(BanditAgent):
         terms = features * state.weights[None]
         return greedy(terms.sum(axis=1) + widths, jnp.abs(terms).sum(axis=1) + widths)
 
-    def update(self, key: Array, state: LinUCBState, features: Array, reward: Array) -> LinUCBState:
+    def update(
+        self, key: Array, state: LinUCBState, features: jax.Array, reward: Array
+    ) -> LinUCBState:
         solved = state.history.inverse_times(features)
         surprise = reward - jnp.sum(features * state.weights)
         weights = state.weights + solved * surprise / (1 + jnp.sum(features * solved))
         return LinUCBState(state.history.add(features), weights)
 
     def prepare(self, known: Contexts, episodes: int) -> Self:
-        square = known.dim
+        square: float = known.dim
         if isinstance(known, FiniteContexts):
-            square = (known.features**2).sum(axis=2).max()
+            square = float((known.features**2).sum(axis=2).max())
         if self.ridge < _SMALLEST_RIDGE * square:
             raise ValueError(
                 f"ridge = {self.ridge:g} would be lost to rounding beside arms of squared length "

@@ -26,7 +26,7 @@ class LSVIState(NamedTuple):
     known: Known
     rewards: vi.UnitRewards
     fit: DenseRidge | DiagonalRidge
-    counts: Array | None  # [S, S·A]; None where the fit is updated in place
+    counts: jax.Array | None  # [S, S·A]; None where the fit is updated in place
     phase: Array
 
 
@@ -54,15 +54,15 @@ class LSVI(Agent):
         """The user's scale, and the paper's constant."""
         raise NotImplementedError
 
-    def perturbation(self, key: Array, state: LSVIState) -> Array:
+    def perturbation(self, key: Any, state: LSVIState) -> Array:
         """What exploration adds to Q at a scale of 1, [S·A] or [H, S·A]."""
         raise NotImplementedError
 
-    def solve(self, key: Array, state: LSVIState) -> vi.Greedy:
+    def solve(self, key: Array | None, state: LSVIState) -> vi.Greedy:
         """Value iteration on Q_h = r + φᵀw_h + scale_h·perturbation."""
         columns = _columns(state.known)
         factors = [state.fit.psi] if columns is None else [state.fit.psi, columns]
-        extra = self.scales, self.perturbation(key, state)
+        extra: Any = self.scales, self.perturbation(key, state)
         return vi.value_iteration(state.rewards, factors, extra)
 
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
@@ -77,7 +77,7 @@ class LSVI(Agent):
         scale, constant = self.exploration(known, episodes)
         if isinstance(scale, str):
             # As if the features were scaled to ‖φ‖ ≤ 1, which the papers assume.
-            scales = np.full(known.horizon, constant)
+            scales: Array = np.full(known.horizon, constant)
             ridge = 1.0 if columns is None else np.einsum("ij,ij->j", columns, columns).max()
         else:
             scales = scale * vi.steps_after(known.horizon)
@@ -104,7 +104,7 @@ class LSVI(Agent):
         rewards = vi.UnitRewards.of(known, linear=True)
         if columns is None:
             return LSVIState(known, rewards, DiagonalRidge.fit(counts, self.ridge), None, phase)
-        if not jax.config.jax_enable_x64:  # type: ignore[attr-defined]
+        if jnp.result_type(float) != np.float64:
             raise ValueError(
                 f"{type(self).__name__} needs float64 unless the features are one-hot: in float32 "
                 "its confidence widths are lost to rounding"
@@ -112,7 +112,7 @@ class LSVI(Agent):
         fit = DenseRidge.empty(columns, known.num_states, self.ridge)
         return LSVIState(known, rewards, fit, None if self.lengths is None else counts, phase)
 
-    def plan(self, key: Array, state: LSVIState) -> tuple[Policy, Array]:
+    def plan(self, key: Array, state: LSVIState) -> tuple[Policy, Array | int]:
         length = 1 if self.lengths is None else jnp.asarray(self.lengths)[state.phase]
         return self.solve(key, state).policy, length
 
@@ -121,14 +121,14 @@ class LSVI(Agent):
         if isinstance(fit, DiagonalRidge):
             fit = DiagonalRidge.fit(vi.counted(fit.counts, data), self.ridge)
         elif counts is None:
-            fit = fit.updated(_columns(known), data.transitions().fold(0), known.num_actions)
+            fit = fit.updated(_columns(known), data.fold(0), known.num_actions)
         else:
             counts = vi.counted(counts, data)
             fit = DenseRidge.fit(_columns(known), counts, self.ridge)
         return LSVIState(known, rewards, fit, counts, phase + 1)
 
 
-def _columns(known: Known) -> Array:
+def _columns(known: Known) -> Any:
     """φ as [d, S·A], or None if each (x, a) has its own indicator."""
     return getattr(known.actions.design(None), "transposed", None)
 

@@ -53,6 +53,7 @@ class LSVIUCB(LSVI, Optimistic):
         values = self.solve(None, state).values
         following = jnp.concatenate([values[1:], jnp.zeros_like(values[:1])])
         rewards, known = state.rewards, state.known
-        shift = jnp.outer(vi.steps_after(known.horizon), known.actions.constant_weights())
+        after, constant = vi.steps_after(known.horizon), known.actions.constant_weights()
+        shift = jnp.outer(jnp.asarray(after), jnp.asarray(constant))
         weights = rewards.span * matmul(following, state.fit.psi) + rewards.origin * shift
         return {"values": rewards.restore(values), "weights": weights}

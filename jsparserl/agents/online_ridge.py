@@ -17,11 +17,11 @@ from jsparserl.datasets.transitions import Transitions
 class DiagonalRidge(Node):
     """For one indicator for each (x, a): Λ is diagonal, and the counts are the whole fit."""
 
-    counts: Array  # [S, S·A]
+    counts: jax.Array  # [S, S·A]
     leverage: Array  # [S·A]: φᵀΛ⁻¹φ
 
     @classmethod
-    def fit(cls, counts: Array, ridge: Array) -> Self:
+    def fit(cls, counts: jax.Array, ridge: Array) -> Self:
         """From all the data."""
         return cls(counts, 1 / (ridge + counts.sum(axis=0)))
 
@@ -50,7 +50,7 @@ class DenseRidge(Node):
         return cls(jnp.eye(dim) / jnp.sqrt(ridge), jnp.zeros((states, dim)), leverage)
 
     @classmethod
-    def fit(cls, columns: Array, counts: Array, ridge: Array) -> Self:
+    def fit(cls, columns: Array, counts: jax.Array, ridge: Array) -> Self:
         """From all the data, `counts[S, S·A]`, by one Cholesky factorisation."""
         identity = jnp.eye(len(columns))
         gram = ridge * identity + matmul(columns * counts.sum(axis=0)[None], columns.T)

@@ -50,15 +50,15 @@ class Until(NamedTuple):
             the first state's choice must be one among unit vectors.
     """
 
-    state: Array
-    most: Array
+    state: Array | int
+    most: Array | int
     openings: Array | None = None
 
 
 class Stop(NamedTuple):
     """How a search ended."""
 
-    state: Array  # what it looked for
+    state: Array | int  # what it looked for
     reached: Array
     episodes: Array  # with the one that reached the state
 
@@ -94,7 +94,7 @@ class Agent(Configurable):
         """The first state: any pytree. Keep `known` in it if the other functions need it."""
         raise NotImplementedError(f"{type(self).__name__} must define init")
 
-    def plan(self, key: Array, state: Any) -> tuple[Policy, Array | Until]:
+    def plan(self, key: Array, state: Any) -> tuple[Policy, Array | int | Until]:
         """The next phase's policy, and its number of episodes (traced or 0 too) or an `Until`."""
         raise NotImplementedError(f"{type(self).__name__} must define plan")
 

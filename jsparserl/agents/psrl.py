@@ -19,7 +19,7 @@ class PSRLState(NamedTuple):
     """What PSRL carries."""
 
     rewards: vi.UnitRewards
-    counts: Array  # [S, S·A]
+    counts: jax.Array  # [S, S·A]
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -48,7 +48,7 @@ class PSRL(Agent):
     def init(self, key: Array, known: Known, oracles: Oracles, episodes: Array) -> PSRLState:
         return PSRLState(vi.UnitRewards.of(known), vi.no_counts(known))
 
-    def plan(self, key: Array, state: PSRLState) -> tuple[Policy, Array]:
+    def plan(self, key: Array, state: PSRLState) -> tuple[Policy, int]:
         shape = state.counts + self.prior / len(state.counts)
         model = jax.nn.softmax(draws.log_gammas(key, shape), axis=0)
         return vi.value_iteration(state.rewards, [model]).policy, 1

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 
 from jsparserl.agents import value_iteration as vi
@@ -19,8 +20,8 @@ class QLearningState(NamedTuple):
 
     rewards: vi.UnitRewards
     episodes: Array
-    q: Array  # [H, S, A], not clipped
-    visits: Array  # [H, S, A]
+    q: jax.Array  # [H, S, A], not clipped
+    visits: jax.Array  # [H, S, A]
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -51,11 +52,10 @@ class QLearningUCB(Optimistic):
     def init(self, key: Array, known: Known, oracles: Oracles, episodes: Array) -> QLearningState:
         visits = jnp.zeros((known.horizon, *known.rewards.shape), int)
         rewards = vi.UnitRewards.of(known)
-        return QLearningState(
-            rewards, episodes, rewards.upper_bounds[:, None, None] + visits, visits
-        )
+        q = visits + rewards.upper_bounds[:, None, None]
+        return QLearningState(rewards, episodes, q, visits)
 
-    def plan(self, key: Array, state: QLearningState) -> tuple[Policy, Array]:
+    def plan(self, key: Array, state: QLearningState) -> tuple[Policy, int]:
         return vi.greedy(state.rewards, state.q).policy, 1
 
     def update(self, key: Array, state: QLearningState, data: Episodes) -> QLearningState:

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple, Self
 
+import jax
+
 from jsparserl.bandit.model import Context, Contexts
 from jsparserl.common.parameters import Configurable
 from jsparserl.common.pytree import Array
@@ -45,7 +47,7 @@ class BanditAgent(Configurable):
         """The probability of playing each arm, [K]."""
         raise NotImplementedError(f"{type(self).__name__} must define act")
 
-    def update(self, key: Array, state: Any, features: Array, reward: Array) -> Any:
+    def update(self, key: Array, state: Any, features: jax.Array, reward: Array) -> Any:
         """The state, in the same shapes, after the arm with these features [d] paid `reward`."""
         return state
 

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 
 from jsparserl.agents.round_protocol import BanditAgent, BanditNeeds
@@ -63,7 +64,7 @@ class ThresholdedLasso(BanditAgent):
         return linear_greedy(context.features, state.weights)
 
     def update(
-        self, key: Array, state: ThresholdedState, features: Array, reward: Array
+        self, key: Array, state: ThresholdedState, features: jax.Array, reward: Array
     ) -> ThresholdedState:
         t, log_dim = state.lasso.rows + 1.0, jnp.log(max(len(features), 2))
         alpha = self.lam0 * jnp.sqrt(2 * jnp.log(jnp.maximum(t, 2)) * log_dim / t)

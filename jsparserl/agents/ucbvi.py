@@ -3,6 +3,7 @@
 import dataclasses
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -20,7 +21,7 @@ class UCBVIState(NamedTuple):
 
     rewards: vi.UnitRewards
     episodes: Array
-    counts: Array  # [S, S·A]
+    counts: jax.Array  # [S, S·A]
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -44,7 +45,7 @@ class UCBVI(Optimistic):
     def init(self, key: Array, known: Known, oracles: Oracles, episodes: Array) -> UCBVIState:
         return UCBVIState(vi.UnitRewards.of(known), episodes, vi.no_counts(known))
 
-    def plan(self, key: Array, state: UCBVIState) -> tuple[Policy, Array]:
+    def plan(self, key: Array, state: UCBVIState) -> tuple[Policy, int]:
         return self._solve(state).policy, 1
 
     def update(self, key: Array, state: UCBVIState, data: Episodes) -> UCBVIState:

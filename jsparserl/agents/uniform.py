@@ -18,7 +18,7 @@ class Uniform(Agent):
     def init(self, key: Array, known: Known, oracles: Oracles, episodes: Array) -> Known:
         return known
 
-    def plan(self, key: Array, state: Known) -> tuple[Policy, Array]:
+    def plan(self, key: Array, state: Known) -> tuple[Policy, int]:
         return state.actions.uniform(), 0
 
 

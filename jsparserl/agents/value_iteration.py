@@ -67,7 +67,7 @@ def scale_or_paper(name: str, value: Any) -> float | str:
     return checks.number(name, value, least=0)
 
 
-def steps_after(horizon: int) -> Array:
+def steps_after(horizon: int) -> np.ndarray:
     """H − h for h = 1…H."""
     return np.arange(horizon - 1, -1, -1.0)
 
@@ -89,7 +89,7 @@ def value_iteration(
 def _value_iteration(
     rewards: Array, available: Array, bounds: Any, factors: Any, extras: Any
 ) -> Greedy:
-    def back_up(values: Array, h: Array) -> tuple[Array, tuple[Array, Array]]:
+    def back_up(values: jax.Array, h: Array) -> tuple[jax.Array, tuple[Array, Array]]:
         for factor in factors:
             values = lanes.product(factor, values)
         for scales, table in extras:
@@ -120,15 +120,15 @@ def greedy(rewards: UnitRewards, q: Array) -> Greedy:
     return conclude(q, rewards.available, rewards.table)
 
 
-def no_counts(known: Known) -> Array:
+def no_counts(known: Known) -> jax.Array:
     """How often each next state followed each (x, a), [S, S·A], before any data."""
     return jnp.zeros((known.num_states, known.rewards.size), int)
 
 
-def counted(counts: Array, data: Episodes | Counts) -> Array:
+def counted(counts: jax.Array, data: Episodes | Counts) -> jax.Array:
     """The counts after one more fold of data, from every stage."""
     if not isinstance(data, Episodes):  # counts, as a table or as a list
         return counts + data.fold(0).dense().reshape(-1, len(counts)).T
-    steps = data.transitions().fold(0)
+    steps = data.fold(0)
     pairs = steps.states * (counts.shape[1] // len(counts)) + steps.actions
     return counts.at[steps.next_states, pairs].add(steps.weights())

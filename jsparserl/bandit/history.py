@@ -18,7 +18,7 @@ class History(Node, abc.ABC):
     ridge: Array  # [d]
 
     @abc.abstractmethod
-    def add(self, row: Array) -> Self:
+    def add(self, row: jax.Array) -> Self:
         """With one more row."""
 
     @abc.abstractmethod
@@ -30,14 +30,14 @@ class History(Node, abc.ABC):
         """XᵀX·vector."""
 
     @abc.abstractmethod
-    def inverse_times(self, vectors: Array) -> Array:
+    def inverse_times(self, vectors: Array) -> jax.Array:
         """(XᵀX + diag(ridge))⁻¹ times a vector [d], or times each of several [K, d]."""
 
     @abc.abstractmethod
     def block(self, indices: Array) -> Array:
         """The chosen rows and columns of XᵀX."""
 
-    def _downdate(self, row: Array) -> Array:
+    def _downdate(self, row: Array) -> jax.Array:
         """The u for which adding this row takes uuᵀ from the inverse."""
         solved = self.inverse_times(row)
         return solved * jax.lax.rsqrt(1 + jnp.sum(row * solved))
@@ -49,7 +49,7 @@ class Gram(History):
     gram: Array
     inverse: Array
 
-    def add(self, row: Array) -> Self:
+    def add(self, row: jax.Array) -> Self:
         change = self._downdate(row)
         return self.replace(
             gram=self.gram + jnp.outer(row, row),
@@ -62,7 +62,7 @@ class Gram(History):
     def gram_times(self, vector: Array) -> Array:
         return matmul(vector, self.gram)
 
-    def inverse_times(self, vectors: Array) -> Array:
+    def inverse_times(self, vectors: Array) -> jax.Array:
         return matmul(vectors, self.inverse)
 
     def block(self, indices: Array) -> Array:
@@ -72,11 +72,11 @@ class Gram(History):
 class StoredRows(History):
     """Two N×d matrices, for far more features than rounds: the inverse is 1/ridge − UᵀU."""
 
-    rows: Array
-    changes: Array  # U
+    rows: jax.Array
+    changes: jax.Array  # U
     filled: Array
 
-    def add(self, row: Array) -> Self:
+    def add(self, row: jax.Array) -> Self:
         return self.replace(
             rows=self.rows.at[self.filled].set(row),
             changes=self.changes.at[self.filled].set(self._downdate(row)),
@@ -90,8 +90,8 @@ class StoredRows(History):
     def gram_times(self, vector: Array) -> Array:
         return matmul(matmul(self.rows, vector), self.rows)
 
-    def inverse_times(self, vectors: Array) -> Array:
-        plain = vectors / jnp.broadcast_to(self.ridge, vectors.shape)
+    def inverse_times(self, vectors: Array) -> jax.Array:
+        plain = jnp.asarray(vectors) / jnp.broadcast_to(self.ridge, vectors.shape)
         return plain - matmul(matmul(self.changes, vectors.T).T, self.changes)
 
     def block(self, indices: Array) -> Array:
@@ -120,7 +120,7 @@ def rows_to_store(dim: int, episodes: int) -> int:
     return episodes if 2 * episodes < dim else 0
 
 
-def empty_history(dim: int, stored: int, ridge: Array) -> History:
+def empty_history(dim: int, stored: int, ridge: Array | float) -> History:
     """No rows yet: room for `stored` of them or, if that is 0, a Gram matrix of any number."""
     ridge = jnp.full(dim, ridge, float)
     if stored:

@@ -135,15 +135,17 @@ class Bandit(Described):
 
     def gaps(self) -> np.ndarray:
         """Each arm's regret in each context, [C, K], in float64; 0 within rounding of 0."""
-        means = self.features @ self.theta
+        theta = np.asarray(self.theta)
+        means = self.features @ theta
         gaps = means.max(axis=1, keepdims=True) - means
-        size = np.abs(self.features * self.theta).sum(axis=2).max(axis=1, keepdims=True)
+        size = np.abs(self.features * theta).sum(axis=2).max(axis=1, keepdims=True)
         return np.where(gaps > 4 * np.finfo(float).eps * size, gaps, 0)
 
     def optimal_value(self) -> float:
         """The best arm's mean reward, averaged over contexts, and over θ if that is drawn."""
         if not isinstance(self.known, GaussianContexts):
-            return float(self.probabilities @ (self.features @ self.theta).max(axis=1))
+            means = self.features @ np.asarray(self.theta)
+            return float(self.probabilities @ means.max(axis=1))
         shape = (-(-_VALUE_SAMPLES // 8 // self.sparsity), self.sparsity)
         norms = np.linalg.norm(np.random.default_rng(0).uniform(1, 2, shape), axis=1)
         return float(norms.mean()) * self.known.best_projection()

@@ -56,7 +56,11 @@ def empty_lasso(dim: int, stored: int) -> OnlineLasso:
 
 
 def refit_lasso(
-    lasso: OnlineLasso, row: Array, target: Array, lam: Array, tolerance: Array = TOLERANCE
+    lasso: OnlineLasso,
+    row: jax.Array,
+    target: Array,
+    lam: Array,
+    tolerance: Array | float = TOLERANCE,
 ) -> OnlineLasso:
     """Adds a row, and minimises mean((y − Xw)²) + lam·‖w‖₁ from the last fit.
 
@@ -116,7 +120,7 @@ def _retuned(lasso: OnlineLasso, penalty: Array) -> OnlineLasso:
 class SupportFit(NamedTuple):
     """A fit on a support."""
 
-    coef: Array
+    coef: jax.Array
     converged: Array  # whether it meets the normal equations
     waiting: Array  # the support, until it is fitted
 

@@ -1,6 +1,7 @@
 """Keys and random bits that are the same on the host, under jit and at either precision."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -40,12 +41,14 @@ def _folded(data: Array) -> Array:
     return xp.where((key == rest).all(), key, xp.concatenate(threefry(key, rest[:1], rest[1:])))
 
 
-def as_key(seed: Any) -> Array:
+def as_key(seed: Any) -> jax.Array:
     """A threefry key, whose draws do not depend on batching or sharding."""
     return jax.random.wrap_key_data(jnp.asarray(key_bits(seed)), impl="threefry2x32")
 
 
-def threefry(key: Array, high: Array, low: Array) -> tuple[Array, Array]:
+def threefry(
+    key: Array | Sequence[Array], high: Array | np.uint32, low: Array
+) -> tuple[Array, Array]:
     """Two random uint32s for each counter (high, low): JAX's own cipher, Threefry-2x32-20.
 
     It is spelled out so that it fuses with its consumer, keeps both halves and runs in NumPy too.
@@ -75,7 +78,7 @@ def uniforms(seed: Any, shape: tuple[int, ...], stream: int = 0) -> Array:
     return ((random_bits(seed, shape, stream) >> np.uint32(9)).astype(float) + 0.5) / 2**23
 
 
-def normals(key: Array, shape: tuple[int, ...]) -> Array:
+def normals(key: Array, shape: tuple[int, ...]) -> jax.Array:
     """Standard normals that are the same at either precision, up to rounding."""
     return math.sqrt(2) * jax.lax.erf_inv(2 * uniforms(key, shape) - 1)
 

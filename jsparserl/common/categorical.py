@@ -45,12 +45,12 @@ def cumulative(probabilities: Array) -> Array:
     )
 
 
-def locate(bits: Array, totals: Array) -> Array:
+def locate(bits: Array, totals: Array) -> jax.Array:
     """The outcome that a random uint32 selects, given one row of running totals."""
     return jnp.sum(totals[:-1] <= _high_product(bits, totals[-1]), dtype=jnp.int32)
 
 
-def draw(bits: Array, probabilities: Array) -> Array:
+def draw(bits: Array, probabilities: Array) -> jax.Array:
     """The outcome that a random uint32 selects from one row of probabilities."""
     return locate(bits, cumulative(probabilities))
 
@@ -75,7 +75,7 @@ def alias_table(probabilities: Array) -> Array:
     return (jnp.minimum(alias, size - 1).astype(jnp.uint32) << (32 - index_bits)) | threshold
 
 
-def alias_draw(bits: Array, tables: Array, row: Array) -> Array:
+def alias_draw(bits: Array, tables: Array, row: Array | int) -> jax.Array:
     """The outcomes that random uint32s select from the given rows of `tables[rows, size]`."""
     size = tables.shape[1]
     shift = 32 - (size.bit_length() - 1)

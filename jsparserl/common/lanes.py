@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jsparserl.common.pytree import Array, matmul
+from jsparserl.common.pytree import matmul
 
 _SHORT = 8
 
@@ -46,7 +46,7 @@ def width(*trees: Any) -> int:
     return max(leaf.shape[-1] for leaf in jax.tree.leaves(trees))
 
 
-def total(array: Array, axis: int = 0) -> Array:
+def total(array: jax.Array, axis: int = 0) -> jax.Array:
     """A sum. Over a short axis it is spelled out, since XLA's CPU library is slow at small ones."""
     if array.shape[axis] > _SHORT:
         return array.sum(axis=axis)
@@ -54,7 +54,7 @@ def total(array: Array, axis: int = 0) -> Array:
     return functools.reduce(jnp.add, parts)
 
 
-def product(matrix: Array, vectors: Array) -> Array:
+def product(matrix: jax.Array, vectors: jax.Array) -> jax.Array:
     """Σᵢ matrix[i, j]·vectors[i]. A long matrix that the seeds share makes it one matmul."""
     if matrix.shape[-1] == 1 and len(matrix) > _SHORT:
         return matmul(vectors.T, matrix[..., 0]).T

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Self, TypeVar, dataclass_transform
+from typing import Any, Self, TypeAlias, TypeVar, dataclass_transform
 
 import jax
 import jax.experimental
@@ -18,8 +18,9 @@ T = TypeVar("T")
 # JAX 0.7 has it only under `experimental`.
 enable_x64: Any = vars(jax if hasattr(jax, "enable_x64") else jax.experimental)["enable_x64"]
 
-# Constructors keep NumPy arrays on the host; the same fields hold tracers under jit.
-Array = Any
+# Constructors keep NumPy arrays on the host; the same fields hold tracers under jit. What is
+# only ever JAX's, as it must be for `.at`, is a `jax.Array`.
+Array: TypeAlias = jax.Array | np.ndarray
 
 
 def static(default: Any = dataclasses.MISSING) -> Any:
@@ -80,16 +81,21 @@ def total_bytes(tree: Any) -> int:
     return sum(int(leaf.size) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
-def matmul(left: Array, right: Array) -> Array:
+def absolute(array: Array) -> Array:
+    """`abs`, whose result mypy cannot work out for two kinds of array."""
+    return array.__abs__()
+
+
+def matmul(left: Array, right: Array) -> jax.Array:
     """A product at full precision: GPUs default to TF32 and TPUs to bfloat16."""
     return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
 
 
-def look_up(table: Array, places: Array) -> Array:
+def look_up(table: Array, places: Array) -> jax.Array:
     """Entries of a flattened table, without bounds checks."""
     return jnp.ravel(table).at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def add_at(totals: Array, places: Array, amounts: Array) -> Array:
+def add_at(totals: jax.Array, places: Array, amounts: Array) -> jax.Array:
     """A scatter-add without bounds checks."""
     return totals.at[places].add(amounts, mode="promise_in_bounds", wrap_negative_indices=False)

@@ -74,7 +74,7 @@ class Program:
 
     def __init__(self, traced: Any, device: Any) -> None:
         self._jaxpr, self._constants = traced.jaxpr.jaxpr, traced.jaxpr.consts
-        self._structure = jax.tree.structure(traced.out_info)
+        self._structure: Any = jax.tree.structure(traced.out_info)
         known = _remembered(_steps_of, self._jaxpr)
         if device not in known:
             known[device] = _compile_steps(self._jaxpr, device)

@@ -22,11 +22,11 @@ class Dataset(Node):
         """The length of the first axis."""
         return len(jax.tree.leaves(self)[0])
 
-    def fold(self, index: Array | int) -> "Dataset":
+    def fold(self, index: Array | int) -> Self:
         """One of the stacked folds."""
         return jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], self)
 
-    def aligned(self, features: Features) -> "Dataset | Self":
+    def aligned(self, features: Features) -> "Dataset":
         """One fold, with the rows that `features.design` has."""
         return self
 

@@ -57,7 +57,7 @@ class Counts(Dataset):
 
     def _has_outcomes_of(self, other: "Counts") -> bool:
         """Whether outcome k surely stands for the same next state in both."""
-        layouts = self._successors, other._successors
+        layouts: Any = self._successors, other._successors
         same = layouts[0] is layouts[1] or (not is_traced(layouts) and np.array_equal(*layouts))
         return same and self.tallies.shape[-3:] == other.tallies.shape[-3:]
 
@@ -103,7 +103,7 @@ class Visits(Dataset):
         return add_at(jnp.zeros(self.shape[0] * self.shape[1], amounts.dtype), self.pairs, amounts)
 
 
-def _empty_table(folds: list[int], states: int, actions: int, dtype: Any) -> Array:
+def _empty_table(folds: list[int], states: int, actions: int, dtype: Any) -> jax.Array:
     shape = (*folds, states, actions, states)
     checks.fits_memory("a full table of counts", 8 * np.prod(shape, dtype=float))
     return jnp.zeros(shape, dtype)

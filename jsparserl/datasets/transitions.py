@@ -54,10 +54,10 @@ class Episodes(Dataset):
     @classmethod
     def cut(cls, episodes: Any, folds: int) -> "Episodes":
         """Vmapped rollouts, cut into folds of consecutive episodes."""
-        parts = jax.tree.map(lambda leaf: leaf.reshape(folds, -1, *leaf.shape[1:]), episodes)
-        return cls(*parts, jnp.ones(parts.states.shape[:2], bool))  # type: ignore[call-arg]
+        states, actions, rewards = (x.reshape(folds, -1, *x.shape[1:]) for x in episodes)
+        return cls(states, actions, rewards, jnp.ones(states.shape[:2], bool))
 
-    def fold(self, index: Array | int) -> Dataset:
+    def fold(self, index: Array | int) -> Transitions:  # type: ignore[override]
         """One fold's transitions."""
         return self.transitions().fold(index)
 

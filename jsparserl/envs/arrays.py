@@ -2,7 +2,9 @@
 
 from typing import Any
 
+import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jsparserl.common import checks
 from jsparserl.common.arrays import distribution, mask, real_array, shaped
@@ -20,17 +22,17 @@ _PSI_ROUNDING = 1e-6  # φᵀψ from float32 factors can fall this far below 0
 
 
 def from_arrays(
-    transitions: Array | None = None,
-    rewards: Array | None = None,
+    transitions: Any = None,
+    rewards: Any = None,
     horizon: int | None = None,
-    features: Array | None = None,
-    initial: Array | None = None,
+    features: ArrayLike | None = None,
+    initial: ArrayLike | None = None,
     *,
-    psi: Array | None = None,
-    available: Array | None = None,
-    exploratory: Array | None = None,
-    successors: Array | None = None,
-    support: Array | None = None,
+    psi: ArrayLike | None = None,
+    available: ArrayLike | None = None,
+    exploratory: ArrayLike | None = None,
+    successors: ArrayLike | None = None,
+    support: ArrayLike | None = None,
 ) -> MDP:
     """Builds and checks an MDP. Of traced arrays only the shapes can be checked.
 
@@ -125,7 +127,7 @@ def _without_forbidden(available: Array, rewards: Array, transitions: Any) -> Ar
         raise ValueError(f"available leaves state {np.argmin(available.any(axis=1))} no action")
     if is_traced(rewards) or rewards.shape[:2] != available.shape:
         return available
-    forbidden: Array = np.isneginf(rewards)
+    forbidden: Any = np.isneginf(rewards)
     if forbidden.ndim > 2:
         known = transitions is not None and not is_traced(transitions)
         impossible = transitions == 0 if known and transitions.shape == rewards.shape else False
@@ -137,7 +139,9 @@ def _without_forbidden(available: Array, rewards: Array, transitions: Any) -> Ar
     return available
 
 
-def _only_available(name: str, table: Array, available: Array, filler: Array = 0.0) -> Array:
+def _only_available(
+    name: str, table: Array, available: Array, filler: Array | float = 0.0
+) -> Array:
     """Overwrites what unavailable actions hold, often NaN or −∞, and checks the rest."""
     if is_traced(available) or not available.all():
         kept = available.reshape(*available.shape, *[1] * (table.ndim - 2))
@@ -162,7 +166,7 @@ def _outcomes(
         product = matmul if is_traced(features, psi) else np.matmul
         rows = psi if features is None else product(features.reshape(states * actions, -1), psi)
         linear = probabilities("(features @ psi)", rows.reshape(states, actions, -1), _PSI_ROUNDING)
-    if transitions is None:
+    if transitions is None and linear is not None:
         return Outcomes(linear, None, None)
 
     if successors is not None:
@@ -209,7 +213,7 @@ def _table(rewards: Array, available: Array, features: Any) -> TableFeatures:
         return TableFeatures(rewards, available, None, None, True)
     scales = xp.sqrt(xp.einsum("ij,ij->j", rows, rows) / available.sum())
     matrix = Matrix(rows.T if is_traced(rows) else _frozen_transpose(rows), scales)
-    has_offset = is_traced(rewards, available) or rewards[available].min() != 0
+    has_offset = is_traced(rewards, available) or bool(rewards[available].min() != 0)
     constant = constant_weights(rows, available.reshape(-1), search=has_offset)
     means = rows.sum(axis=0) / available.sum()
     return TableFeatures(rewards, available, matrix, means, indicators, constant)
@@ -234,8 +238,5 @@ def _compact(dynamics: Outcomes) -> Outcomes:
     if 2 * width > impossible.shape[-1]:
         return dynamics
     successors = np.argsort(impossible, axis=-1, kind="stable")[..., :width]
-    probabilities, rewards = (
-        None if table is None else np.take_along_axis(table, successors, axis=-1)
-        for table in (dynamics.probabilities, dynamics.rewards)
-    )
-    return Outcomes(probabilities, successors.astype(np.int32), rewards)
+    kept = jax.tree.map(lambda table: np.take_along_axis(table, successors, axis=-1), dynamics)
+    return kept.replace(successors=successors.astype(np.int32))

@@ -8,6 +8,7 @@ import numpy as np
 from jsparserl.bandit.model import Bandit, FiniteContexts, GaussianContexts, sparse_theta
 from jsparserl.common import bits, checks
 from jsparserl.common.arrays import distribution, real_array
+from jsparserl.common.pytree import Array
 
 _DIM = 50
 _SPARSITY = 5
@@ -38,7 +39,7 @@ def linear_bandit(
         arms = checks.choice("set of arms", arms, ("badly-conditioned",))
         size = _dim(dim, theta)
         checks.fits_memory("these arms", 32 * size**2)
-        features = np.eye(size) / math.sqrt(size)
+        features: Array = np.eye(size) / math.sqrt(size)
         features[1:, 0] = 1
     elif _is_array(arms):
         features, arms = _array("arms", arms, "K, d"), None
@@ -124,9 +125,9 @@ def gaussian_bandit(
 
 
 def _finite(
-    features: np.ndarray,
-    probabilities: np.ndarray,
-    theta: np.ndarray | None,
+    features: Array,
+    probabilities: Array,
+    theta: Array | None,
     dim: Any,
     sparsity: Any,
     noise: Any,
@@ -157,7 +158,7 @@ def _named(
     return bandit.named_by_call(constructor, **settings)
 
 
-def _noise(noise: Any) -> np.ndarray:
+def _noise(noise: Any) -> Array:
     return np.asarray(checks.number("noise", noise, least=0))
 
 
@@ -165,14 +166,14 @@ def _is_array(value: Any) -> bool:
     return isinstance(value, list | tuple) or np.ndim(value) > 0
 
 
-def _array(name: str, value: Any, axes: str) -> np.ndarray:
+def _array(name: str, value: Any, axes: str) -> Array:
     array = real_array(name, value)
     if array.ndim != len(axes.split()):
         raise ValueError(f"{name} must have shape [{axes}], got {list(array.shape)}")
     return array
 
 
-def _distribution(probabilities: Any, contexts: int) -> np.ndarray:
+def _distribution(probabilities: Any, contexts: int) -> Array:
     if probabilities is None:
         return np.full(contexts, 1 / contexts)
     array = _array("probabilities", probabilities, "C")
@@ -181,7 +182,7 @@ def _distribution(probabilities: Any, contexts: int) -> np.ndarray:
     return distribution("probabilities", array)
 
 
-def _dim(dim: Any, theta: np.ndarray | None) -> int:
+def _dim(dim: Any, theta: Array | None) -> int:
     if dim is None:
         return _DIM if theta is None else len(theta)
     return checks.count("dim", dim)
@@ -199,6 +200,6 @@ def _check_agrees(name: str, given: Any, found: int, source: str) -> None:
         raise ValueError(f"{name} is {given}, but {source} {found}")
 
 
-def _random_features(seed: Any, contexts: int, arms: int, dim: int) -> np.ndarray:
+def _random_features(seed: Any, contexts: int, arms: int, dim: int) -> Array:
     checks.fits_memory("these arms", 32 * contexts * arms * dim)
     return 2 * bits.uniforms(seed, (contexts, arms, dim)) - 1

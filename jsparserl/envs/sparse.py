@@ -55,7 +55,7 @@ def random_sparse(
     features = _features(seed if feature_seed is None else feature_seed, shape, correlation)
     psi = _psi(seed, states, dim, sparsity, signal)
     rich, paying = np.arange(states) >= states // 2, np.arange(actions) >= actions // 2
-    shared = {
+    shared: dict[str, Any] = {
         "rewards": 0.8 * rich[:, None] + 0.2 * paying[None],
         "horizon": horizon,
         "features": features,
@@ -85,7 +85,7 @@ def _features(seed: Any, shape: tuple[int, int, int], correlation: float) -> Arr
     return xp.where(np.arange(shape[2])[None, None] == 0, np.int8(1), signs)
 
 
-def _psi(seed: Any, states: int, dim: int, sparsity: int, signal: Array) -> Array:
+def _psi(seed: Any, states: int, dim: int, sparsity: int, signal: Array | float) -> Array:
     xp, others = namespace(seed, signal), sparsity - 1
     active = 1 + xp.argsort(bits.random_bits(seed, (dim - 1,), stream=3), stable=True)[:others]
     mass = -xp.log(bits.uniforms(seed, (others, states), stream=4))  # normalised: flat Dirichlet

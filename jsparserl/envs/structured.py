@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jsparserl.common import checks
 from jsparserl.common.arrays import shaped
@@ -20,12 +21,12 @@ _ROUNDING = 1e-6  # rows cannot be rescaled one by one, so ψ itself must be thi
 
 def from_action_sets(
     action_sets: Sequence[ActionSet],
-    psi: Array,
-    rewards: Array,
+    psi: ArrayLike,
+    rewards: ArrayLike,
     horizon: int,
-    initial: Array | None = None,
+    initial: ArrayLike | None = None,
     *,
-    reward_weights: Array | None = None,
+    reward_weights: ArrayLike | None = None,
     exploratory: Any = None,
 ) -> MDP:
     """Builds a linear MDP, and checks that φᵀψ is a distribution for every one of its actions.
@@ -84,7 +85,7 @@ def _layout(sets: Any) -> Layout:
     return Layout.of(sets)
 
 
-def _check_transitions(actions: StructuredFeatures, psi: np.ndarray) -> None:
+def _check_transitions(actions: StructuredFeatures, psi: Array) -> None:
     """Each probability and their sum are linear in φ, so their extremes have closed forms."""
     lowest = np.stack([-actions.highest(-column) for column in psi.T], axis=1)
     if lowest.min() < -_ROUNDING:

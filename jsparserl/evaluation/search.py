@@ -29,7 +29,7 @@ def search(
     def back_up(following: Array, rule: Any) -> tuple[Array, None]:
         return reach(following, rule), None
 
-    last = target.astype(mdp.initial.dtype)
+    last: Array = target.astype(mdp.initial.dtype)
     later_reach = jax.lax.scan(back_up, last, rules[1:], reverse=True)[0]
     gaps = jnp.concatenate([evaluator.state_regrets(mdp, policy), jnp.zeros_like(last)[None]])
     if until.openings is None:

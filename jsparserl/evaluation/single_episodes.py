@@ -25,11 +25,11 @@ def checked_gap(mdp: MDP, action_gaps: Array, policy: Array) -> Array:
 
 @lanes.seeds_last
 def _gap(
-    dynamics: Any, available: Array, initial: Array, action_gaps: Array, policy: Array
+    dynamics: Any, available: Array, initial: jax.Array, action_gaps: Array, policy: Array
 ) -> Array:
     assert lanes.width(dynamics) == 1, "the seeds must share their MDP"
 
-    def expect(values: Array) -> Array:
+    def expect(values: jax.Array) -> Array:
         if dynamics.successors is None:
             table = jnp.moveaxis(dynamics.probabilities, 2, 0).reshape(len(values), -1, 1)
             return lanes.product(table, values).reshape(*available.shape[:2], -1)
@@ -64,7 +64,7 @@ def _walk(key: Any, starts: Array, moves: Array, successors: Any, policy: Array)
     width = moves.shape[2]
     locate = jax.vmap(categorical.locate, in_axes=-1)
 
-    def advance(state: Array, stage: Any) -> tuple[Array, Any]:
+    def advance(state: jax.Array, stage: Any) -> tuple[jax.Array, Any]:
         rule, choosing, moving = stage
         here = np.arange(states)[:, None, None] == state[None, None]
         action = jax.vmap(categorical.draw, in_axes=-1)(choosing, lanes.total(rule * here))

@@ -21,7 +21,10 @@ Policy = Any
 class Features(Node, abc.ABC):
     """All that fitted Q-iteration asks: rows for its data, and the best actions for its weights."""
 
-    one_hot = False  # whether every feature vector is a unit vector
+    @property
+    def one_hot(self) -> bool:
+        """Whether every feature vector is a unit vector."""
+        return False
 
     @property
     @abc.abstractmethod

@@ -24,7 +24,7 @@ def constant_weights(rows: Array, used: Array, search: bool = True) -> Array:
     weights = xp.where(level.any(), column, even / xp.where(even, first.sum(), 1))
     if not search or is_traced(weights) or weights.any():
         return weights
-    return next(_solutions(rows if used.all() else rows[used]), weights)
+    return next(_solutions(np.asarray(rows if used.all() else rows[used])), weights)
 
 
 def _solutions(rows: np.ndarray) -> Iterator[np.ndarray]:

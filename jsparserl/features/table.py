@@ -1,6 +1,6 @@
 """Tabular actions: every question is answered by enumeration."""
 
-from typing import Any
+from typing import Any, cast
 
 import chex
 import jax.numpy as jnp
@@ -8,7 +8,15 @@ import numpy as np
 
 from jsparserl.common import bits, categorical, checks, ties
 from jsparserl.common.arrays import SUM_TOLERANCE, distribution, real_array
-from jsparserl.common.pytree import Array, array_module, is_traced, matmul, namespace, static
+from jsparserl.common.pytree import (
+    Array,
+    absolute,
+    array_module,
+    is_traced,
+    matmul,
+    namespace,
+    static,
+)
 from jsparserl.features.base import FiniteFeatures
 from jsparserl.lasso.design import Design, Identity, Matrix
 
@@ -56,10 +64,10 @@ class TableFeatures(FiniteFeatures):
         return lowest, where(self.available, self.rewards, -np.inf).max()
 
     def constant_weights(self) -> Array:
-        return np.ones(self.dim) if self.matrix is None else self.constant
+        return np.ones(self.dim) if self.matrix is None else cast(Array, self.constant)
 
     def feature_sizes(self) -> Array:
-        return np.ones(1) if self.matrix is None else self.matrix.scales
+        return np.ones(1) if self.matrix is None else cast(Array, self.matrix.scales)
 
     def first_columns(self) -> Array | float:
         # Values have a large mean, and the columns with one of their own explain it.
@@ -94,7 +102,8 @@ class TableFeatures(FiniteFeatures):
     def gaps(self, score: Array, slack: Array | float) -> Array:
         chex.assert_equal_shape([score, self.rewards])
         best = self.best(score)[:, None]
-        gaps, size = best - (self.rewards + score), abs(best) + abs(self.rewards) + abs(score)
+        gaps = best - (self.rewards + score)
+        size = absolute(best) + absolute(self.rewards) + absolute(score)
         return array_module(gaps).where(ties.is_tied(gaps, size, slack) | ~self.available, 0, gaps)
 
     def mean_gap(self, rule: Array, gaps: Array) -> Array:

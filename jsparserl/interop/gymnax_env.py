@@ -68,7 +68,7 @@ class MDPEnvironment(environment.Environment):
         reward = reward.astype(jnp.float32)  # also under x64: gymnax's wrappers sum in float32
         return self.get_obs(following, params), following, reward, over, info
 
-    def get_obs(self, state: Any, params: Any = None, key: Array = None) -> Array:
+    def get_obs(self, state: Any, params: Any = None, key: Array | None = None) -> Array:
         return self._observer(params)(state.index, state.time, jnp)
 
     def action_mask(self, state: EnvState, params: EnvParams | None = None) -> Array:

@@ -18,7 +18,7 @@ class Observer:
         self.kind = checks.choice("observation", observation, ("index", "one-hot", "features"))
         self.with_time = checks.flag("with_time", with_time)
         self.states, self.horizon = mdp.num_states, mdp.horizon
-        self.features: Array = None
+        self.features: Array | None = None
         if self.kind == "features":
             self.features = mdp.features.astype(np.float32).reshape(self.states, -1)
 
@@ -30,13 +30,13 @@ class Observer:
         width = self.states if self.features is None else self.features.shape[1]
         return (width + self.with_time,)
 
-    def bounds(self, xp: Any = np) -> tuple[Array, Array]:
+    def bounds(self, xp: Any = np) -> tuple[Array | float, Array | float]:
         """The least and the greatest entry that a vector can hold."""
         if self.features is None:
             return 0.0, 1.0
         return xp.minimum(self.features.min(), 0), xp.maximum(self.features.max(), 1)
 
-    def __call__(self, state: Array, time: Array, xp: Any = np) -> Array:
+    def __call__(self, state: Any, time: Any, xp: Any = np) -> Any:
         """A new array, of NumPy or of `xp`."""
         state, time = xp.array(state), xp.asarray(time)
         if self.kind == "index":

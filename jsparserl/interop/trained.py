@@ -9,6 +9,7 @@ import numpy as np
 from jsparserl.common import checks
 from jsparserl.common.arrays import distribution, real_array
 from jsparserl.common.containers import to_numpy
+from jsparserl.common.pytree import Array
 from jsparserl.interop.observations import Observer
 from jsparserl.mdp.model import MDP
 
@@ -21,7 +22,7 @@ def policy_table(
     with_time: bool = False,
     batched: bool = False,
     unavailable: str = "refuse",
-) -> np.ndarray:
+) -> Array:
     """A trained policy as probabilities [S, A] or [H, S, A], for `policy_value` and `rollout`.
 
     The sink that `from_gymnasium` adds may be missing from a table, and a function is not asked
@@ -53,7 +54,7 @@ def policy_table(
         stages = mdp.horizon if observer.with_time else 1
         checks.fits_memory("the policy's table", 40 * stages * mdp.rewards.size)
         shown = (observer(np.arange(needed), np.full(needed, time)) for time in range(stages))
-        rules = np.stack([_ask(policy, each, batched, mdp.num_actions) for each in shown])
+        rules: Array = np.stack([_ask(policy, each, batched, mdp.num_actions) for each in shown])
         rules = rules if observer.with_time else rules[0]
     else:
         rules = _read(policy, mdp, needed)
@@ -72,8 +73,8 @@ def _ends_in_a_sink(mdp: Any) -> bool:
     return last > 0 and not leaves[mdp.available[last]].any() and not mdp.rewards[last].any()
 
 
-def _ask(policy: Callable[[Any], Any], shown: np.ndarray, batched: bool, actions: int) -> Any:
-    def answers() -> np.ndarray:
+def _ask(policy: Callable[[Any], Any], shown: Array, batched: bool, actions: int) -> Any:
+    def answers() -> Array:
         # Copies, since a function may change its argument or reuse its result's buffer.
         replies = policy(shown.copy()) if batched else [_held(policy(x)) for x in shown.copy()]
         return real_array("the policy's answers", replies)
@@ -95,13 +96,13 @@ def _ask(policy: Callable[[Any], Any], shown: np.ndarray, batched: bool, actions
     return _certain(first.reshape(count), actions)
 
 
-def _held(reply: Any) -> np.ndarray:
+def _held(reply: Any) -> Array:
     if isinstance(reply, tuple) and not all(map(np.isscalar, reply)):
         raise ValueError("the policy returned a tuple: return only its action or probabilities")
     return to_numpy("the policy's answers", reply).copy()
 
 
-def _read(policy: Any, mdp: MDP, needed: int) -> np.ndarray:
+def _read(policy: Any, mdp: MDP, needed: int) -> Array:
     table, (states, actions), horizon = real_array("policy", policy), mdp.rewards.shape, mdp.horizon
 
     def fits(*last: int) -> bool:
@@ -125,7 +126,7 @@ def _read(policy: Any, mdp: MDP, needed: int) -> np.ndarray:
     )
 
 
-def _certain(chosen: np.ndarray, actions: int) -> np.ndarray:
+def _certain(chosen: Array, actions: int) -> Array:
     rules = chosen[..., None] == np.arange(actions)
     if (stray := ~rules.any(axis=-1)).any():
         place = checks.first_place(stray)
@@ -136,7 +137,7 @@ def _certain(chosen: np.ndarray, actions: int) -> np.ndarray:
     return rules.astype(np.float64)
 
 
-def _on_available(table: np.ndarray, available: np.ndarray, rule: str) -> np.ndarray:
+def _on_available(table: Array, available: Array, rule: str) -> Array:
     kept = table * available
     misplaced = table - kept
     if not misplaced.any():

@@ -58,7 +58,7 @@ class Matrix(Design):
         return matmul(coef, self.transposed)
 
     def columns(self, indices: Array) -> Array:
-        return self.transposed.at[indices].get(mode="promise_in_bounds")
+        return jnp.asarray(self.transposed).at[indices].get(mode="promise_in_bounds")
 
     def mean_squares(self, weights: Array) -> Array:
         return matmul(jnp.square(self.transposed), weights)

@@ -44,7 +44,7 @@ def drain(
             chosen = jnp.where(wanted > 0, first, first[0])
             places = jnp.where(wanted > 0, first, size)
 
-            def take(leaf: Array, mapped: bool = True) -> Array:
+            def take(leaf: jax.Array, mapped: bool = True) -> Array:
                 return leaf.at[chosen].get(mode="promise_in_bounds") if mapped else leaf
 
             served = jax.vmap(step, (axes, 0))(

@@ -38,7 +38,7 @@ class LassoFit(_Fields):
         vars(fit).update({} if intercept is None else {"intercept": intercept})
         return fit
 
-    def _replace(self, **changes: Any) -> "LassoFit":  # type: ignore[misc,override]
+    def _replace(self, **changes: Any) -> "LassoFit":
         return LassoFit(**self._asdict() | vars(self) | changes)
 
     def tree_flatten(self) -> tuple[Any, None]:

@@ -41,8 +41,8 @@ class _Problem(NamedTuple):
 
 class _Status(NamedTuple):
     iterations: Array
-    rounds: Array  # on working sets of the current size; 0 while the fit is another problem's
-    active: Array
+    rounds: jax.Array  # on working sets of the current size; 0 while the fit is another problem's
+    active: jax.Array
     uncertified: Array  # coordinates not shown to meet the stopping rule
     violators: Array  # those of them whose KKT violation is more than rounding
 
@@ -51,7 +51,7 @@ class _Progress(NamedTuple):
     coef: Array
     fitted: Array
     gradient: Array
-    counters: Array  # a _Status in one array, which compiles to fewer kernels
+    counters: jax.Array  # a _Status in one array, which compiles to fewer kernels
 
     @property
     def status(self) -> _Status:
@@ -84,7 +84,9 @@ def solve(
         sparse_only: compile the first working set alone, and give up on fits that need more.
     """
 
-    def solver(regression: Regression, penalty: Array, l2: Array, rest: tuple) -> Solution:
+    def solver(
+        regression: Regression, penalty: Array, l2: Array, rest: tuple[Solution, Array, Array]
+    ) -> Solution:
         start, tolerance, max_iterations = rest
         design, weights, _ = regression
         sizes = design.magnitudes(weights), regression.target_size()

@@ -10,7 +10,7 @@ import numpy as np
 
 from jsparserl.common import checks
 from jsparserl.common.arrays import real_array
-from jsparserl.common.pytree import in_float64
+from jsparserl.common.pytree import Array, in_float64
 from jsparserl.features.base import Policy
 from jsparserl.features.structured.sparse_sets import SparseSigns
 from jsparserl.lower_bound import measures as hard_measures
@@ -184,7 +184,7 @@ def least_measured(measurements: Any, theta: Any) -> LeastMeasured:
     return LeastMeasured(z_tilde, float(z_tilde @ matrix @ z_tilde), exact)
 
 
-def smallest_form(matrix: np.ndarray, count: int) -> tuple[np.ndarray, bool]:
+def smallest_form(matrix: Array, count: int) -> tuple[np.ndarray, bool]:
     """`count` signs that make zᵀ·matrix·z small, and whether it is surely the minimum."""
     candidates = SparseSigns(len(matrix), count)
     if candidates.count * len(matrix) <= _MOST_ENUMERATED:

@@ -37,7 +37,7 @@ class GateSearch(LassoFQI):
         after_search = super().needs(known, episodes)
         return after_search._replace(phases=1 + after_search.phases)
 
-    def plan(self, key: Array, state: FQIState) -> tuple[Policy, Array | Until]:
+    def plan(self, key: Array, state: FQIState) -> tuple[Policy, Array | int | Until]:
         if "exploratory" in state.oracles:
             return super().plan(key, state)
         gates = gates_of(state.known, "GateSearch")

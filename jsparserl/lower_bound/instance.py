@@ -46,7 +46,7 @@ def hard(
     alternative: Any = False,
     seed: Any = 0,
     *,
-    gate: int | None = None,
+    gate: Array | int | None = None,
     support: Any = None,
     signs: Any = None,
     gated: bool = True,
@@ -110,7 +110,7 @@ def hard(
     rows = xp.concatenate([theta[:, None] * _THETA_ROW, gated * _GATE_ROW, _STATE_ROWS])
     dynamics = LinearDynamics(active.astype(np.int32), rows, known.dim)
     psi, initial = dynamics.psi(), np.eye(len(STATES))[START]
-    mdp = MDP(known, dynamics, initial, through_gate(known, gate, gated), psi, psi.any(axis=1))
+    mdp = MDP(known, dynamics, initial, through_gate(known, gate, gated), psi, xp.any(psi, axis=1))
     return mdp.named_by_call("hard", **settings)
 
 

@@ -81,7 +81,7 @@ def z_choices(known: Known) -> SparseSigns | Array:
     return known.features[UNINFORMATIVE, :, : gates - 1]
 
 
-def through_gate(known: Known, gate: Array, found: Array = True) -> Policy:
+def through_gate(known: Known, gate: Array | int, found: Array | bool = True) -> Policy:
     """Plays `gate` with probability ½ and is otherwise uniform; all uniform unless `found`."""
     gates, xp = gates_of(known, "this policy"), namespace(known, gate, found)
     numbers = xp.arange(known.num_actions if known.is_tabular else gates)

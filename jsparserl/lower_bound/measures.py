@@ -46,7 +46,7 @@ def products(known: Known, policy: Policy, places: Array) -> Array:
     if not isinstance(choices, SparseSigns):
         return matmul(choices[:, places].T * rule[None], choices[:, places])
     diagonal, vector, weight = choices.covariance(rule)
-    mean, vector = choices.mean(rule)[places], vector[places]
+    mean, vector = (jnp.asarray(x)[places] for x in (choices.mean(rule), vector))
     return jnp.diag(diagonal[places]) + weight * jnp.outer(vector, vector) + jnp.outer(mean, mean)
 
 

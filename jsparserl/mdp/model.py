@@ -61,7 +61,7 @@ class Known(Node):
             )
         return self.actions
 
-    def value_range(self, steps: Array) -> tuple[Array, Array]:
+    def value_range(self, steps: Array | int) -> tuple[Array, Array]:
         """Bounds on the return of so many steps: [0, steps] for rewards in [0, 1]."""
         lowest, highest = self.actions.reward_range()
         return steps * jnp.minimum(0, lowest), steps * jnp.maximum(1, highest)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparserl.common.pytree import Array, array_module, in_float64, is_traced
+from jsparserl.common.pytree import Array, absolute, array_module, in_float64, is_traced
 from jsparserl.compilation.parts import call_cached
 from jsparserl.features.base import Policy, Rule
 from jsparserl.mdp.guards import require_mdp
@@ -23,7 +23,7 @@ class Optimum(NamedTuple):
     policy: Policy
 
 
-def exactly(function: Callable[..., Any], mdp: MDP, *arguments: Any) -> Any:
+def exactly(function: Any, mdp: MDP, *arguments: Any) -> Any:
     """Calls a jitted planning function in float64, unless its arguments are traced.
 
     A table needs only NumPy, so it waits for no compilation and works on any backend.
@@ -37,14 +37,16 @@ def exactly(function: Callable[..., Any], mdp: MDP, *arguments: Any) -> Any:
         array = np.asarray(leaf)
         return array.astype(np.float64, copy=False) if array.dtype.kind == "f" else array
 
-    return function.__wrapped__(*jax.tree.map(precise, (mdp.without_vectors(), *arguments)))  # type: ignore[attr-defined]
+    return function.__wrapped__(*jax.tree.map(precise, (mdp.without_vectors(), *arguments)))
 
 
 def _backwards(mdp: MDP, back_up: Callable[[Array, Any], tuple[Array, Any]], stages: Any) -> Any:
     """What `back_up(V_{h+1}, stages[h])` keeps beside V_h, for h = H…1, stacked by stage."""
-    if array_module(*jax.tree.leaves((mdp, stages))) is jnp:
-        return jax.lax.scan(back_up, jnp.zeros_like(mdp.initial), stages, reverse=True)[1]
-    values, kept = np.zeros_like(mdp.initial), []
+    xp = array_module(*jax.tree.leaves((mdp, stages)))
+    values = xp.zeros_like(mdp.initial)
+    if xp is jnp:
+        return jax.lax.scan(back_up, values, stages, reverse=True)[1]
+    kept = []
     for h in reversed(range(mdp.horizon)):
         values, outcome = back_up(values, jax.tree.map(lambda leaf, h=h: leaf[h], stages))
         kept.append(outcome)
@@ -57,7 +59,7 @@ def solve(mdp: MDP, resolution: Array | None = None) -> Optimum:
 
     def back_up(following: Array, resolution: Array) -> tuple[Array, Any]:
         score = mdp.dynamics.expect(following)
-        slack = 2 * mdp.horizon * jnp.finfo(score.dtype).eps * abs(following).max()
+        slack = 2 * mdp.horizon * jnp.finfo(score.dtype).eps * absolute(following).max()
         values = features.best(score)
         rule = features.greedy(score, slack + resolution)
         return values, (values, features.gaps(score, slack), rule)

@@ -42,7 +42,7 @@ def play_counts(key: Array, mdp: MDP, tables: AliasTables, lengths: Array, chunk
     """Plays `lengths[F]` episodes in each fold, `chunk` at a time, and tallies them."""
     offsets = cells(mdp) * np.arange(len(lengths), dtype=np.int32)[None, :, None]
 
-    def play_chunk(index: Array, tallies: Array) -> Array:
+    def play_chunk(index: Array, tallies: jax.Array) -> Array:
         episodes = index * chunk + jnp.arange(chunk, dtype=lengths.dtype)
         played = (episodes[None] < lengths[:, None]).astype(tallies.dtype)
         hit = _play(key, mdp, tables, len(lengths), episodes)
@@ -84,7 +84,7 @@ def _play(key: Array, mdp: MDP, tables: AliasTables, folds: int, episodes: Array
         return categorical.alias_draw(random_bits[-1], tables.starts, 0)
 
     # Even the first look-up is in the scan: with the cipher fused in, it would not vectorise.
-    def advance(state: Array, time: Array) -> tuple[Array, Array]:
+    def advance(state: jax.Array, time: Array) -> tuple[jax.Array, Array]:
         state = jax.lax.cond(time == 0, begin, lambda: state)
         row = state + (len(tables.steps) > states) * time * states
         drawn = categorical.alias_draw(random_bits[time], tables.steps, row)

@@ -17,7 +17,7 @@ from jsparserl.mdp.model import MDP
 class State(NamedTuple):
     """Where an episode is."""
 
-    index: Array
+    index: Array  # type: ignore[assignment]  # it hides tuple.index
     time: Array  # the number of steps taken
 
 

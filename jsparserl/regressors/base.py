@@ -16,7 +16,7 @@ class Samples(NamedTuple):
     """One regression, with what the default penalties are made from."""
 
     regression: Regression
-    count: Array  # n
+    size: Array  # n
     variance: Callable[[], Array]  # of the targets; a function, since few fits need it
     stage: Array | int = 0  # from 0, for a λ that differs between stages
     one_hot: bool = False

@@ -34,7 +34,7 @@ class Ridge(Penalised):
         # have a large mean, so a penalty on a constant column would push it into all the others.
         design, weights, _ = samples.regression
         variances = jnp.maximum(design.mean_squares(weights) - design.correlate(weights) ** 2, 0)
-        return _NOISE_TO_SIGNAL * design.dim / samples.count * variances
+        return _NOISE_TO_SIGNAL * design.dim / samples.size * variances
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -33,7 +33,7 @@ class Function(Regressor):
         design, weights, _ = regression = samples.regression
         name = getattr(self.function, "__name__", "the regressor")
         try:
-            coef = self.function(design.dense(), regression.targets(), weights * samples.count)
+            coef = self.function(design.dense(), regression.targets(), weights * samples.size)
         except (TypeError, jax.errors.JAXIndexError) as error:
             cause = str(error).partition("\n")[0].rstrip(".")
             raise ValueError(

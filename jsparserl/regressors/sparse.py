@@ -25,7 +25,7 @@ class L1Penalised(Penalised):
         """1.4·sd(y)·√(2·log(2d)/n), times each column's root mean square."""
         design, weights, sums = samples.regression
         variance, eps = samples.variance(), float(jnp.finfo(weights.dtype).eps)
-        level = NOISE_MULTIPLE**2 * variance * 2 * math.log(2 * design.dim) / samples.count
+        level = NOISE_MULTIPLE**2 * variance * 2 * math.log(2 * design.dim) / samples.size
         # Nearly constant targets would ask for less than rounding lets the solver certify.
         least = working_set.smallest_penalty(1.0, eps) ** 2 * (variance + sums.sum() ** 2)
         return _root(jnp.maximum(level, least)) * _root(design.mean_squares(weights))
@@ -67,7 +67,7 @@ class Lasso(L1Penalised):
             return solution, solution.converged
 
         solution, converged = jax.lax.scan(solve, start, jnp.array([True, False]))
-        return solution._replace(converged=converged.all())
+        return solution._replace(converged=jnp.all(converged))
 
     def _quick(self) -> Self | None:
         return None if self.refit else self._with(sparse_only=True)

@@ -23,9 +23,9 @@ from jsparserl.mdp.simulate import rollout
 class Collector(Node):
     """Plays a phase. This one draws nothing, and each subclass draws one kind of dataset."""
 
-    folds: int = static(1)
-    drawn_folds: int = static(0)
-    width: int = static(0)  # episodes of one fold that are played side by side
+    folds: int = static(default=1)
+    drawn_folds: int = static(default=0)
+    width: int = static(default=0)  # episodes of one fold that are played side by side
 
     sampler = "none"  # the name that results record
     tallies = False  # whether it holds a count for each of a table's cells

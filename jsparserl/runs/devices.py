@@ -67,7 +67,7 @@ def choose_batch_size(devices: Devices, simulation: Simulation, num_seeds: int) 
 
 
 @jax.jit
-def run_batch(loop: Loop, root: Array, indices: Array) -> Outcome:
+def run_batch(loop: Loop, root: jax.Array, indices: Array) -> Outcome:
     """The runs with these indices, given the root key's bits."""
     key = jax.random.wrap_key_data(root, impl="threefry2x32")
     return jax.vmap(lambda index: loop(jax.random.fold_in(key, index)))(indices)
@@ -80,7 +80,7 @@ class CompiledBatch(NamedTuple):
     bind: Callable[[], Callable[[np.ndarray], Outcome]]  # gives a function of the indices
 
 
-def compile_batch(loop: Loop, root: np.ndarray, size: int, devices: Devices) -> CompiledBatch:
+def compile_batch(loop: Loop, root: Array, size: int, devices: Devices) -> CompiledBatch:
     """In the current precision. `size` is a multiple of the number of devices."""
     indices = np.zeros(size, np.uint32)
     if len(devices) == 1:

@@ -74,7 +74,7 @@ class Job(Simulation):
             "precision": "float64" if simulation.float64 else "float32",
             "batch_size": chosen,
         }
-        fields = vars(simulation) | {"settings": settings}
+        fields: dict[str, Any] = vars(simulation) | {"settings": settings}
         return cls(**fields, checkpoints=request.checkpoints, batch_size=chosen)
 
     def batches(self, first_seed: int, num_seeds: int) -> range:

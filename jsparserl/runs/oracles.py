@@ -45,7 +45,7 @@ def _c_min(mdp: MDP) -> float:
     if support is None:
         lower = float(covariances.sigma_min(mdp, mdp.exploratory))
     else:
-        lower = restricted.policy_bracket(mdp, mdp.exploratory, max(1, support.sum())).lower
+        lower = restricted.policy_bracket(mdp, mdp.exploratory, max(1, int(support.sum()))).lower
     if lower <= 0:
         raise ValueError(
             "the certified lower value of the exploratory policy's restricted eigenvalue is 0, so "

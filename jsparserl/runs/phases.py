@@ -82,7 +82,8 @@ class PhaseLoop(Loop):
         return self.conclude(carry.regret.curve, carry.notes, ending, records)
 
     def _member(self, key: Array, agent: Agent) -> tuple[World, dict[str, Array]]:
-        mdp = jax.tree.map(jnp.asarray, self.family(instance_key(key)))  # type: ignore[misc]
+        assert self.family is not None
+        mdp = jax.tree.map(jnp.asarray, self.family(instance_key(key)))
         solved = optimum(mdp)
         world = World(mdp, ExactEvaluator(solved.gaps), consult(mdp, agent.oracles))
         return world, {"optimal_value": solved.value}

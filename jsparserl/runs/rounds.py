@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -173,14 +173,14 @@ class _Seed(NamedTuple):
         lengths = jnp.diff(jnp.clip(self.loop.checkpoints, start, stop) - start, prepend=0)
         weights = jnp.broadcast_to(probabilities[:, None], (len(policy), len(lengths)))
         visits = multinomial(key, lengths, weights) if len(policy) > 1 else lengths[None]
-        gaps = jnp.sum(policy * self.loop.gaps, axis=1)
+        gaps = self._gaps(policy)
         curve = past.curve + matmul(gaps, jnp.cumsum(visits, axis=1).astype(float))
         notes = self._observe(past.notes, self.stretch(policy, start, stop))
         return _Past(curve, notes), visits.sum(axis=1)
 
     def stretch(self, policy: Array, start: Any = 0, stop: Any = 0) -> Phase:
         """Rounds of one policy [C, K]."""
-        gap = matmul(self.loop.bandit.probabilities, jnp.sum(policy * self.loop.gaps, axis=1))
+        gap = matmul(self.loop.bandit.probabilities, self._gaps(policy))
         return Phase(policy, start, stop - start, gap, None)
 
     def policy(self, state: Any) -> Array:
@@ -188,6 +188,10 @@ class _Seed(NamedTuple):
         features = self.loop.bandit.features
         contexts = Context(features, jnp.arange(len(features)))
         return jax.vmap(partial(self._choice, self.key, state))(contexts)
+
+    def _gaps(self, policy: Array) -> Array:
+        """The regret of a round in each of finitely many contexts, [C]."""
+        return jnp.sum(policy * cast(Array, self.loop.gaps), axis=1)
 
     def _observe(self, notes: tuple[Any, ...], phase: Phase) -> tuple[Any, ...]:
         key = jax.random.fold_in(jax.random.fold_in(self.key, 6), jnp.uint32(phase.start))
@@ -212,12 +216,12 @@ def _update(agent: BanditAgent, state: Any, pull: Pull) -> Any:
     return agent.update(pull.key, state, played, pull.reward)
 
 
-def _store(memory: tuple[Array, Array], pull: Pull) -> tuple[Array, Array]:
+def _store(memory: tuple[jax.Array, jax.Array], pull: Pull) -> tuple[Array, Array]:
     rows, rewards = memory
     features = pull.context.features[pull.arm]
     return rows.at[pull.time].set(features), rewards.at[pull.time].set(pull.reward)
 
 
-def _tally(memory: tuple[Array, Array], pull: Pull) -> tuple[Array, Array]:
+def _tally(memory: tuple[jax.Array, jax.Array], pull: Pull) -> tuple[Array, Array]:
     (pulls, sums), cell = memory, (pull.context.number, pull.arm)
     return pulls.at[cell].add(1), sums.at[cell].add(pull.reward)

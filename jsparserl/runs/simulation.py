@@ -69,7 +69,9 @@ class Loop(Node):
     token: object = static()
 
     @staticmethod
-    def shared_fields(agent: Any, request: Request, *code: Any) -> tuple[Any, ...]:
+    def shared_fields(
+        agent: Any, request: Request, *code: Any
+    ) -> tuple[Parameters, Array, tuple[Recorder, ...], object]:
         """The fields above, for a prepared agent and any other `code` that the loop calls."""
         token = trace_token(*request.recorders, *code)
         return Parameters.of(agent), padded(request.checkpoints), request.recorders, token

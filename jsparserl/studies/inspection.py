@@ -258,7 +258,7 @@ def _add_tabular_bandit(facts: Facts, bandit: Bandit) -> None:
         played = "uniform play"
     else:
         facts |= {"sigma_min": design.sigma_min, "sigma_min_upper": design.upper}
-        weights = (bandit.probabilities[:, None] * design.weights).reshape(-1)
+        weights = np.ravel(bandit.probabilities[:, None] * design.weights)
         played = "the optimal design, which is the exploratory policy"
     lower, upper, _ = restricted.restricted_eigenvalue(
         (rows.T * weights) @ rows, max(1, bandit.sparsity)

@@ -45,7 +45,7 @@ def _earlier(out: Path) -> tuple[str, dict[int, Outcome]]:
     size, first, batches = result.settings["batch_size"], result.settings["first_seed"], {}
     for start in range(-first % size, result.num_seeds - size + 1, size):
         seeds = slice(start, start + size)
-        records = {name: values[seeds] for name, values in result.records.items()}
+        records: dict[str, Any] = {name: values[seeds] for name, values in result.records.items()}
         outcome = Outcome(result.curve[seeds], result.unconverged[seeds], records)
         batches[(first + start) // size] = outcome
     return key, batches

@@ -35,8 +35,8 @@ class Bracket(NamedTuple):
     """The best policy's σ_min lies between `lower`, which `policy` attains, and `upper`."""
 
     policy: Array  # [H, S, A]
-    lower: Array
-    upper: Array
+    lower: Array | float
+    upper: Array | float
 
 
 def maximise(problem: Problem, tolerance: float) -> Bracket:
@@ -48,7 +48,7 @@ def maximise(problem: Problem, tolerance: float) -> Bracket:
         lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(_OPTIMISER.init, roots)
     )
     blank = optax.tree.set(blank, value=np.asarray(np.inf))
-    best, power, state, rounds = Bracket(None, -np.inf, np.inf), 1.0, blank, 0
+    best, power, state, rounds = Bracket(roots, -np.inf, np.inf), 1.0, blank, 0
     for _ in range(_MOST_ROUNDS):
         found, smooth, balanced = jax.device_get(_assess(problem, roots, power))
         upper = np.fmin(best.upper, found.upper)
@@ -105,7 +105,7 @@ def _assess(problem: Problem, roots: Array, power: Array) -> tuple[Bracket, Arra
     moment = _moment(problem, policy)
     values, vectors = (moment, None) if problem.rows is None else jnp.linalg.eigh(moment)
     shares = jax.nn.softmax(-(power + 1) * jnp.log(values))
-    if problem.rows is None:
+    if problem.rows is None or vectors is None:
         gains = jnp.zeros(mdp.rewards.size).at[problem.pairs].set(shares)
     else:
         gains = matmul(matmul(problem.rows, vectors) ** 2, shares)

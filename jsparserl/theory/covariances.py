@@ -12,7 +12,7 @@ import numpy as np
 import scipy  # it loads scipy.linalg on first use
 
 from jsparserl.common import checks
-from jsparserl.common.pytree import Array, in_float64, is_traced
+from jsparserl.common.pytree import Array, T, in_float64, is_traced
 from jsparserl.features.base import Policy
 from jsparserl.features.structured.sets import Moment
 from jsparserl.features.table import TableFeatures
@@ -46,7 +46,7 @@ def covariance(mdp: MDP, policy: Policy) -> Array:
     return _evaluate(_covariance, mdp, policy)
 
 
-def sigma_min(mdp: MDP, policy: Policy) -> Array:
+def sigma_min(mdp: MDP, policy: Policy) -> Array | np.float64:
     """The smallest eigenvalue of Σ^π; exactly 0 where Σ^π is singular to within rounding.
 
     A policy is exploratory (Definition 3.1) if this is positive. It builds no d × d matrix for
@@ -65,7 +65,7 @@ def sigma_min(mdp: MDP, policy: Policy) -> Array:
     return smallest_eigenvalue(covariance(mdp, policy))
 
 
-def mean_squares(mdp: MDP, policy: Policy) -> np.ndarray:
+def mean_squares(mdp: MDP, policy: Policy) -> Array:
     """The diagonal of Σ^π, without the rest of it, for a concrete MDP."""
     if not mdp.known.is_tabular:
         diagonal, vectors, weights = _evaluate(_moment, mdp, policy)
@@ -99,7 +99,7 @@ def smallest_moment_eigenvalue(moment: Moment) -> np.float64:
     return values[0] if values[0] > rounding_level(values) else np.float64(0)
 
 
-def smallest_eigenvalue(matrix: np.ndarray) -> np.float64:
+def smallest_eigenvalue(matrix: Array) -> np.float64:
     """Of a positive semi-definite matrix, whatever the units of its features."""
     diagonal = np.diag(matrix)
     if diagonal.min() <= 0 or np.count_nonzero(matrix) == len(matrix):
@@ -135,7 +135,7 @@ def require_small(dim: int) -> None:
         )
 
 
-def _evaluate(function: Callable[[MDP, Policy], Array], mdp: MDP, policy: Policy) -> Array:
+def _evaluate(function: Callable[[MDP, Policy], T], mdp: MDP, policy: Policy) -> T:
     policy = require_mdp(mdp).known.actions.checked(policy, mdp.horizon)
     return function(mdp, policy) if is_traced(mdp, policy) else in_float64(function, mdp, policy)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy  # it loads scipy.linalg on first use
+from numpy.typing import ArrayLike
 
 from jsparserl.common import checks
 from jsparserl.common.arrays import distribution, real_array, shaped
@@ -36,8 +37,8 @@ class Exploration(NamedTuple):
 
 
 def optimal_design(
-    arms: Array,
-    probabilities: Array | None = None,
+    arms: ArrayLike,
+    probabilities: ArrayLike | None = None,
     *,
     tolerance: float = 0.005,
     within_span: bool = False,
@@ -99,7 +100,7 @@ def exploratory_policy(
     )
 
 
-def _spanning(rows: np.ndarray, reached: np.ndarray, within_span: bool, subject: str) -> np.ndarray:
+def _spanning(rows: Array, reached: Array, within_span: bool, subject: str) -> Array:
     """The rows in an orthonormal basis of the span of those that are reached."""
     if (most := int(min(reached.sum(), rows.shape[1]))) > MAX_DIM:
         _require_span(most, rows.shape[1], within_span, subject)
@@ -123,7 +124,7 @@ def _require_span(rank: int, dim: int, within_span: bool, subject: str) -> None:
 
 
 def _solve(
-    mdp: MDP, rows: np.ndarray | None, pairs: np.ndarray | None, tolerance: float
+    mdp: MDP, rows: Array | None, pairs: np.ndarray | None, tolerance: float
 ) -> tuple[np.ndarray, float, float]:
     tolerance = checks.number("tolerance", tolerance, least=0, strict=True)
     # Without its features, the MDP costs nothing to move to the device.

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy  # it loads scipy.linalg on first use
+from numpy.typing import ArrayLike
 
 from jsparserl.common import checks
 from jsparserl.common.arrays import mask
-from jsparserl.common.pytree import Array, in_float64
+from jsparserl.common.pytree import in_float64
 from jsparserl.features.base import FiniteFeatures
 from jsparserl.mdp.dynamics import LinearDynamics
 from jsparserl.mdp.guards import require_concrete, require_mdp
@@ -57,7 +58,7 @@ class _Fit(NamedTuple):
     effect: np.ndarray  # of dropping a pinned feature, as a total variation
 
 
-def linearity(mdp: MDP, *, support: Array | None = None, tolerance: float = 1e-6) -> Linearity:
+def linearity(mdp: MDP, *, support: ArrayLike | None = None, tolerance: float = 1e-6) -> Linearity:
     """Checks Definition 2.1, and recovers ψ and the active set. It runs on the host in float64.
 
     For tabular actions it reads only P and φ, never the ψ or the support that the MDP states.

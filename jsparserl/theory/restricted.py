@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy  # it loads scipy.linalg on first use
+from numpy.typing import ArrayLike
 
 from jsparserl.common import checks
 from jsparserl.common.arrays import real_array
@@ -33,7 +34,7 @@ class RestrictedEigenvalue(NamedTuple):
     witness: np.ndarray  # [d]: the β that attains `upper`, with S its s largest entries
 
 
-def restricted_eigenvalue(matrix: Array, sparsity: int) -> RestrictedEigenvalue:
+def restricted_eigenvalue(matrix: ArrayLike, sparsity: int) -> RestrictedEigenvalue:
     """Brackets C_min(matrix, sparsity), in float64 on the host.
 
     The lower value is at least σ_min, and can be positive for a singular matrix.
@@ -69,12 +70,12 @@ def restricted_eigenvalue(matrix: Array, sparsity: int) -> RestrictedEigenvalue:
 def policy_bracket(mdp: MDP, policy: Policy, sparsity: int) -> RestrictedEigenvalue:
     """Brackets C_min(Σ^π, s). For a large d, by σ_min and the smallest diagonal entry."""
     if mdp.dim > REFINED_DIM or covariances.has_own_indicators(mdp):
-        lower = covariances.sigma_min(mdp, policy)
+        lower = float(covariances.sigma_min(mdp, policy))
         return _by_diagonal(lower, covariances.mean_squares(mdp, policy))
     return restricted_eigenvalue(covariances.covariance(mdp, policy), sparsity)
 
 
-def _by_diagonal(lower: float, diagonal: np.ndarray) -> RestrictedEigenvalue:
+def _by_diagonal(lower: float, diagonal: Array) -> RestrictedEigenvalue:
     witness = (np.arange(len(diagonal)) == diagonal.argmin()).astype(float)
     return RestrictedEigenvalue(float(min(lower, diagonal.min())), float(diagonal.min()), witness)
 
@@ -134,7 +135,7 @@ def _top_sums(rows: np.ndarray, count: int) -> np.ndarray:
 
 
 def _search(
-    matrix: np.ndarray, values: np.ndarray, vectors: np.ndarray, sparsity: int
+    matrix: Array, values: np.ndarray, vectors: np.ndarray, sparsity: int
 ) -> tuple[float, np.ndarray]:
     """The best β of a projected descent with momentum, from several starts side by side."""
     dim = len(matrix)

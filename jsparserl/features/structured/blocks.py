@@ -88,7 +88,7 @@ class Layout(Node):
             rule_start, word_start = blocks[-1].rule_end, word_start + part.factor.width
         constants = np.stack([item.constant for item in sets])
         columns = np.flatnonzero(constants.any(axis=0)).astype(np.int32)
-        fixed, constant = constants.any(axis=0), np.zeros(sets[0].dim)
+        fixed, constant = np.any(constants, axis=0), np.zeros(sets[0].dim)
         for block in blocks:
             fixed[block.span] = False
         if fixed.any():

@@ -4,14 +4,14 @@ With W words, coordinate j is bit j // W of word j % W, so that shifts act on wh
 """
 
 import dataclasses
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jsparserl.common import bits
-from jsparserl.common.pytree import Array, matmul, namespace, static
+from jsparserl.common.pytree import Array, absolute, matmul, namespace, static
 from jsparserl.features.structured.factor import Covariance, Factor
 from jsparserl.lasso.design import Design
 
@@ -37,9 +37,9 @@ class Cube(Factor):
         return f"{self.size} mean signs in [-1, 1]"
 
     def best(self, weights: Array) -> Array:
-        return abs(weights).sum()
+        return absolute(weights).sum()
 
-    def gaps(self, weights: Array, slack: Array) -> Array:
+    def gaps(self, weights: Array, slack: Array | float) -> Array:
         return jnp.where(2 * jnp.abs(weights) <= slack, 0, weights)
 
     def greedy(self, gaps: Array) -> Array:
@@ -55,16 +55,16 @@ class Cube(Factor):
         return Covariance(1 - rule**2, jnp.zeros_like(rule), jnp.zeros((), rule.dtype))
 
     def is_valid(self, rule: Array) -> Array:
-        return (abs(rule) <= 1).all()
+        return cast(Array, (absolute(rule) <= 1).all())
 
-    def sample(self, key: Array, stream: int, rules: Array, row: Array) -> Array:
+    def sample(self, key: Array, stream: int, rules: Array, row: Array | int) -> Array:
         # One random uint32 settles a binary digit of 32 probabilities at once, from the last digit
         # that any of them has. Fair and certain signs have one digit, so they take one pass.
         levels = _folded(jnp.round((1 + rules) * 2.0 ** (_DIGITS - 1)).astype(jnp.uint32))
         lowest_bits = jnp.where(levels > 0, levels & (~levels + 1), np.uint32(1 << _DIGITS))
         key, counters = bits.key_bits(key), jnp.arange(self.width, dtype=jnp.uint32)
 
-        def digits(place: Array) -> Array:
+        def digits(place: Array | np.uint32) -> Array:
             return jnp.sum(((levels >> place) & 1) << _PLACES[None], axis=1, dtype="u4")[row]
 
         def settle(place: Array, drawn: Array) -> Array:
@@ -106,7 +106,7 @@ class PackedSigns(Design):
     def correlate(self, residual: Array) -> Array:
         def add(index: Array, total: Array) -> Array:
             words = self.words[self.chunks[index]]
-            amounts = residual.at[self.chunks[index]].get(mode="fill", fill_value=0)
+            amounts = jnp.asarray(residual).at[self.chunks[index]].get(mode="fill", fill_value=0)
             for row in range(_CHUNK):  # unrolled, so that the signs are never written out
                 total += jnp.where((words[row, None] >> _PLACES) & 1, amounts[row], -amounts[row])
             return total
@@ -117,7 +117,7 @@ class PackedSigns(Design):
     def predict(self, coef: Array) -> Array:
         padded = _folded(coef[None]).reshape(-1)
 
-        def fill(index: Array, fitted: Array) -> Array:
+        def fill(index: Array, fitted: jax.Array) -> Array:
             rows = self.chunks[index]
             signs = 2 * ((self.words[rows][:, None] >> _PLACES[None]) & 1).astype(coef.dtype) - 1
             return fitted.at[rows].set(matmul(signs.reshape(_CHUNK, -1), padded), mode="drop")

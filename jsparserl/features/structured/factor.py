@@ -53,7 +53,7 @@ class Factor(abc.ABC):
         """max zᵀw; in NumPy for concrete weights."""
 
     @abc.abstractmethod
-    def gaps(self, weights: Array, slack: Array) -> Any:
+    def gaps(self, weights: Array, slack: Array | float) -> Any:
         """What each choice loses against the best, with losses within `slack` set to 0."""
 
     @abc.abstractmethod
@@ -85,7 +85,7 @@ class Factor(abc.ABC):
         return rule
 
     @abc.abstractmethod
-    def sample(self, key: Array, stream: int, rules: Array, row: Array) -> Array:
+    def sample(self, key: Array, stream: int, rules: Array, row: Array | int) -> Array:
         """An action drawn from `rules[row]`, with one stream of the key.
 
         Work that is linear in the size depends on `rules` alone, so vmapped episodes share it.

@@ -9,7 +9,7 @@ import numpy as np
 
 from jsparserl.common import bits, checks, ties
 from jsparserl.common.arrays import real_array
-from jsparserl.common.pytree import Array, matmul, namespace
+from jsparserl.common.pytree import Array, absolute, matmul, namespace
 from jsparserl.features.action_sets import count_text
 from jsparserl.features.base import FiniteFeatures
 from jsparserl.features.structured import rules as structured_rules
@@ -68,7 +68,7 @@ class StructuredFeatures(FiniteFeatures):
 
     def feature_sizes(self) -> Array:
         scales = np.array([block.scale for block in self.layout.blocks])
-        return namespace(self).concatenate([scales, abs(self.layout.constants).max(axis=0)])
+        return namespace(self).concatenate([scales, absolute(self.layout.constants).max(axis=0)])
 
     def score(self, weights: Array, fitted: Array | None = None) -> Array:
         if weights.shape != (self.dim,):
@@ -81,7 +81,7 @@ class StructuredFeatures(FiniteFeatures):
     def _with_reward(self, score: Array) -> Array:
         return score if self.reward_weights is None else score + self.reward_weights
 
-    def gaps(self, score: Array, slack: Array) -> tuple[Any, ...]:
+    def gaps(self, score: Array, slack: Array | float) -> tuple[Any, ...]:
         weights = self._with_reward(score)
         sizes = jnp.abs(score) + jnp.abs(weights - score)
         return tuple(
@@ -92,7 +92,7 @@ class StructuredFeatures(FiniteFeatures):
             for block in self.layout.blocks
         )
 
-    def greedy(self, score: Array, slack: Array = 0.0) -> Array:
+    def greedy(self, score: Array, slack: Array | float = 0.0) -> Array:
         pairs = zip(self.layout.blocks, self.gaps(score, slack), strict=True)
         return jnp.concatenate([jnp.tile(b.factor.greedy(own), len(b.states)) for b, own in pairs])
 
@@ -110,11 +110,12 @@ class StructuredFeatures(FiniteFeatures):
         return total
 
     def mean_gap(self, rule: Array, gaps: Any) -> Array:
-        return sum(
+        parts = (
             block.scale
             * block.spread(jax.vmap(block.factor.mean_gap, (0, None))(block.rules(rule), own))
             for block, own in zip(self.layout.blocks, gaps, strict=True)
         )
+        return jnp.asarray(sum(parts))
 
     def sample(self, key: Array, rule: Array, state: Array) -> Array:
         words = []
@@ -205,9 +206,9 @@ class StructuredFeatures(FiniteFeatures):
     def is_valid(self, policy: Array) -> Array:
         def one(rule: Array) -> Array:
             valid = [jax.vmap(b.factor.is_valid)(b.rules(rule)) for b in self.layout.blocks]
-            return jnp.concatenate(valid).all()
+            return jnp.all(jnp.concatenate(valid))
 
-        return jax.vmap(one)(jnp.atleast_2d(policy)).all()
+        return jnp.all(jax.vmap(one)(jnp.atleast_2d(policy)))
 
     def checked(self, policy: Any, horizon: int, name: str = "policy") -> Array:
         if isinstance(policy, Mapping):

@@ -12,7 +12,7 @@ import numpy as np
 
 from jsparserl.common import bits, categorical, ties
 from jsparserl.common.arrays import SUM_TOLERANCE
-from jsparserl.common.pytree import Array, is_traced, namespace, static
+from jsparserl.common.pytree import Array, absolute, is_traced, namespace, static
 from jsparserl.features.structured.factor import Covariance, Factor
 from jsparserl.lasso.design import Design
 
@@ -83,7 +83,7 @@ class Units(_Sparse):
     def best(self, weights: Array) -> Array:
         return weights.max()
 
-    def gaps(self, weights: Array, slack: Array) -> Array:
+    def gaps(self, weights: Array, slack: Array | float) -> Array:
         loss = weights.max() - weights
         return jnp.where(loss <= slack, 0, loss)
 
@@ -105,7 +105,7 @@ class Units(_Sparse):
     def normalised(self, rule: np.ndarray) -> np.ndarray:
         return rule / rule.sum()
 
-    def sample(self, key: Array, stream: int, rules: Array, row: Array) -> Array:
+    def sample(self, key: Array, stream: int, rules: Array, row: Array | int) -> Array:
         # A group of √n, then a member: a draw costs √n, and small probabilities keep their digits.
         side = math.isqrt(self.size - 1) + 1
         grid = jnp.pad(rules, ((0, 0), (0, side**2 - self.size))).reshape(-1, side, side)
@@ -177,11 +177,12 @@ class SparseSigns(_Sparse):
         return sizes.max() if self.k == 1 else jax.lax.fori_loop(1, self.k, lower, sizes.max())
 
     def best(self, weights: Array) -> Array:
-        level = self._threshold(abs(weights))
-        excess = abs(weights) - level
+        sizes = absolute(weights)
+        level = self._threshold(sizes)
+        excess = sizes - level
         return namespace(weights).where(excess > 0, excess, 0).sum() + self.k * level
 
-    def gaps(self, weights: Array, slack: Array) -> tuple[Array, Array]:
+    def gaps(self, weights: Array, slack: Array | float) -> tuple[Array, Array]:
         """How far each size is above the k-th largest, and the weights whose signs matter."""
         weights = jnp.where(2 * jnp.abs(weights) <= slack, 0, weights)
         excess = jnp.abs(weights) - self._threshold(jnp.abs(weights))
@@ -220,20 +221,20 @@ class SparseSigns(_Sparse):
         inclusion = rule[: self.size]
         even = abs(inclusion * pool.sum() - places) <= SUM_TOLERANCE * places
         filled = (places >= 0) & (places <= pool.sum())
-        return filled & ((even | ~pool) & (inclusion >= 0)).all() & (abs(rule) <= 1).all()
+        return filled & ((even | ~pool) & (inclusion >= 0)).all() & (absolute(rule) <= 1).all()
 
     def normalised(self, rule: np.ndarray) -> np.ndarray:
         forced, pool, places, signs = self.split(rule)
         return np.concatenate([forced + pool * places / max(1, pool.sum()), signs])
 
-    def sample(self, key: Array, stream: int, rules: Array, row: Array) -> Array:
+    def sample(self, key: Array, stream: int, rules: Array, row: Array | int) -> Array:
         forced, pool, _, signs = jax.vmap(self.split)(rules)
         # A queue holds the forced coordinates and then the pool; Floyd's algorithm picks from it.
         totals = jnp.cumsum(jnp.concatenate([forced, pool], axis=1), axis=1, dtype=jnp.int32)
         certain, queued = totals[row, self.size - 1], totals[row, -1]
         random_bits = bits.random_bits(key, (2, self.k), stream)
 
-        def pick(place: Array, taken: Array) -> Array:
+        def pick(place: Array, taken: jax.Array) -> Array:
             last = queued - self.k + place
             span = jnp.maximum(last + 1 - certain, 1).astype(jnp.uint32)
             drawn = certain + (random_bits[0, place] % span).astype(jnp.int32)
