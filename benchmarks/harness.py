@@ -1,5 +1,6 @@
 """Timing and printing that all benchmarks share."""
 
+import compileall
 import contextlib
 import json
 import os
@@ -16,6 +17,7 @@ import jax
 import numpy as np
 
 RELEASE = "3098bea"
+CACHE_VARIABLES = "JAX_COMPILATION_CACHE_DIR", "JSPARSERL_CACHE"
 CHECKOUT = Path(__file__).resolve().parents[1]
 
 
@@ -58,6 +60,8 @@ def released_checkout() -> Iterator[Path]:
     archive = subprocess.check_output(["git", "archive", RELEASE], cwd=CHECKOUT)
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        for checkout in (folder, CHECKOUT):  # as installing does
+            compileall.compile_dir(Path(checkout) / "jsparserl", quiet=1)
         yield Path(folder)
 
 
@@ -75,7 +79,7 @@ def run_fresh(checkout: Path, script: str, *arguments: Any, **variables: str) ->
     """
     core = str(max(os.sched_getaffinity(0)))
     command = ["taskset", "-c", core, sys.executable, "-c", script, *map(str, arguments)]
-    inherited = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    inherited = {k: v for k, v in os.environ.items() if k not in CACHE_VARIABLES}
     with tempfile.TemporaryDirectory() as cache:
         env = inherited | {"PYTHONPATH": str(checkout), "XDG_CACHE_HOME": cache} | variables
         output = subprocess.check_output(command, cwd=checkout, env=env, text=True)

@@ -9,6 +9,7 @@ the paper's learner, `LassoFQI`.
 """
 
 import dataclasses
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -63,7 +64,11 @@ def backward_pass(known: Known, data: Dataset, regressor: Regressor) -> FittedQ:
     def regress(stage: Array, following: Array, previous: Solution) -> Solution:
         fold = data.fold(stage if data.num_folds > 1 else 0)
         samples = fold.samples(features, jnp.clip(following, lowest, highest), stage)
-        return regressor.fit(samples, start=previous)
+        hinted = partial(previous.with_hint, samples.regression, features.column_means())
+        start = jax.lax.cond(
+            stage == horizon - 2, hinted, lambda: previous
+        )  # the first fit is cold
+        return regressor.fit(samples, start)
 
     def back_up(carry: tuple[Array, Solution], stage: Array) -> tuple[Any, FittedQ]:
         following, fit = carry
@@ -74,9 +79,7 @@ def backward_pass(known: Known, data: Dataset, regressor: Regressor) -> FittedQ:
         return (values, fit), FittedQ(fit.coef, values, features.greedy(score), fit.converged)
 
     zeros = jnp.zeros(known.num_states, lowest.dtype)
-    start = Solution.zero(
-        data.fold(0).samples(features, zeros).regression, features.first_columns()
-    )
+    start = Solution.zero(data.fold(0).samples(features, zeros).regression)
     learned = jax.lax.scan(back_up, (zeros, start), jnp.arange(horizon), reverse=True)[1]
 
     # Back to the rewards' own origin, which adds the same to every action's value.

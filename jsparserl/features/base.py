@@ -106,9 +106,9 @@ class FiniteFeatures(Features):
         """Whether a policy is a single rule."""
         return policy.ndim == self.rule_axes
 
-    def first_columns(self) -> Array | float:
-        """A ranking of the columns for a fit that has seen nothing yet."""
-        return 0.0
+    def column_means(self) -> Array | None:
+        """Each feature's mean over all the actions, [d], if that is at hand."""
+        return None
 
     def without_vectors(self) -> Self:
         """A copy that serves to play and evaluate, and whose shapes need not depend on d."""

@@ -69,9 +69,8 @@ class TableFeatures(FiniteFeatures):
     def feature_sizes(self) -> Array:
         return np.ones(1) if self.matrix is None else cast(Array, self.matrix.scales)
 
-    def first_columns(self) -> Array | float:
-        # Values have a large mean, and the columns with one of their own explain it.
-        return 0.0 if self.means is None else self.means
+    def column_means(self) -> Array | None:
+        return self.means
 
     def without_vectors(self) -> "TableFeatures":
         return TableFeatures(self.rewards, self.available, None, None, True)

@@ -122,8 +122,18 @@ class Solution(NamedTuple):
     converged: Array
 
     @classmethod
-    def zero(cls, regression: Regression, hint: Array | float = 0.0) -> "Solution":
-        """A cold start. The first working set takes the columns with the largest `hint`."""
+    def zero(cls, regression: Regression) -> "Solution":
+        """A cold start."""
         zeros = jnp.zeros(regression.design.dim, regression.sums.dtype)
-        fitted = jnp.zeros_like(regression.sums)
-        return cls(zeros, fitted, (hint + zeros).astype(zeros.dtype), jnp.int32(0), jnp.bool_(True))
+        return cls(zeros, jnp.zeros_like(regression.sums), zeros, jnp.int32(0), jnp.bool_(True))
+
+    def with_hint(self, regression: Regression, column_means: Array | None) -> "Solution":
+        """A cold start whose gradient picks a good first working set.
+
+        It is the gradient at 0, without the noise that the targets' large mean adds to it.
+        """
+        level = 0.0 if column_means is None else regression.sums.sum()
+        gradient = regression.gradient(level + jnp.zeros_like(regression.sums))
+        if column_means is not None:
+            gradient -= 2 * level * column_means
+        return self._replace(gradient=gradient)

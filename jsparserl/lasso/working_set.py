@@ -1,5 +1,6 @@
 """The Lasso solver: FISTA on growing working sets, certified on every coordinate."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -96,16 +97,14 @@ def solve(
         if resume:
             at = _assess(problem, at, start.coef, design.predict(start.coef), 0)
 
-        for level, size in enumerate(set_sizes(design, len(weights))[: 1 if sparse_only else None]):
-            if level:
-                at = at._replace(counters=at.counters.at[1].min(1))
-            if size is None:
-                step, weight = partial(_solve_on_all, accelerate), 1
-            else:
-                step, weight = partial(_solve_on_set, size, accelerate), max(1, size // 8)
-            is_last = size in (None, design.dim)
-            room = 2 * design.dim if size is None or is_last else size * (1 if level else _BLOCKS)
-            at = drain(partial(_is_pending, room), step, problem, at, weight if level else 1)
+        first, *later = set_sizes(design, len(weights))
+        # Nearly every fit needs the first working set, and few the others: those wait in a queue.
+        step, room = _level(first, design.dim, accelerate)
+        at = jax.lax.while_loop(partial(_is_pending, _BLOCKS * room), partial(step, problem), at)
+        for size in [] if sparse_only else later:
+            step, room = _level(size, design.dim, accelerate)
+            at = at._replace(counters=at.counters.at[1].min(1))
+            at = drain(partial(_is_pending, room), step, problem, at, (size or 0) // 16 or 1)
         return Solution(*at[:3], at.status.iterations, at.status.uncertified == 0)
 
     dtype = regression.sums.dtype
@@ -132,6 +131,13 @@ def set_sizes(design: Design, rows: int) -> list[int | None]:
         sizes.append(size)
         size *= 4
     return [*sizes, dim if rows >= 8 * dim and dim <= 256 else None]
+
+
+def _level(size: int | None, dim: int, accelerate: bool) -> tuple[Callable[..., _Progress], int]:
+    """A round on a working set of this size, and the largest support that it has room for."""
+    if size is None:
+        return partial(_solve_on_all, accelerate), 2 * dim
+    return partial(_solve_on_set, size, accelerate), 2 * dim if size == dim else size
 
 
 def _is_pending(room: int, at: _Progress) -> Array:
@@ -174,10 +180,7 @@ def _solve_on_set(size: int, accelerate: bool, problem: _Problem, at: _Progress)
     others = (at.status.rounds > 0) & (jnp.sum(before != 0) < at.status.active)
     coef, fitted, origin = (others * x for x in (at.coef, at.fitted, before))
 
-    weighted = (columns * weights[None]).T
-    if size <= _SMALLEST_SET:  # a real transpose: a CPU's product is slow to repack so few columns
-        weighted = jax.lax.optimization_barrier(weighted)
-    hessian = 2 * matmul(columns, weighted)
+    hessian = 2 * jnp.einsum("ik,jk->ij", columns, columns * weights[None], precision="highest")
     slope = 2 * matmul(columns, weights * fitted - sums)
     allowed, rounding = problem.limits(chosen)
     part, used = fista(
@@ -191,7 +194,7 @@ def _solve_on_set(size: int, accelerate: bool, problem: _Problem, at: _Progress)
         may_pause=size == _SMALLEST_SET < design.dim,
     )
     fitted += matmul(part - origin, columns)
-    return _assess(problem, at, coef.at[chosen].set(part, unique_indices=True), fitted, used)
+    return _assess(problem, at, coef.at[chosen].set(part), fitted, used)
 
 
 def _solve_on_all(accelerate: bool, problem: _Problem, at: _Progress) -> _Progress:

@@ -50,7 +50,9 @@ class Regressor(Configurable):
         samples = Samples(
             regression, weights.sum(), lambda: matmul(shares, (y - matmul(shares, y)) ** 2)
         )
-        solution = self.prepare(1).fit(samples, Solution.zero(regression))
+        solution = self.prepare(1).fit(
+            samples, Solution.zero(regression).with_hint(regression, None)
+        )
         return jnp.where(solution.converged, solution.coef, jnp.nan)  # it has no other way to say
 
 

@@ -1,8 +1,10 @@
 """Where seeds run, how many at a time, and the compiled function that runs a batch of them."""
 
+import contextlib
 import functools
+import gc
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -70,7 +72,9 @@ def choose_batch_size(devices: Devices, simulation: Simulation, num_seeds: int) 
 def run_batch(loop: Loop, root: jax.Array, indices: Array) -> Outcome:
     """The runs with these indices, given the root key's bits."""
     key = jax.random.wrap_key_data(root, impl="threefry2x32")
-    return jax.vmap(lambda index: loop(jax.random.fold_in(key, index)))(indices)
+    # Traced for one seed first, which is much quicker than tracing under vmap.
+    run = jax.jit(lambda index: loop(jax.random.fold_in(key, index)), inline=True)
+    return jax.vmap(run)(indices)
 
 
 class CompiledBatch(NamedTuple):
@@ -84,7 +88,8 @@ def compile_batch(loop: Loop, root: Array, size: int, devices: Devices) -> Compi
     """In the current precision. `size` is a multiple of the number of devices."""
     indices = np.zeros(size, np.uint32)
     if len(devices) == 1:
-        program = Program(run_batch.trace(loop, root, indices), devices[0])
+        with _without_garbage_collection():
+            program = Program(run_batch.trace(loop, root, indices), devices[0])
         return CompiledBatch(
             program.memory(), lambda: program.bind(*_put((loop, root), devices[0]))
         )
@@ -93,6 +98,18 @@ def compile_batch(loop: Loop, root: Array, size: int, devices: Devices) -> Compi
     leaves, structure = jax.tree.flatten(shared)
     compiled = cache.executable(sharded.lower(structure, leaves, indices), devices)
     return CompiledBatch(working_memory([compiled]), lambda: functools.partial(compiled, leaves))
+
+
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Tracing makes many objects that all stay alive. Searching them took a tenth of its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 @functools.cache
