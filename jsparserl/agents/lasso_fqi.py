@@ -8,7 +8,7 @@ from jsparserl.agents.protocol import Oracles
 from jsparserl.common import checks
 from jsparserl.datasets.base import Dataset
 from jsparserl.mdp.model import Known
-from jsparserl.regressors.dense import LeastSquares, Ridge
+from jsparserl.regressors.dense import Ridge
 from jsparserl.regressors.sparse import Lasso
 from jsparserl.theory import formulas
 
@@ -106,4 +106,4 @@ class OracleFQI(FQI):
         return (*super().oracles, "support")
 
     def fit(self, known: Known, oracles: Oracles, folds: Dataset) -> FittedQ:
-        return backward_pass(known, folds, LeastSquares(oracles["support"]))
+        return backward_pass(known, folds, self.regressor._with(support=oracles["support"]))

@@ -1,7 +1,7 @@
 """Ridge regression and least squares: the regressors that select no features."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 
@@ -46,6 +46,7 @@ class LeastSquares(Regressor):
     """
 
     support: Any = None
+    sparse_only = False  # not a parameter: `_quick` sets it
 
     def __post_init__(self) -> None:
         if self.support is not None:
@@ -56,7 +57,11 @@ class LeastSquares(Regressor):
             return solve_ridge(samples.regression, 0.0)
         if len(self.support) != (dim := samples.regression.design.dim):
             raise ValueError(f"support must have d = {dim} entries, got {len(self.support)}")
-        return working_set.solve(samples.regression, least_squares_penalty(self.support), start)
+        penalty = least_squares_penalty(self.support)
+        return working_set.solve(samples.regression, penalty, start, sparse_only=self.sparse_only)
+
+    def _quick(self) -> Self:
+        return self._with(sparse_only=True)
 
     def ignores_units(self) -> bool:
         return True
