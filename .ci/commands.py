@@ -52,7 +52,7 @@ def passes(command: list[str], folder: Path) -> bool:
 def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder / "cache")
+        os.environ["JSPARSERL_CACHE"] = str(folder / "cache")
         checks = [["jsparserl", "sweep", name, "--dry-run"] for name in write_readers_files(folder)]
         failed = [command for command in (*checks, *commands()) if not passes(command, folder)]
     return 1 if failed else 0

@@ -74,7 +74,7 @@ def main() -> int:
         parser.error(f"no page is called {unknown[0]}; choose from {', '.join(runs)}")
 
     os.environ["MPLBACKEND"] = "agg"
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(ROOT / ".jax_cache"))
+    os.environ.setdefault("JSPARSERL_CACHE", str(ROOT / ".jax_cache" / "jsparserl"))
     failed = [name for name in names if not passes(name, runs[name])]
     return 1 if failed else 0
 

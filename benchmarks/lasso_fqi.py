@@ -101,7 +101,7 @@ def our_violation(mdp, workload):
     for fold in counts:
         np.add.at(fold, peer.fold(rng), 1)
     folds = counts.reshape(mdp.horizon, *mdp.transitions.shape)
-    learned, worst = jax.device_get(fitted_q(mdp.known, folds, workload.lam)), 0.0
+    learned, worst = jax.device_get(jax.jit(fitted_q)(mdp.known, folds, workload.lam)), 0.0
     for stage, fold in enumerate(counts[:-1]):
         visits = fold.sum(axis=1)
         y = fold @ np.clip(learned.values[stage + 1], 0, mdp.horizon) / np.maximum(visits, 1)

@@ -60,7 +60,7 @@ def compare(name, first, second, rounds=5):
 
 def default_command(folder):
     """Its wall time, its use of resources, and the number of programs in the cache after it."""
-    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / "cache")}
+    environment = os.environ | {"JSPARSERL_CACHE": str(folder / "cache")}
     (folder / "run.nc").unlink(missing_ok=True)  # or the command would reuse its batches
     command, start = [sys.executable, "-m", "jsparserl", "run"], time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=folder, env=environment) as child:

@@ -189,11 +189,13 @@ def test_the_folder_is_bounded_and_keeps_the_newest(tmp_path, monkeypatch):
     monkeypatch.setenv("JSPARSERL_CACHE", str(tmp_path))
     add(101.5)
     (oldest,) = cache.folder().iterdir()
-    os.utime(oldest, (0, 0))
+    (mine := cache.folder() / "notes.txt").write_text("not the cache's")
+    for path in (oldest, mine):
+        os.utime(path, (0, 0))
     monkeypatch.setattr(cache, "MOST_BYTES_ON_DISK", 2.5 * oldest.stat().st_size)
     add(102.5), add(103.5)
-    assert len(list(cache.folder().iterdir())) == 2
-    assert not oldest.exists()
+    assert len(list(cache.folder().iterdir())) == 3
+    assert (oldest.exists(), mine.exists()) == (False, True)
 
 
 def test_a_folder_that_cannot_be_written_only_costs_time(tmp_path, monkeypatch):

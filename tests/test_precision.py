@@ -53,6 +53,12 @@ def test_float64_is_chosen_and_forcing_float32_warns(env, agent):
         Job.create(env, agent, 100_000, 1, precision="float32", **options)
 
 
+def test_fitted_q_resolves_the_same_gaps():
+    learned = jsr.fitted_q(with_outlier(), with_outlier().transitions)
+    assert learned.values.dtype == np.float32
+    np.testing.assert_array_equal(learned.policy, jsr.policies.optimal(with_outlier()))
+
+
 def test_continuous_rewards_alone_keep_float32():
     mdp = jsr.envs.random_sparse(16, 128, 32)
     rewards = 0.8 * (mdp.rewards > 0.5) + np.random.default_rng(0).uniform(0, 0.2, (16, 128))

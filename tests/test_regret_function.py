@@ -43,10 +43,12 @@ def test_run_i_is_that_of_estimate_regret(env, agent):
 @pytest.mark.parametrize("agent", [LassoFQI(60), FQI(60, regressor=jsr.regressors.Lasso())])
 def test_lam_is_data(agent):
     run, lams = jsr.regret_function(MDP, agent, 2000), np.array([0.05, 0.4])
-    finals = jax.jit(jax.vmap(lambda lam: run(KEYS[2], lam=lam).final))(lams)
+    over_lams = jax.jit(jax.vmap(lambda lam: run(KEYS[2], lam=lam).final))
+    finals = over_lams(lams)
     wanted = [expected(MDP, LassoFQI(60, lam)).final[2] for lam in lams]
     assert wanted[0] != wanted[1]
     np.testing.assert_allclose(finals, wanted, rtol=1e-5)
+    assert np.isnan(over_lams(np.array([-0.1, np.nan]))).all()
     assert run(KEYS[2], lam=0.4).final == pytest.approx(wanted[1], rel=1e-5)
 
 

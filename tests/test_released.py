@@ -4,6 +4,7 @@
 `bandits` define an agent and a bandit agent against its protocols.
 """
 
+import dataclasses
 import sys
 from pathlib import Path
 
@@ -82,6 +83,12 @@ def test_a_seed_gives_the_released_bandit():
 def test_a_new_result_can_be_paired_with_a_released_one():
     result = jsr.estimate_regret(envs.chain(), jsr.agents.Uniform(), 10, 2)
     assert result.settings["fingerprint"] == "d1397907973bf07f"
+
+
+@pytest.mark.parametrize("name", ["LassoFQI", "RidgeFQI", "OracleFQI", "AnytimeLassoFQI"])
+def test_an_agent_can_be_rebuilt_from_its_fields(name):
+    agent = getattr(jsr.agents, name)(explore="uniform")
+    assert repr(type(agent)(**dataclasses.asdict(agent))) == repr(agent)
 
 
 def test_returned_tuples_keep_their_fields():

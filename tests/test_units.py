@@ -106,3 +106,16 @@ def test_an_outlying_reward_makes_a_learner_ask_for_float64(name):
     outlying = np.where(np.arange(16).reshape(4, 4) == 5, -1e5, REWARDS)
     assert asks(jsr.envs.from_arrays(SPARSE.transitions, outlying, 3))
     assert not any(map(asks, (mdp(1e-6, 0), jsr.envs.chain(), jsr.envs.deep_sea())))
+
+
+def test_the_shift_of_the_rewards_does_not_count_as_selecting_features():
+    def support(shift):
+        env = jsr.envs.low_rank(6, 4, 6, 3)
+        rewards = env.rewards - env.rewards.min() + shift
+        env = jsr.envs.from_arrays(env.transitions, rewards, 3, env.features, psi=env.psi)
+        options = {"record": ["support", "missed_features"], "precision": "float64"}
+        return jsr.estimate_regret(env, jsr.agents.LassoFQI(6), 100, 8, **options).records
+
+    plain = support(0)
+    assert plain["missed_features"].any()
+    np.testing.assert_equal(support(0.7), plain)

@@ -104,7 +104,9 @@ class AnytimeLassoFQI(Agent):
         return state._replace(counts=counts, phase=state.phase + 1)
 
     def report(self, state: AnytimeState) -> dict[str, Array]:
-        return state.learned.report() | {"unconverged": state.unconverged}
+        return state.learned.report(state.known, self.regressor) | {
+            "unconverged": state.unconverged
+        }
 
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
         super().prepare(known, oracles, episodes)

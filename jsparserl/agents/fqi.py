@@ -19,6 +19,7 @@ import numpy as np
 from jsparserl.agents.exploration import Exploring, exploring_policy
 from jsparserl.agents.fqi_precision import needs_float64
 from jsparserl.agents.protocol import Needs, Oracles, Until
+from jsparserl.agents.fqi_units import Units
 from jsparserl.common.pytree import Array
 from jsparserl.datasets.base import Dataset
 from jsparserl.features.base import Policy
@@ -42,20 +43,23 @@ class FittedQ(NamedTuple):
         zeros = (jnp.zeros((known.horizon, size)) for size in (known.dim, known.num_states))
         return cls(next(zeros), next(zeros), policy, jnp.ones(known.horizon, bool))
 
-    def report(self) -> dict[str, Array]:
+    def report(self, known: Known, regressor: Regressor) -> dict[str, Array]:
         """What `record=` can keep of it."""
-        fit = {"weights": self.weights, "support": self.weights != 0, "values": self.values}
-        return fit | {"unconverged": jnp.sum(~self.converged)}
+        return {
+            "weights": self.weights,
+            "support": self.weights != Units.of(known, regressor).added_weights,
+            "values": self.values,
+            "unconverged": jnp.sum(~self.converged),
+        }
 
 
 def backward_pass(known: Known, data: Dataset, regressor: Regressor) -> FittedQ:
     """For h = H…1: y = clip(V_{h+1}(x′)), w_h = the regression of y on φ, V_h = max (r + φᵀw_h).
 
-    Stage h reads the h-th fold, or the only one. Stage H reads none: its targets are 0, and so are
-    its weights.
+    These are lines 11 to 15 of Algorithm 1. Stage h reads the h-th fold, or the only one. Stage H
+    reads none: its targets are 0, and so are its weights.
     """
-    features, horizon = known.actions, known.horizon
-    origin, lowest, highest = _target_range(known, regressor)
+    features, horizon, units = known.actions, known.horizon, Units.of(known, regressor)
     if horizon == 1:  # there is nothing to regress, and there may be no data
         score = features.score(jnp.zeros(known.dim))
         nothing = FittedQ.nothing(known, features.greedy(score)[None])
@@ -63,43 +67,25 @@ def backward_pass(known: Known, data: Dataset, regressor: Regressor) -> FittedQ:
 
     def regress(stage: Array, following: Array, previous: Solution) -> Solution:
         fold = data.fold(stage if data.num_folds > 1 else 0)
-        samples = fold.samples(features, jnp.clip(following, lowest, highest), stage)
+        samples = fold.samples(features, jnp.clip(following, units.lowest, units.highest), stage)
+        # Each fit starts from the one before it, and the first from a hint.
         hinted = partial(previous.with_hint, samples.regression, features.column_means())
-        start = jax.lax.cond(
-            stage == horizon - 2, hinted, lambda: previous
-        )  # the first fit is cold
-        return regressor.fit(samples, start)
+        return regressor.fit(samples, jax.lax.cond(stage < horizon - 2, lambda: previous, hinted))
 
     def back_up(carry: tuple[Array, Solution], stage: Array) -> tuple[Any, FittedQ]:
         following, fit = carry
-        # Stage H is a step of the scan too, so that the policy is written once and never copied.
-        fit = jax.lax.cond(stage < horizon - 1, regress, lambda *_: fit, stage, following, fit)
+        # Stage H keeps the zero fit. It is in the scan, so that the policy is never copied.
+        fit = jax.lax.cond(stage < horizon - 1, lambda: regress(stage, following, fit), lambda: fit)
         score = features.score(fit.coef, fit.fitted)
-        values = features.best(score) - origin
+        values = features.best(score) - units.origin
         return (values, fit), FittedQ(fit.coef, values, features.greedy(score), fit.converged)
 
-    zeros = jnp.zeros(known.num_states, lowest.dtype)
-    start = Solution.zero(data.fold(0).samples(features, zeros).regression)
-    learned = jax.lax.scan(back_up, (zeros, start), jnp.arange(horizon), reverse=True)[1]
-
-    # Back to the rewards' own origin, which adds the same to every action's value.
-    later = origin * jnp.arange(horizon - 1, -1, -1)[:, None]
-    weights = learned.weights + later * features.constant_weights()[None]
-    return learned._replace(weights=weights, values=learned.values + later + origin)
-
-
-def _target_range(known: Known, regressor: Regressor) -> tuple[Array, Array, Array]:
-    """Where the pass puts the rewards' origin, and the bounds of its targets from there.
-
-    For rewards that span [0, 1] they are the paper's 0, 0 and H. A default penalty must not depend
-    on the rewards' units, so with one the origin is the lowest reward and the bounds follow the
-    range.
-    """
-    origin, span = known.reward_units(linear=True)
-    lowest = known.horizon * jnp.minimum(known.actions.reward_range()[0] - origin, 0)
-    own_units = origin, lowest, lowest + known.horizon * span
-    papers = 0.0, *known.value_range(known.horizon)
-    return jax.tree.map(lambda x, y: jnp.where(regressor.ignores_units(), x, y), own_units, papers)
+    zeros = jnp.zeros(known.num_states, units.lowest.dtype)
+    zero_fit = Solution.zero(data.fold(0).samples(features, zeros).regression)
+    learned = jax.lax.scan(back_up, (zeros, zero_fit), jnp.arange(horizon), reverse=True)[1]
+    return learned._replace(
+        weights=learned.weights + units.added_weights, values=learned.values + units.added_values
+    )
 
 
 class FQIState(NamedTuple):
@@ -146,10 +132,16 @@ class FQI(Exploring):
 
     def fit(self, known: Known, oracles: Oracles, folds: Dataset) -> FittedQ:
         """The backward pass."""
-        return backward_pass(known, folds, self.regressor)
+        return backward_pass(known, folds, self.regressor_for(oracles))
+
+    def regressor_for(self, oracles: Oracles) -> Regressor:
+        """The prepared regressor."""
+        return self.regressor
 
     def report(self, state: FQIState) -> dict[str, Array]:
-        return (FittedQ.nothing(state.known) if state.learned is None else state.learned).report()
+        if state.learned is None:
+            return FittedQ.nothing(state.known).report(state.known, Regressor())
+        return state.learned.report(state.known, self.regressor_for(state.oracles))
 
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
         return self._with(
@@ -162,8 +154,10 @@ class FQI(Exploring):
         if length >= episodes:
             return Needs(phases=1, data=None)
         needs = Needs(2, longest=length, float64=needs_float64(known, length, self.regressor))
+        # Line 10: H folds of whole episodes. Stage H reads none, so its fold is never drawn.
         return needs if self.pool else needs._replace(folds=known.horizon, unused_folds=1)
 
     def _quick(self) -> Self | None:
+        """A copy that compiles only the solver's path for sparse fits; see `Job.compile`."""
         regressor = self.regressor._quick()
         return regressor and self._with(regressor=regressor)

@@ -1,5 +1,6 @@
 """`fitted_q`: the backward pass alone, on a user's transitions."""
 
+import contextlib
 import warnings
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from jsparserl.agents.fqi import FittedQ, backward_pass
 from jsparserl.common.parameters import Parameters
-from jsparserl.common.pytree import is_traced
+from jsparserl.common.pytree import enable_x64, is_traced
 from jsparserl.compilation.parts import call_cached
 from jsparserl.datasets.base import Dataset
 from jsparserl.datasets.folds import as_folds
@@ -19,8 +20,9 @@ from jsparserl.regressors.sparse import Lasso
 
 
 def fitted_q(known: Known | MDP, data: Any, lam: Any = None, *, regressor: Any = None) -> FittedQ:
-    """Fitted Q-iteration on any transitions, in JAX's current precision.
+    """Fitted Q-iteration on any transitions.
 
+    It fits in float64, except on a TPU and on traced arguments, and returns JAX's precision.
     `.weights` and `.values` are differentiable in λ, the counts, the rewards and the features.
 
     Args:
@@ -42,7 +44,13 @@ def fitted_q(known: Known | MDP, data: Any, lam: Any = None, *, regressor: Any =
     regressor = (Lasso(lam) if regressor is None else as_regressor(regressor)).prepare(
         known.horizon
     )
-    learned = call_cached(_fitted_q, known, as_folds(known, data), Parameters.of(regressor))
+    parameters = Parameters.of(regressor)
+    # Nothing here tells whether float32 resolves the gaps between actions, so it is avoided.
+    concrete = not is_traced(known, data, parameters) and jax.default_backend() != "tpu"
+    with enable_x64(True) if concrete else contextlib.nullcontext():
+        learned = call_cached(_fitted_q, known, as_folds(known, data), parameters)
+    if concrete and not is_traced(learned):
+        learned = jax.device_put(jax.device_get(learned))  # in the caller's precision
     if not is_traced(learned) and not np.all(learned.converged):
         stages = (np.flatnonzero(~np.asarray(learned.converged)) + 1).tolist()
         warnings.warn(f"the fit did not converge at stages {stages}", ConvergenceWarning, 2)

@@ -1,13 +1,13 @@
 """Algorithm 1 with the paper's regressor, and with the two that it is compared with."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
-from jsparserl.agents.fqi import FQI, FittedQ, backward_pass
+from jsparserl.agents.fqi import FQI
 from jsparserl.agents.protocol import Oracles
 from jsparserl.common import checks
-from jsparserl.datasets.base import Dataset
 from jsparserl.mdp.model import Known
+from jsparserl.regressors.base import Regressor, stage_penalties
 from jsparserl.regressors.dense import Ridge
 from jsparserl.regressors.sparse import Lasso
 from jsparserl.theory import formulas
@@ -40,13 +40,15 @@ class LassoFQI(FQI):
 
     lam: Any = None
     refit: bool = dataclasses.field(default=False, kw_only=True)
-    regressor: Any = dataclasses.field(default="lasso", init=False)
+    regressor: ClassVar[Any] = "lasso"  # type: ignore[misc]
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if isinstance(self.lam, str):
             self._set(lam=checks.choice("rule for lam", self.lam, formulas.LAMBDA_RULES))
-        self._set(refit=Lasso(None if isinstance(self.lam, str) else self.lam, self.refit).refit)
+        else:
+            stage_penalties(self.lam)  # checks it
+        self._set(refit=checks.flag("refit", self.refit))
 
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
         prepared, lam = super().prepare(known, oracles, episodes), self.lam
@@ -77,11 +79,11 @@ class RidgeFQI(FQI):
     """
 
     lam: Any = None
-    regressor: Any = dataclasses.field(default="ridge", init=False)
+    regressor: ClassVar[Any] = "ridge"  # type: ignore[misc]
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        Ridge(self.lam)
+        stage_penalties(self.lam)  # checks it
 
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
         ridge = Ridge(self.lam).prepare(known.horizon)
@@ -99,11 +101,11 @@ class OracleFQI(FQI):
             `c_min` it also takes.
     """
 
-    regressor: Any = dataclasses.field(default="least-squares", init=False)
+    regressor: ClassVar[Any] = "least-squares"  # type: ignore[misc]
 
     @property
     def oracles(self) -> tuple[str, ...]:
         return (*super().oracles, "support")
 
-    def fit(self, known: Known, oracles: Oracles, folds: Dataset) -> FittedQ:
-        return backward_pass(known, folds, self.regressor._with(support=oracles["support"]))
+    def regressor_for(self, oracles: Oracles) -> Regressor:
+        return self.regressor._with(support=oracles["support"])

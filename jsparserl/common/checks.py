@@ -103,6 +103,8 @@ def readable_size(size: float) -> str:
 
 def fits_memory(what: str, size: float, advice: str = "", limit: float | None = None) -> None:
     """Refuses work before it is allocated."""
+    if limit is None and size < 1e6:  # asking the system takes longer than such work
+        return
     limit = free_memory() if limit is None else limit
     if size > limit:
         raise ValueError(

@@ -11,6 +11,7 @@ import hashlib
 import os
 import platform
 import re
+import stat
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -33,6 +34,7 @@ _lock = threading.Lock()
 _OUTSIDE_THE_CODE = re.compile(
     r"@\w*callback|jax\.const"
 )  # what such a program does is not its text
+_OURS = re.compile(r"[0-9a-f]{40}$|\.[0-9a-f]{40}\..*\.tmp$")  # entries, and cut-off writes
 _CHECKSUM_BYTES = 32
 
 
@@ -42,7 +44,7 @@ def folder() -> Path | None:
     if chosen.lower() == "off":
         return None
     home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    return Path(chosen or home / "jsparserl") / "programs"
+    return Path(os.path.expanduser(chosen) or home / "jsparserl") / "programs"
 
 
 def cores() -> int:
@@ -100,6 +102,8 @@ def _processor() -> Any:
 def _load(path: Path, lowered: Any, devices: tuple[Any, ...]) -> Any:
     """None for a missing or damaged entry, which is then written anew."""
     try:
+        if os.name == "posix" and path.parent.stat().st_mode & stat.S_IWOTH:
+            return None  # anyone could have put machine code there
         content = path.read_bytes()
     except OSError:
         return None
@@ -137,7 +141,9 @@ def _store(path: Path, compiled: Any) -> None:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds machine code
         with replacing(path) as scratch:
             scratch.write_bytes(hashlib.sha256(path.name.encode() + program).digest() + program)
-        entries = [(entry.stat(), entry) for entry in path.parent.iterdir()]
+        entries = [
+            (entry.stat(), entry) for entry in path.parent.iterdir() if _OURS.match(entry.name)
+        ]
         kept = 0
         for status, entry in sorted(entries, key=lambda pair: -pair[0].st_mtime):
             kept += status.st_size

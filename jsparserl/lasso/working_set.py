@@ -103,7 +103,7 @@ def solve(
         at = jax.lax.while_loop(partial(_is_pending, _BLOCKS * room), partial(step, problem), at)
         for size in [] if sparse_only else later:
             step, room = _level(size, design.dim, accelerate)
-            at = at._replace(counters=at.counters.at[1].min(1))
+            at = at._replace(counters=at.counters.at[_Status._fields.index("rounds")].min(1))
             at = drain(partial(_is_pending, room), step, problem, at, (size or 0) // 16 or 1)
         return Solution(*at[:3], at.status.iterations, at.status.uncertified == 0)
 

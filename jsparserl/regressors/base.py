@@ -33,8 +33,8 @@ class Regressor(Configurable):
         """The weights with their certificate. `start` is an earlier fit, as a warm start."""
         raise NotImplementedError
 
-    def ignores_units(self) -> Array | bool:
-        """Whether its fit is proportional to the targets, as it is with a default penalty."""
+    def ignores_units(self, constant: Array) -> Array | bool:
+        """Whether its fit scales with the targets, and may use the features in `constant[d]`."""
         return False
 
     def smallest_lam(self) -> float | None:

@@ -55,13 +55,17 @@ class LeastSquares(Regressor):
     def fit(self, samples: Samples, start: Solution) -> Solution:
         if self.support is None:
             return solve_ridge(samples.regression, 0.0)
-        if len(self.support) != (dim := samples.regression.design.dim):
-            raise ValueError(f"support must have d = {dim} entries, got {len(self.support)}")
+        self._check_length(samples.regression.design.dim)
         penalty = least_squares_penalty(self.support)
         return working_set.solve(samples.regression, penalty, start, sparse_only=self.sparse_only)
 
     def _quick(self) -> Self:
         return self._with(sparse_only=True)
 
-    def ignores_units(self) -> bool:
-        return True
+    def ignores_units(self, constant: Array) -> Array | bool:
+        self._check_length(len(constant))
+        return self.support is None or jnp.all(self.support | (constant == 0))
+
+    def _check_length(self, dim: int) -> None:
+        if self.support is not None and len(self.support) != dim:
+            raise ValueError(f"support must have d = {dim} entries, got {len(self.support)}")

@@ -23,7 +23,7 @@ class Penalised(Regressor):
     def prepare(self, stages: int) -> Self:
         return self._with(lam=stage_penalties(self.lam, stages))
 
-    def ignores_units(self) -> Array:
+    def ignores_units(self, constant: Array) -> Array:
         return jnp.isnan(self.lam[0])
 
     def default_penalty(self, samples: Samples) -> Array:

@@ -86,6 +86,8 @@ class ElasticNet(L1Penalised):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.l2 is None:
+            raise ValueError("l2 must be a number, or one for each stage")
         stage_penalties(self.l2, name="l2")
 
     def prepare(self, stages: int) -> Self:

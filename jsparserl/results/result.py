@@ -1,6 +1,7 @@
 """The result of a run."""
 
 import dataclasses
+import functools
 import json
 import platform
 from importlib import metadata
@@ -196,7 +197,10 @@ def _figure(value: float) -> str:
     return f"{value:,.6g}"
 
 
+_installed_version = functools.cache(metadata.version)
+
+
 def library_versions() -> dict[str, str]:
     """The versions that a result records."""
-    libraries = {name: metadata.version(name) for name in ("jax", "jaxlib", "numpy")}
+    libraries = {name: _installed_version(name) for name in ("jax", "jaxlib", "numpy")}
     return {"jsparserl": jsparserl.__version__, "python": platform.python_version(), **libraries}

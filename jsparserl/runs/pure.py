@@ -80,12 +80,14 @@ class RegretFunction:
                 f"float32 would give wrong numbers for {self._simulation.float64_reason}. Call "
                 f'jax.config.update("jax_enable_x64", True) first,{advice} or use estimate_regret.'
             )
-        loop, sound = self._simulation.loop, None
+        loop, sound = self._simulation.loop, np.True_
         for name, value in traced.items():
             self._check_is_data(name)
             loop = loop.replace(agent=_with_number(loop.agent, name, value))
+            sound &= jnp.all(value >= (0 if name in ("lam", "l2") else -np.inf))  # and not NaN
         if env is not None:
-            loop, sound = self._on(loop, env)
+            loop, resolved = self._on(loop, env)
+            sound &= resolved
         # Each call traces a user's code afresh, as it may read a global that has changed.
         loop = loop.replace(token=object()) if loop.has_users_code else loop
         loop = loop.replace(agent=Parameters.of(loop.agent.build()))
@@ -104,7 +106,10 @@ class RegretFunction:
         return loop.replace(world=world), solved.suits_float32 | (mdp.initial.dtype == np.float64)
 
     def _check_is_data(self, name: str) -> None:
-        """A number cannot be traced if the set-up works other things out from it."""
+        """A number cannot be traced if the set-up works other things out from it.
+
+        So the set-up is tried with two values, and must give the same loop apart from the number.
+        """
 
         def loop_with(value: float) -> Any:
             agent = _changed(self._agent, {name: value})
@@ -128,10 +133,9 @@ class RegretFunction:
 
 
 @jax.jit
-def _run(loop: Loop, key: Array, sound: Array | None) -> Outcome:
+def _run(loop: Loop, key: Array, sound: Array) -> Outcome:
+    """Compiled code cannot raise an error, so a run that is not `sound` gives NaN."""
     outcome = loop(bits.as_key(key))
-    if sound is None:
-        return outcome
     return outcome._replace(curve=jnp.where(sound, outcome.curve, jnp.nan))
 
 

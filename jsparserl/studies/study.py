@@ -139,8 +139,8 @@ class Study:
         x = wanted.get("x") if x is None and wanted.get("x") not in fixed else x
         return StudyPlot(cells, x, fixed, log, bands, notes).as_panels()
 
-    def save(self, folder: PathLike) -> None:
-        """Writes study.nc, the tables as CSV and LaTeX, and the figure as PNG and PDF."""
+    def save(self, folder: PathLike, *, figure: bool = True) -> None:
+        """Writes study.nc, the tables as CSV and LaTeX, and the `figure` as PNG and PDF."""
         folder, cells = Path(folder), self._cells
         netcdf.write(folder / "study.nc", self.dataset)
         summary = self._summary()
@@ -162,9 +162,10 @@ class Study:
                 (folder / name).unlink(missing_ok=True)
             else:
                 writing.write_table(folder / name, table)
-        figure = self.figure()
-        for name in ("regret.png", "regret.pdf"):
-            save_figure(folder / name, figure)
+        if figure:
+            drawn = self.figure()
+            for name in ("regret.png", "regret.pdf"):
+                save_figure(folder / name, drawn)
 
     @property
     def _cells(self) -> Cells:

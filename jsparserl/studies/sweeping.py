@@ -43,7 +43,18 @@ def sweep(
         keys: keys of the study, such as `environment`, `agents`, `episodes` and `num_seeds`.
             They replace those in `study`.
     """
-    work = _Sweep(read_spec(study, **keys))
+    return run_study(read_spec(study, **keys), out, scheduler, progress)
+
+
+def run_study(
+    spec: StudySpec,
+    out: PathLike | None,
+    scheduler: Any = None,
+    progress: bool | None = None,
+    figure: bool = True,
+) -> Study:
+    """`sweep`, for a study that is read already and may bring a `figure` of its own."""
+    work = _Sweep(spec)
     batches = None if out is None else Path(out) / "batches"
     with (
         locked(batches) if batches else contextlib.nullcontext(),
@@ -55,7 +66,7 @@ def sweep(
         finished = Study(work.builder.dataset(runner.batches))
         if out is not None:
             with writing_to(Path(out)):
-                finished.save(out)
+                finished.save(out, figure=figure)
     return finished
 
 

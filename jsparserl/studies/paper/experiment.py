@@ -11,7 +11,7 @@ from jsparserl.studies.cells import Cells
 from jsparserl.studies.reading import read_spec
 from jsparserl.studies.runs import Runner
 from jsparserl.studies.spec import Cell
-from jsparserl.studies.sweeping import sweep
+from jsparserl.studies.sweeping import run_study
 
 _FRESH_SEEDS_PER_SEED = 4
 
@@ -29,14 +29,14 @@ class Experiment(Cells):
 
     def __init__(self, file: Path, folder: Path) -> None:
         """Sweeps the file. A figure with cells missing would mislead, so a failure is an error."""
-        study = sweep(file, out=folder)
+        self.spec, self._batches = read_spec(file), folder / "batches"
+        study = run_study(self.spec, folder, figure=False)
         if len(failures := study.failures):
             raise ValueError(
                 f"{len(failures):,} cells of {file} failed, and the others are kept. The first "
                 f"said: {failures['failure'].iloc[0]}"
             )
         super().__init__(study.dataset)
-        self.spec, self._batches = read_spec(file), folder / "batches"
         self.unconverged = int(self.dataset["unconverged"].where(self.dataset["is_cell"]).sum())
 
     def regret(self, agent: str, **point: Any) -> np.ndarray:

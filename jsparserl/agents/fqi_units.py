@@ -1,0 +1,37 @@
+"""Where a backward pass measures values from, and how it clips them."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jsparserl.common.pytree import Array
+from jsparserl.mdp.model import Known
+from jsparserl.regressors.base import Regressor
+
+
+class Units(NamedTuple):
+    """The pass works with the rewards r − origin, and clips targets to [lowest, highest].
+
+    The paper has 0, 0 and H, and so does every fit to rewards that span [0, 1]. A default penalty
+    must not depend on the rewards' units, so with one the origin is the lowest reward, and the
+    bounds follow the range.
+    """
+
+    origin: Array
+    lowest: Array
+    highest: Array
+    added_values: Array  # [H, 1]: what the origin takes from each stage's values
+    added_weights: Array  # [H, d]: and from its weights
+
+    @classmethod
+    def of(cls, known: Known, regressor: Regressor) -> "Units":
+        """For a prepared regressor."""
+        constant, horizon = known.actions.constant_weights(), known.horizon
+        origin, span = known.reward_units(linear=True)
+        lowest = horizon * jnp.minimum(known.actions.reward_range()[0] - origin, 0)
+        own, papers = (origin, lowest, lowest + horizon * span), (0.0, *known.value_range(horizon))
+        adapts = regressor.ignores_units(constant)
+        origin, *bounds = jax.tree.map(lambda x, y: jnp.where(adapts, x, y), own, papers)
+        later = origin * jnp.arange(horizon - 1, -1, -1)[:, None]
+        return cls(origin, bounds[0], bounds[1], later + origin, later * constant[None])
