@@ -247,12 +247,19 @@ def test_structured_actions_are_refused_with_the_reason(kind):
         (lambda: RLSVI(schedule=1), "schedule must be at least"),
         (lambda: RLSVI(noise=math.nan), "noise must be a finite number"),
         (lambda: PSRL(prior=0), "prior must be above 0"),
-        (lambda: jsr.estimate_regret(LINEAR, RLSVI(), 9, 2, precision="float32"), "needs float64"),
     ],
 )
 def test_bad_parameters_are_refused(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def test_dense_least_squares_refuses_float32():
+    with (
+        pytest.warns(UserWarning, match="float32"),
+        pytest.raises(ValueError, match="needs float64"),
+    ):
+        jsr.estimate_regret(LINEAR, RLSVI(), 9, 2, precision="float32")
 
 
 def test_large_matrices_shrink_the_batch_or_are_refused_with_their_size():

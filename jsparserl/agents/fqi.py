@@ -18,8 +18,8 @@ import numpy as np
 
 from jsparserl.agents.exploration import Exploring, exploring_policy
 from jsparserl.agents.fqi_precision import needs_float64
-from jsparserl.agents.protocol import Needs, Oracles, Until
 from jsparserl.agents.fqi_units import Units
+from jsparserl.agents.protocol import Needs, Oracles, Until
 from jsparserl.common.pytree import Array
 from jsparserl.datasets.base import Dataset
 from jsparserl.features.base import Policy

@@ -78,7 +78,8 @@ def in_float64(function: Callable[..., T], *args: Any) -> T:
 
 def total_bytes(tree: Any) -> int:
     """The size of a tree's arrays, or of the arrays that its shapes describe."""
-    return sum(int(leaf.size) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+    arrays = (leaf for leaf in jax.tree.leaves(tree) if hasattr(leaf, "dtype"))
+    return sum(int(array.size) * array.dtype.itemsize for array in arrays)
 
 
 def absolute(array: Array) -> Array:
