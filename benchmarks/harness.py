@@ -65,20 +65,23 @@ def released_checkout() -> Iterator[Path]:
         yield Path(folder)
 
 
-def run_fresh(checkout: Path, script: str, *arguments: Any, **variables: str) -> Any:
+def run_fresh(
+    checkout: Path, script: str, *arguments: Any, core: int = -1, **variables: str
+) -> Any:
     """Runs Python source in a new process on one core (Linux), with `checkout`'s jsparserl.
 
     Args:
         checkout: `CHECKOUT`, or the folder from `released_checkout`.
         script: its last line of output must be JSON.
         arguments: its `sys.argv[1:]`.
+        core: which of the allowed cores.
         variables: environment variables. `XDG_CACHE_HOME` is an empty folder unless given.
 
     Returns:
         That last line, parsed.
     """
-    core = str(max(os.sched_getaffinity(0)))
-    command = ["taskset", "-c", core, sys.executable, "-c", script, *map(str, arguments)]
+    chosen = str(sorted(os.sched_getaffinity(0))[core])
+    command = ["taskset", "-c", chosen, sys.executable, "-c", script, *map(str, arguments)]
     inherited = {k: v for k, v in os.environ.items() if k not in CACHE_VARIABLES}
     with tempfile.TemporaryDirectory() as cache:
         env = inherited | {"PYTHONPATH": str(checkout), "XDG_CACHE_HOME": cache} | variables

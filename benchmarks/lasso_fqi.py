@@ -5,9 +5,11 @@ Both sides use every core, float32, and the same stopping rule, which is checked
 
 import argparse
 import multiprocessing
+import os
 import time
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
+from unittest import mock
 
 import jax
 import numpy as np
@@ -15,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 import jsparserl as jsr
 from benchmarks import numpy_fqi
-from benchmarks.harness import cores, print_table, race, seconds, timed
+from benchmarks.harness import cores, print_table, race, seconds
 from jsparserl import fitted_q
 
 EPISODES = 10**7
@@ -27,33 +29,32 @@ class Workload(NamedTuple):
     explore: int
     lam: float
     seeds: int
-    target: float | None = None
-    features: str = "signs"
+    kind: str = "signs"
 
 
 WORKLOADS = {
-    "small": Workload((8, 16, 64, 3), 400, 0.1, 65_536, 50),
-    "standard": Workload((16, 128, 512, 5), 2000, 0.08, 8192, 40),
-    "wide": Workload((16, 512, 4096, 5), 1000, 0.12, 1024, 12),
-    "standard, N1 = 1e6": Workload((16, 128, 512, 5), 10**6, 0.004, 256, 5),
-    "another size": Workload((24, 48, 1000, 8), 3000, 0.07, 4096),
-    "real-valued": Workload((16, 128, 512, 5), 2000, 0.08, 8192, features="real"),
-    "correlated": Workload((16, 128, 512, 5), 2000, 0.08, 4096, features="correlated"),
-    "dense solutions": Workload((16, 128, 512, 5), 2000, 0.01, 1024),
+    "small": Workload((8, 16, 64, 3), 400, 0.1, 32_768, "continuous"),
+    "standard": Workload((16, 128, 512, 5), 2000, 0.08, 4096, "continuous"),
+    "wide": Workload((16, 512, 4096, 5), 1000, 0.12, 128, "continuous"),
+    "long": Workload((16, 128, 512, 5), 10**6, 0.004, 256),
+    "another size": Workload((24, 48, 1000, 8), 3000, 0.07, 2048),
+    "real-valued": Workload((16, 128, 512, 5), 2000, 0.08, 4096, "real"),
+    "correlated": Workload((16, 128, 512, 5), 2000, 0.08, 4096, "correlated"),
+    "dense": Workload((16, 128, 512, 5), 2000, 0.01, 256),
 }
 
 
 def build(workload):
-    mdp = jsr.envs.random_sparse(
-        *workload.sizes, correlation=0.5 * (workload.features == "correlated")
-    )
-    if workload.features != "real":
-        return mdp
-    sizes = np.random.default_rng(0).uniform(0.2, 1, mdp.features.shape)
-    sizes[..., 0] = 1
-    return jsr.envs.from_arrays(
-        None, mdp.rewards, 4, mdp.features * sizes, mdp.initial, psi=mdp.psi
-    )
+    mdp = jsr.envs.random_sparse(*workload.sizes, correlation=0.5 * (workload.kind == "correlated"))
+    random, rewards, features = np.random.default_rng(0), mdp.rewards, mdp.features
+    if workload.kind == "continuous":
+        rewards = 0.8 * (rewards > 0.5) + random.uniform(0, 0.2, rewards.shape)
+        return jsr.envs.from_arrays(mdp.transitions, rewards, 4, features, mdp.initial)
+    if workload.kind == "real":
+        sizes = random.uniform(0.2, 1, features.shape)
+        sizes[..., 0] = 1
+        return jsr.envs.from_arrays(None, rewards, 4, features * sizes, mdp.initial, psi=mdp.psi)
+    return mdp
 
 
 def make_peer(workload):
@@ -110,13 +111,6 @@ def our_violation(mdp, workload):
     return worst
 
 
-def product_rate():
-    """The machine's float32 matrix-product rate on all cores, in FLOP/s."""
-    matrix = jax.numpy.ones((2048, 2048))
-    product = jax.jit(lambda x: jax.numpy.matmul(x, x, precision="highest"))
-    return 2 * 2048**3 / timed(lambda: product(matrix), repeats=5)[0]
-
-
 def compare(name, workload, pool, barrier):
     mdp, agent = build(workload), jsr.agents.LassoFQI(workload.explore, workload.lam)
     library, tol, their_violation = pool.submit(fastest_library, workload).result()
@@ -129,22 +123,21 @@ def compare(name, workload, pool, barrier):
         result = jsr.estimate_regret(mdp, agent, EPISODES, workload.seeds, progress=False)
         assert not result.unconverged.any()
 
-    jax.clear_caches()  # workloads of one shape would share a compilation
-    first = seconds(run)
-    rates, flops = race(lambda: workload.seeds / seconds(run), theirs), product_rate()
-    violation = our_violation(mdp, workload)
+    with mock.patch.dict(os.environ, JSPARSERL_CACHE="off"):
+        jax.clear_caches()  # workloads of one shape would share their traces
+        first = seconds(run)
+    run()
+    rates = race(lambda: workload.seeds / seconds(run), theirs, rounds=3)
+    violation, wait = our_violation(mdp, workload), first - workload.seeds / rates.first
     assert violation <= 0.01
-    floor = (mdp.horizon - 1) * 2 * 2 * mdp.rewards.size * mdp.dim / flops
     return {
         "workload": name,
         "jsparserl, seeds/s": rates.first,
         "baseline, seeds/s": rates.second,
         "library": library,
         "ratio": rates.ratio,
-        "target": workload.target or "",
-        "compile, s": first - workload.seeds / rates.first,
-        "GFLOP/s": flops / 1e9,
-        "two products a fit, seeds/s": 1 / floor,
+        "compile, s": wait,
+        "ahead from, seeds": wait / (1 / rates.second - 1 / rates.first),
         "violation/λ, ours": violation,
         "theirs": their_violation,
     }

@@ -66,7 +66,7 @@ def default_command(folder):
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=folder, env=environment) as child:
         _, status, usage = os.wait4(child.pid, 0)
     assert status == 0
-    return time.perf_counter() - start, usage, len(list((folder / "cache").glob("*-cache")))
+    return time.perf_counter() - start, usage, len(list((folder / "cache").glob("programs/*")))
 
 
 def compare_cache():

@@ -68,7 +68,7 @@ def cluster(tmp_path_factory):
 
 
 def test_killing_a_worker_changes_no_number(cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr(jsr.studies.Study, "save", lambda *_: None)  # figures cost seconds
+    monkeypatch.setattr(jsr.studies.Study, "save", lambda *_, **__: None)  # figures cost seconds
     address, client, workers = cluster
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
         running = pool.submit(jsr.sweep, STUDY, tmp_path, scheduler=address)

@@ -56,7 +56,7 @@ def test_float64_is_chosen_and_forcing_float32_warns(env, agent):
 def test_fitted_q_resolves_the_same_gaps():
     learned = jsr.fitted_q(with_outlier(), with_outlier().transitions)
     assert learned.values.dtype == np.float32
-    np.testing.assert_array_equal(learned.policy, jsr.policies.optimal(with_outlier()))
+    np.testing.assert_allclose(learned.policy, jsr.policies.optimal(with_outlier()), rtol=1e-7)
 
 
 def test_continuous_rewards_alone_keep_float32():

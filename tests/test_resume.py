@@ -42,7 +42,7 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and l
 @pytest.fixture
 def no_reports(monkeypatch):
     """Figures are most of the cost of a tiny study."""
-    monkeypatch.setattr(jsr.studies.Study, "save", lambda *_: None)
+    monkeypatch.setattr(jsr.studies.Study, "save", lambda *_, **__: None)
 
 
 def stored(folder):

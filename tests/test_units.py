@@ -95,7 +95,7 @@ def test_the_default_fit_reports_in_the_users_units():
     learned = jax.device_get(jsr.fitted_q(env, 1e4 * env.transitions))
     q = env.rewards[None] + np.einsum("sad,hd->hsa", env.features, learned.weights)
     np.testing.assert_allclose(q.max(axis=2), learned.values, rtol=1e-5)
-    assert learned.values[0, 0] == pytest.approx(jsr.optimal_value(env), rel=1e-2)
+    assert learned.values[0, 0] == pytest.approx(float(jsr.optimal_value(env)), rel=1e-2)
 
 
 @pytest.mark.parametrize("name", ["LSVIUCB", "PSRL", "QLearningUCB", "RLSVI", "UCBVI"])

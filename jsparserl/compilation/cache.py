@@ -76,7 +76,10 @@ def _compile(lowered: Any, devices: tuple[Any, ...]) -> Any:
     counts["compiled"] += 1
     if devices[0].platform != "cpu":
         return lowered.compile()
-    options: dict[str, Any] = {"xla_cpu_parallel_codegen_split_count": min(cores(), 32)}
+    options: dict[str, Any] = {
+        "xla_cpu_parallel_codegen_split_count": min(cores(), 32),
+        "xla_cpu_prefer_vector_width": 512,
+    }
     if jax.__version_info__ < (0, 11):  # the older emitters take half as long, at the same speed
         options["xla_cpu_use_fusion_emitters"] = False
     return lowered.compile(options)

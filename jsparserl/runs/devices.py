@@ -22,7 +22,7 @@ from jsparserl.runs.simulation import Loop, Outcome, Simulation
 
 Devices = tuple[Any, ...]
 
-_SMALLEST_BATCH = 8  # unless memory forbids it: fewer seeds leave vector units idle
+_SMALLEST_BATCH = 16  # unless memory forbids it: fewer seeds leave vector units idle
 
 
 def choose_devices(float64: bool) -> Devices:
