@@ -98,6 +98,11 @@ def test_a_large_offset_in_the_rewards_turns_on_float64():
     assert [job.settings["precision"] for job in jobs] == ["float32", "float64"]
 
 
+def test_a_few_equal_targets_give_a_converged_fit():
+    mdp = jsr.envs.random_sparse(2, 8, 4, 2, 3, 0.01)
+    assert not jsr.estimate_regret(mdp, LassoFQI(3), 100, 8, precision="float64").unconverged.any()
+
+
 def test_named_rules():
     told = {"sparsity": 3, "c_min": 0.5}
     prepared = LassoFQI("theorem", "lemma").prepare(MDP.known, told, 10**12)

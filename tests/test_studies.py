@@ -13,6 +13,7 @@ import scipy.stats
 import xarray as xr
 
 import jsparserl as jsr
+from jsparserl.compilation import cache
 from tests.cheap_agents import Coin, two_arms
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -173,19 +174,15 @@ def test_agents_with_different_values_are_nan_where_they_did_not_run():
 
 
 def test_cells_of_one_shape_share_a_compilation():
-    names = []
+    def programs():
+        return cache.counts["compiled"] + cache.counts["loaded"]
 
-    def listen(event, duration, fun_name="", **_):
-        if event.endswith("backend_compile_duration"):
-            names.append(fun_name)
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
-        agent = {"name": Coin, "miss": [0.1, 0.2]}
-        sweep({"gap": [1, 2]}, agents=agent, episodes=[60, 7000], instances=2, batch_size=11)
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
-    assert sum("run_batch" in name for name in names) == 1
+    start = programs()
+    sweep({"gap": 3}, agents={"name": Coin, "miss": 0.3}, episodes=90, batch_size=11)
+    after_one_cell = programs()
+    agent = {"name": Coin, "miss": [0.1, 0.2]}
+    sweep({"gap": [1, 2]}, agents=agent, episodes=[60, 7000], instances=2, batch_size=11)
+    assert start < after_one_cell == programs()
 
 
 def test_tuning_picks_the_best_of_equally_many_on_other_seeds_and_instances():

@@ -25,9 +25,12 @@ class L1Penalised(Penalised):
         """1.4·sd(y)·√(2·log(2d)/n), times each column's root mean square."""
         design, weights, sums = samples.regression
         variance, eps = samples.variance(), float(jnp.finfo(weights.dtype).eps)
+        # Equal targets show no noise, and with almost no penalty a few of them fit anything.
+        square = sums.sum() ** 2
+        variance = jnp.where(variance > (100 * eps) ** 2 * square, variance, 1e-4 * square)
         level = NOISE_MULTIPLE**2 * variance * 2 * math.log(2 * design.dim) / samples.size
         # Nearly constant targets would ask for less than rounding lets the solver certify.
-        least = working_set.smallest_penalty(1.0, eps) ** 2 * (variance + sums.sum() ** 2)
+        least = working_set.smallest_penalty(1.0, eps) ** 2 * (variance + square)
         return _root(jnp.maximum(level, least)) * _root(design.mean_squares(weights))
 
     def smallest_lam(self) -> float | None:

@@ -68,7 +68,7 @@ def ticks_at(ax: Any, values: Any, scale: str = "log") -> None:
     """An x axis with ticks at a grid's values."""
     ax.set_xscale(scale)
     ax.set_xticks(values, [f"{value:,g}" for value in values])
-    ax.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
+    ax.set_xticks([], minor=True)  # hidden ones would still take most of the drawing time
 
 
 def set_title(ax: Any, text: str) -> None:
