@@ -38,10 +38,6 @@ class Dataset(Node):
         """Σ values(x′) over each row's transitions."""
         raise NotImplementedError
 
-    def weights_and_totals(self, values: Array) -> tuple[Array, Array]:
-        """`weights` as floats and `total`, where one pass can give both."""
-        return self.weights().astype(values.dtype), self.total(values)
-
     def grand_total(self, values: Array) -> Array:
         """Σ values(x′) over all the transitions."""
         return self.total(values).sum()
@@ -49,7 +45,7 @@ class Dataset(Node):
     def samples(self, features: Features, targets: Array, stage: Array | int = 0) -> Samples:
         """The regression of `targets(x′)` on φ(x, a), over one fold."""
         fold = self.aligned(features)
-        weights, totals = fold.weights_and_totals(targets)
+        weights, totals = fold.weights().astype(targets.dtype), fold.total(targets)
         count = jnp.where(weights.sum() > 0, weights.sum(), 1)
         regression = Regression(features.design(fold), weights / count, totals / count)
 

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparserl.common import checks
-from jsparserl.common.pytree import Array, add_at, is_traced, look_up, static
+from jsparserl.common.pytree import Array, is_traced, look_up, static
+from jsparserl.common.scatter import sums_by_place
 from jsparserl.datasets.base import Dataset
 
 
@@ -86,12 +87,6 @@ class Visits(Dataset):
     def total(self, values: Array) -> Array:
         return self._by_pair(self._amounts(values))
 
-    def weights_and_totals(self, values: Array) -> tuple[Array, Array]:
-        ones_and_values = jnp.stack([jnp.ones_like(values), values], axis=1)
-        landed = ones_and_values.at[self.next_states].get(mode="promise_in_bounds")
-        both = self._by_pair(self.counts.astype(values.dtype)[:, None] * landed)
-        return both[:, 0], both[:, 1]
-
     def grand_total(self, values: Array) -> Array:
         return self._amounts(values).sum()
 
@@ -106,8 +101,7 @@ class Visits(Dataset):
         return self.counts.astype(values.dtype) * look_up(values, self.next_states)
 
     def _by_pair(self, amounts: Array) -> Array:
-        empty = jnp.zeros((self.shape[0] * self.shape[1], *amounts.shape[1:]), amounts.dtype)
-        return add_at(empty, self.pairs, amounts)
+        return sums_by_place(self.pairs, amounts, self.shape[0] * self.shape[1])
 
 
 def _empty_table(folds: list[int], states: int, actions: int, dtype: Any) -> jax.Array:
