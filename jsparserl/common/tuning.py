@@ -12,7 +12,8 @@ import jax
 class Tuning(NamedTuple):
     """One kind of device's choices."""
 
-    queue_slots: int | None  # the unfinished problems that a pass of a queue serves; None for all
+    most_slots: int  # the unfinished problems that one pass of a queue serves
+    free_weight: int  # how many times heavier than usual a step may be before a pass serves fewer
     steps_per_check: int  # FISTA's iterations between two looks at its stopping rule
     one_heavy_seed: bool  # whether seeds with large states run one by one, to stay in the cache
     largest_batch: int  # seeds on one device
@@ -20,9 +21,14 @@ class Tuning(NamedTuple):
     most_bytes: float
     idle_work: float  # bytes that spare seeds may touch, so that a batch keeps its compiled size
 
+    def queue_slots(self, batch: int, weight: int) -> int:
+        """The problems that one pass serves, with a step of this weight."""
+        return -(-min(batch, self.most_slots) // max(1, weight // self.free_weight))
+
 
 CPU = Tuning(
-    queue_slots=32,
+    most_slots=64,
+    free_weight=1,
     steps_per_check=1,
     one_heavy_seed=True,
     largest_batch=256,
@@ -31,7 +37,8 @@ CPU = Tuning(
     idle_work=5e7,
 )
 ACCELERATOR = Tuning(
-    queue_slots=None,
+    most_slots=2**24,
+    free_weight=8,
     steps_per_check=32,
     one_heavy_seed=False,
     largest_batch=65_536,

@@ -97,14 +97,13 @@ def solve(
         if resume:
             at = _assess(problem, at, start.coef, design.predict(start.coef), 0)
 
-        first, *later = set_sizes(design, len(weights))
-        # Nearly every fit needs the first working set, and few the others: those wait in a queue.
-        step, room = _level(first, design.dim, accelerate)
-        at = jax.lax.while_loop(partial(_is_pending, _BLOCKS * room), partial(step, problem), at)
-        for size in [] if sparse_only else later:
+        for level, size in enumerate(set_sizes(design, len(weights))[: 1 if sparse_only else None]):
             step, room = _level(size, design.dim, accelerate)
-            at = at._replace(counters=at.counters.at[_Status._fields.index("rounds")].min(1))
-            at = drain(partial(_is_pending, room), step, problem, at, (size or 0) // 16 or 1)
+            if level == 0:
+                at = drain(partial(_is_pending, _BLOCKS * room), step, problem, at)
+            else:  # few fits come this far, so a pass takes few
+                at = at._replace(counters=at.counters.at[_Status._fields.index("rounds")].min(1))
+                at = drain(partial(_is_pending, room), step, problem, at, size // 4 if size else 2)
         return Solution(*at[:3], at.status.iterations, at.status.uncertified == 0)
 
     dtype = regression.sums.dtype
