@@ -52,18 +52,21 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def executable(lowered: Any, devices: tuple[Any, ...]) -> Any:
-    """A lowered function, compiled: from memory, else from disk, else by XLA."""
+def executable(lowered: Any, devices: tuple[Any, ...], optimise: bool = True) -> Any:
+    """A lowered function, compiled: from memory, else from disk, else by XLA.
+
+    Without `optimise`, a CPU compiles it three times sooner and runs it three times slower.
+    """
     code, place = lowered.as_text(), folder()
     if place is None or _OUTSIDE_THE_CODE.search(code):
-        return _compile(lowered, devices)
-    signature = str(lowered.in_tree), str(lowered.in_avals), str(lowered.out_tree)
+        return _compile(lowered, devices, optimise)
+    signature = str(lowered.in_tree), str(lowered.in_avals), str(lowered.out_tree), optimise
     key = hashlib.sha256(repr((code, signature, _target(devices))).encode()).hexdigest()[:40]
     with _lock:
         compiled = _executables.pop(key, None)
     compiled = compiled or _load(place / key, lowered, devices)
     if compiled is None:
-        compiled = _compile(lowered, devices)
+        compiled = _compile(lowered, devices, optimise)
         _store(place / key, compiled)
     with _lock:
         _executables[key] = compiled
@@ -72,7 +75,7 @@ def executable(lowered: Any, devices: tuple[Any, ...]) -> Any:
     return compiled
 
 
-def _compile(lowered: Any, devices: tuple[Any, ...]) -> Any:
+def _compile(lowered: Any, devices: tuple[Any, ...], optimise: bool) -> Any:
     counts["compiled"] += 1
     if devices[0].platform != "cpu":
         return lowered.compile()
@@ -80,6 +83,8 @@ def _compile(lowered: Any, devices: tuple[Any, ...]) -> Any:
         "xla_cpu_parallel_codegen_split_count": min(cores(), 32),
         "xla_cpu_prefer_vector_width": 512,
     }
+    if not optimise:
+        options["xla_backend_optimization_level"] = 0
     if jax.__version_info__ < (0, 11):  # the older emitters take half as long, at the same speed
         options["xla_cpu_use_fusion_emitters"] = False
     return lowered.compile(options)

@@ -7,6 +7,7 @@ that it changes, and a part that is the same for all seeds runs only once.
 
 import functools
 import itertools
+import math
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,8 @@ Arguments = ParamSpec("Arguments")
 Output = TypeVar("Output")
 
 _MARK = "part_"
+# Array entries: so little work is not worth optimising, in every batch and once in a job.
+_LIGHT, _LIGHT_ONCE = 2e5, 2e7
 
 
 class _Returned(Node):
@@ -70,14 +73,17 @@ _executables_of: Any = weakref.WeakKeyDictionary()
 
 
 class Program:
-    """A traced function, compiled in parts for one device."""
+    """A traced function, compiled in parts for one device.
 
-    def __init__(self, traced: Any, device: Any) -> None:
+    With `batched`, it will be called many times with only its last array changed.
+    """
+
+    def __init__(self, traced: Any, device: Any, batched: bool = False) -> None:
         self._jaxpr, self._constants = traced.jaxpr.jaxpr, traced.jaxpr.consts
         self._structure: Any = jax.tree.structure(traced.out_info)
         known = _remembered(_steps_of, self._jaxpr)
         if device not in known:
-            known[device] = _compile_steps(self._jaxpr, device)
+            known[device] = _compile_steps(self._jaxpr, device, batched)
         self._steps: list[_Step] = known[device]
 
     def memory(self) -> int:
@@ -129,15 +135,21 @@ def _usage(executable: Any) -> Any:
     return executable.memory_analysis()
 
 
-def _compile_steps(whole: Any, device: Any) -> list[_Step]:
+def _compile_steps(whole: Any, device: Any, batched: bool) -> list[_Step]:
     """Lowers each piece here, while other threads compile those before it."""
+    varying = set(whole.invars[-1:])
+    for equation in whole.eqns:
+        if varying.intersection(_variables(equation.invars)):
+            varying.update(equation.outvars)
     with ThreadPoolExecutor(cache.cores()) as pool, jax.default_device(device):
         pending = []
         for owner, jaxpr, constants, inputs, outputs in _pieces(whole):
             known = _remembered(_executables_of, owner)
             if device not in known or known[device].exception():
                 lowered = _lower(jaxpr, constants)
-                known[device] = pool.submit(cache.executable, lowered, (device,))
+                once = batched and varying.isdisjoint(_variables(inputs))
+                optimise = _work(jaxpr) > (_LIGHT_ONCE if once else _LIGHT)
+                known[device] = pool.submit(cache.executable, lowered, (device,), optimise)
             pending.append((known[device], inputs, outputs))
     return [_Step(future.result(), *ends) for future, *ends in reversed(pending)]
 
@@ -176,6 +188,21 @@ def _lower(jaxpr: Any, constants: Any) -> Any:
     shapes = [variable.aval for variable in jaxpr.invars]
     shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in shapes]
     return jax.jit(piece).lower(*shapes)
+
+
+def _work(jaxpr: Any) -> float:
+    """Roughly, the array entries that a jaxpr computes; infinite if that depends on the data."""
+    total = 0.0
+    for equation in jaxpr.eqns:
+        inner = [_work(x) for x in _inner_jaxprs(equation)]
+        turns = math.inf if equation.primitive.name == "while" else equation.params.get("length", 1)
+        total += turns * (1 + sum(inner)) if inner else sum(x.aval.size for x in equation.outvars)
+    return total
+
+
+def _inner_jaxprs(equation: Any) -> list[Any]:
+    values = jax.tree.leaves(list(equation.params.values()))
+    return [getattr(value, "jaxpr", value) for value in values if hasattr(value, "eqns")]
 
 
 def _live(equations: list[Any], outputs: list[Any]) -> list[Any]:

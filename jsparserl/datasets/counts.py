@@ -11,8 +11,6 @@ from jsparserl.common.pytree import Array, is_traced, look_up, static
 from jsparserl.common.scatter import sums_by_place
 from jsparserl.datasets.base import Dataset
 
-_FEW_STATES = 16
-
 
 class Counts(Dataset):
     """How often each transition of a tabular MDP happened. Folds stack along a first axis."""
@@ -100,12 +98,7 @@ class Visits(Dataset):
         return table.at[*jnp.divmod(self.pairs, self.shape[1]), self.next_states].add(self.counts)
 
     def _amounts(self, values: Array) -> Array:
-        if len(values) > _FEW_STATES:
-            return self.counts.astype(values.dtype) * look_up(values, self.next_states)
-        landed = jnp.zeros(self.next_states.shape, values.dtype)
-        for state, value in enumerate(values):  # comparisons vectorise, unlike a look-up
-            landed = jnp.where(self.next_states == state, value, landed)
-        return self.counts.astype(values.dtype) * landed
+        return self.counts.astype(values.dtype) * look_up(values, self.next_states)
 
     def _by_pair(self, amounts: Array) -> Array:
         return sums_by_place(self.pairs, amounts, self.shape[0] * self.shape[1])

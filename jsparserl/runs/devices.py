@@ -89,7 +89,7 @@ def compile_batch(loop: Loop, root: Array, size: int, devices: Devices) -> Compi
     indices = np.zeros(size, np.uint32)
     if len(devices) == 1:
         with _without_garbage_collection():
-            program = Program(run_batch.trace(loop, root, indices), devices[0])
+            program = Program(run_batch.trace(loop, root, indices), devices[0], batched=True)
         return CompiledBatch(
             program.memory(), lambda: program.bind(*_put((loop, root), devices[0]))
         )
