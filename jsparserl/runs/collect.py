@@ -156,6 +156,6 @@ def choose_collector(
     width = 128
     while width < per_fold:  # each width is a compilation, so there are few of them
         width *= 4
-    if draws == 1 and width * mdp.horizon <= sampling.cells(mdp) // 4:
+    if draws == 1 and width * mdp.horizon <= sampling.cells(mdp) // 2:
         return PlayedVisits(*folds, width)
     return PlayedCounts(*folds, 1 if per_fold == 1 else 16 if per_fold < 4096 else 256)

@@ -72,9 +72,7 @@ def choose_batch_size(devices: Devices, simulation: Simulation, num_seeds: int) 
 def run_batch(loop: Loop, root: jax.Array, indices: Array) -> Outcome:
     """The runs with these indices, given the root key's bits."""
     key = jax.random.wrap_key_data(root, impl="threefry2x32")
-    # Traced for one seed first, which is much quicker than tracing under vmap.
-    run = jax.jit(lambda index: loop(jax.random.fold_in(key, index)), inline=True)
-    return jax.vmap(run)(indices)
+    return jax.vmap(lambda index: loop(jax.random.fold_in(key, index)))(indices)
 
 
 class CompiledBatch(NamedTuple):

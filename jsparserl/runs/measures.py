@@ -42,7 +42,7 @@ def mdp_measures(
         "policy": policy,
         "value_error": lambda: evaluator.state_regrets(mdp, last.policy)[0].max(),  # Lemma A.1
         "weight_error": lambda: _weight_error(mdp, weights()),
-        **_recovery(lambda: report.get("support", weights() != 0).any(axis=0), support),
+        **_recovery(lambda: jnp.any(report.get("support", weights() != 0), axis=0), support),
     }
 
 

@@ -80,7 +80,7 @@ class RegretFunction:
                 f"float32 would give wrong numbers for {self._simulation.float64_reason}. Call "
                 f'jax.config.update("jax_enable_x64", True) first,{advice} or use estimate_regret.'
             )
-        loop, sound = self._simulation.loop, np.True_
+        loop, sound = self._simulation.loop, jnp.bool_(True)
         for name, value in traced.items():
             self._check_is_data(name)
             loop = loop.replace(agent=_with_number(loop.agent, name, value))
