@@ -12,7 +12,7 @@ import jax
 class Tuning(NamedTuple):
     """One kind of device's choices."""
 
-    most_slots: int  # the unfinished problems that one pass of a queue serves
+    whole_batch: int  # up to this size, one pass of a queue serves all; beyond it, a quarter
     free_weight: int  # how many times heavier than usual a step may be before a pass serves fewer
     steps_per_check: int  # FISTA's iterations between two looks at its stopping rule
     one_heavy_seed: bool  # whether seeds with large states run one by one, to stay in the cache
@@ -23,21 +23,22 @@ class Tuning(NamedTuple):
 
     def queue_slots(self, batch: int, weight: int) -> int:
         """The problems that one pass serves, with a step of this weight."""
-        return -(-min(batch, self.most_slots) // max(1, weight // self.free_weight))
+        slots = batch if batch <= self.whole_batch else batch // 4
+        return -(-slots // max(1, weight // self.free_weight))
 
 
 CPU = Tuning(
-    most_slots=64,
+    whole_batch=32,
     free_weight=1,
     steps_per_check=1,
     one_heavy_seed=True,
     largest_batch=256,
-    comfortable_bytes=20e6,  # glibc maps blocks of over 32 MB afresh at every call
+    comfortable_bytes=28e6,  # glibc maps blocks of over 32 MB afresh at every call
     most_bytes=400e6,
     idle_work=5e7,
 )
 ACCELERATOR = Tuning(
-    most_slots=2**24,
+    whole_batch=2**24,
     free_weight=8,
     steps_per_check=32,
     one_heavy_seed=False,

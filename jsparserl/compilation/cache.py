@@ -16,13 +16,15 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jaxlib
 from jax.experimental import serialize_executable
 
 from jsparserl.common.files import replacing
+
+Effort = Literal["low", "normal", "high"]
 
 MOST_IN_MEMORY = 256
 MOST_BYTES_ON_DISK = 500e6
@@ -52,21 +54,22 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def executable(lowered: Any, devices: tuple[Any, ...], optimise: bool = True) -> Any:
+def executable(lowered: Any, devices: tuple[Any, ...], effort: Effort = "normal") -> Any:
     """A lowered function, compiled: from memory, else from disk, else by XLA.
 
-    Without `optimise`, a CPU compiles it three times sooner and runs it three times slower.
+    On a CPU, "low" effort compiles three times sooner and runs three times slower. "high" takes
+    twice as long, which pays where a long loop updates large arrays in place.
     """
     code, place = lowered.as_text(), folder()
     if place is None or _OUTSIDE_THE_CODE.search(code):
-        return _compile(lowered, devices, optimise)
-    signature = str(lowered.in_tree), str(lowered.in_avals), str(lowered.out_tree), optimise
+        return _compile(lowered, devices, effort)
+    signature = str(lowered.in_tree), str(lowered.in_avals), str(lowered.out_tree), effort
     key = hashlib.sha256(repr((code, signature, _target(devices))).encode()).hexdigest()[:40]
     with _lock:
         compiled = _executables.pop(key, None)
     compiled = compiled or _load(place / key, lowered, devices)
     if compiled is None:
-        compiled = _compile(lowered, devices, optimise)
+        compiled = _compile(lowered, devices, effort)
         _store(place / key, compiled)
     with _lock:
         _executables[key] = compiled
@@ -75,7 +78,7 @@ def executable(lowered: Any, devices: tuple[Any, ...], optimise: bool = True) ->
     return compiled
 
 
-def _compile(lowered: Any, devices: tuple[Any, ...], optimise: bool) -> Any:
+def _compile(lowered: Any, devices: tuple[Any, ...], effort: Effort) -> Any:
     counts["compiled"] += 1
     if devices[0].platform != "cpu":
         return lowered.compile()
@@ -83,9 +86,9 @@ def _compile(lowered: Any, devices: tuple[Any, ...], optimise: bool) -> Any:
         "xla_cpu_parallel_codegen_split_count": min(cores(), 32),
         "xla_cpu_prefer_vector_width": 512,
     }
-    if not optimise:
+    if effort == "low":
         options["xla_backend_optimization_level"] = 0
-    if jax.__version_info__ < (0, 11):  # the older emitters take half as long, at the same speed
+    if effort != "high" and jax.__version_info__ < (0, 11):
         options["xla_cpu_use_fusion_emitters"] = False
     return lowered.compile(options)
 

@@ -75,15 +75,18 @@ _executables_of: Any = weakref.WeakKeyDictionary()
 class Program:
     """A traced function, compiled in parts for one device.
 
-    With `batched`, it will be called many times with only its last array changed.
+    With `batched`, it will be called many times with only its last array changed. `effort` is
+    for all but the lightest pieces.
     """
 
-    def __init__(self, traced: Any, device: Any, batched: bool = False) -> None:
+    def __init__(
+        self, traced: Any, device: Any, batched: bool = False, effort: cache.Effort = "normal"
+    ) -> None:
         self._jaxpr, self._constants = traced.jaxpr.jaxpr, traced.jaxpr.consts
         self._structure: Any = jax.tree.structure(traced.out_info)
         known = _remembered(_steps_of, self._jaxpr)
         if device not in known:
-            known[device] = _compile_steps(self._jaxpr, device, batched)
+            known[device] = _compile_steps(self._jaxpr, device, batched, effort)
         self._steps: list[_Step] = known[device]
 
     def memory(self) -> int:
@@ -135,7 +138,7 @@ def _usage(executable: Any) -> Any:
     return executable.memory_analysis()
 
 
-def _compile_steps(whole: Any, device: Any, batched: bool) -> list[_Step]:
+def _compile_steps(whole: Any, device: Any, batched: bool, effort: cache.Effort) -> list[_Step]:
     """Lowers each piece here, while other threads compile those before it."""
     varying = set(whole.invars[-1:])
     for equation in whole.eqns:
@@ -148,8 +151,10 @@ def _compile_steps(whole: Any, device: Any, batched: bool) -> list[_Step]:
             if device not in known or known[device].exception():
                 lowered = _lower(jaxpr, constants)
                 once = batched and varying.isdisjoint(_variables(inputs))
-                optimise = _work(jaxpr) > (_LIGHT_ONCE if once else _LIGHT)
-                known[device] = pool.submit(cache.executable, lowered, (device,), optimise)
+                light = _work(jaxpr) <= (_LIGHT_ONCE if once else _LIGHT)
+                known[device] = pool.submit(
+                    cache.executable, lowered, (device,), "low" if light else effort
+                )
             pending.append((known[device], inputs, outputs))
     return [_Step(future.result(), *ends) for future, *ends in reversed(pending)]
 

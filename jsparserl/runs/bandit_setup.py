@@ -14,10 +14,9 @@ from jsparserl.common.pytree import enable_x64, total_bytes
 from jsparserl.evaluation.exact import float32_suits_arms
 from jsparserl.runs.fingerprints import fingerprint
 from jsparserl.runs.rounds import RoundLoop
-from jsparserl.runs.simulation import Request, Simulation, choose_precision, describe
+from jsparserl.runs.simulation import HEAVY_BYTES, Request, Simulation, choose_precision, describe
 
 _MOST_ROUNDS = 2**31 - 1
-_HEAVY_BYTES = 16_000
 
 
 def simulate_bandit(bandit: Bandit, agent: Any, request: Request) -> Simulation:
@@ -66,7 +65,7 @@ def simulate_bandit(bandit: Bandit, agent: Any, request: Request) -> Simulation:
         learns=learns,
         counts=counts,
         stored_rounds=stored,
-        heavy=learns == "always" and own_state > _HEAVY_BYTES,
+        heavy=learns == "always" and own_state > HEAVY_BYTES,
     )
     contexts = 1 if gaussian else len(bandit.features)
     cells = (known.num_arms + 32) * (known.dim + contexts) + contexts * len(loop.checkpoints)

@@ -85,16 +85,17 @@ class CompiledBatch(NamedTuple):
 def compile_batch(loop: Loop, root: Array, size: int, devices: Devices) -> CompiledBatch:
     """In the current precision. `size` is a multiple of the number of devices."""
     indices = np.zeros(size, np.uint32)
+    effort: cache.Effort = "high" if loop.heavy else "normal"
     if len(devices) == 1:
         with _without_garbage_collection():
-            program = Program(run_batch.trace(loop, root, indices), devices[0], batched=True)
+            program = Program(run_batch.trace(loop, root, indices), devices[0], True, effort)
         return CompiledBatch(
             program.memory(), lambda: program.bind(*_put((loop, root), devices[0]))
         )
     mesh, sharded = _sharded(devices)
     shared = _put((loop, root), jax.NamedSharding(mesh, PartitionSpec()))
     leaves, structure = jax.tree.flatten(shared)
-    compiled = cache.executable(sharded.lower(structure, leaves, indices), devices)
+    compiled = cache.executable(sharded.lower(structure, leaves, indices), devices, effort)
     return CompiledBatch(working_memory([compiled]), lambda: functools.partial(compiled, leaves))
 
 

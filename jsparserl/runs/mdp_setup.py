@@ -20,9 +20,10 @@ from jsparserl.runs.collect import Collector, choose_collector
 from jsparserl.runs.fingerprints import fingerprint
 from jsparserl.runs.oracles import consult
 from jsparserl.runs.phases import PhaseLoop, World
-from jsparserl.runs.simulation import Request, Simulation, choose_precision, describe
+from jsparserl.runs.simulation import HEAVY_BYTES, Request, Simulation, choose_precision, describe
 
 _MOST_PHASES = 2**31 - 1
+_MANY_PHASES = 200
 _STEP_WORK = 32  # a simulated step takes about as long as touching so many bytes
 
 
@@ -64,8 +65,10 @@ def simulate_mdp(env: MDP | Callable[[Array], MDP], agent: Agent, request: Reque
 
     longest = min(needs.longest or episodes, episodes) if collect.drawn_folds else episodes
     searches = isinstance(asked, Until) and needs.phases > 1
+    own_state = max(0, total_bytes(state) - total_bytes(mdp.known))
     loop = PhaseLoop(
         *shared,
+        heavy=needs.phases > _MANY_PHASES and own_state > HEAVY_BYTES,
         world=None if family else World(mdp, solved.evaluator, oracles),
         phases=np.asarray(needs.phases),
         longest=np.asarray(longest),
@@ -74,7 +77,6 @@ def simulate_mdp(env: MDP | Callable[[Array], MDP], agent: Agent, request: Reque
         updates=min(needs.phases - 1 - searches, 2),
         opens_with_search=searches,
     )
-    own_state = max(0, total_bytes(state) - total_bytes(mdp.known))
     size = _data_bytes(mdp, collect) + 3 * own_state + 4 * policy_bytes + 256 * mdp.dim
     size += needs.memory + (3 * total_bytes(mdp) if family else 0)
     played = min(longest * (needs.phases - 1), episodes) * (collect.sampler == "episodes")

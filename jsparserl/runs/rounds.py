@@ -61,7 +61,6 @@ class RoundLoop(Loop):
     learns: str = static()  # "always", "once" or "never"
     counts: bool = static()  # whether a fixed policy's rounds are drawn all at once
     stored_rounds: int = static()  # the rows of a commit's data, on Gaussian contexts
-    heavy: bool = static()  # whether a batch's states would overflow a CPU's cache
 
     def run(self, key: Array) -> Outcome:
         if self.heavy and tuning.for_platform().one_heavy_seed:

@@ -17,6 +17,7 @@ from jsparserl.runs.fingerprints import plain_values
 from jsparserl.runs.recorders import Ending, Phase, Recorder, as_recorders
 
 SAMPLERS = ("auto", "episodes", "counts")
+HEAVY_BYTES = 16_000  # of one seed's state
 PRECISIONS = ("auto", "float32", "float64")
 
 
@@ -67,12 +68,13 @@ class Loop(Node):
     checkpoints: Array  # they end at N
     recorders: tuple[Recorder, ...] = static()
     token: object = static()
+    heavy: bool = static()  # whether it updates a state too large for a CPU's cache, many times
 
     @staticmethod
     def shared_fields(
         agent: Any, request: Request, *code: Any
     ) -> tuple[Parameters, Array, tuple[Recorder, ...], object]:
-        """The fields above, for a prepared agent and any other `code` that the loop calls."""
+        """The first four fields, for a prepared agent and any other `code` that the loop calls."""
         token = trace_token(*request.recorders, *code)
         return Parameters.of(agent), padded(request.checkpoints), request.recorders, token
 
