@@ -70,6 +70,7 @@ def _mapper(side_by_side: bool) -> Iterator[Any]:
 
         try:
             yield as_they_end
+            pool.shutdown()  # workers that end by themselves release their locks
         except futures.BrokenExecutor:
             raise OSError(
                 "a worker process was killed, perhaps for lack of memory. Finished batches are "
