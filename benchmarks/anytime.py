@@ -90,13 +90,14 @@ def main():
     if length in (lengths[0], lengths[-1]) or multiple == MULTIPLES[-1]:
         raise SystemExit(f"the best cell, N1 = {length} and {multiple}, is on the grid's edge")
 
-    # Told that the signal is 1, Algorithm 1 can stop exploring early. Fresh seeds judge it.
+    # Told that the signal is 1, Algorithm 1 can stop exploring early. Fresh seeds judge it,
+    # and there are many, because one rare failure costs more than all of the exploring.
     brief = (LassoFQI(2**k, **variant) for k in range(3, 15) for variant in variants)
-    short = min(brief, key=lambda agent: regret(mdps[0], agent, seeds))
+    short = min(brief, key=lambda agent: regret(mdps[0], agent, 16 * seeds))
     at, tuned = list(EPISODES).index(COMPARED_AT), algorithm_1(length, multiple, variant)
     cases = {
         f"worst (2^-{halvings} for Algorithm 1)": (worst[at], rival, tuned),
-        "1, known": (curves[0, at], regret(mdps[0], short, seeds, 1), short),
+        "1, known": (curves[0, at], regret(mdps[0], short, 16 * seeds, 1), short),
     }
     print_table(
         [

@@ -181,12 +181,24 @@ def test_a_second_process_compiles_nothing_and_a_cut_entry_heals(tmp_path):
     assert run() == [mean, 0, compiled]
 
 
+def test_a_program_from_jaxs_own_cache_is_not_stored_again(tmp_path):
+    jaxs = {
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path / "jax"),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    for folder in ("first", "second", "second"):  # the third run would load programs without code
+        env = os.environ | jaxs | {"JSPARSERL_CACHE": str(tmp_path / folder)}
+        done = subprocess.run([sys.executable, "-c", SCRIPT], env=env, capture_output=True)
+        assert done.returncode == 0, done.stderr
+
+
 def add(amount):
     return call_cached(jax.jit(lambda x: x + amount), np.float32(0))
 
 
 def test_the_folder_is_bounded_and_keeps_the_newest(tmp_path, monkeypatch):
     monkeypatch.setenv("JSPARSERL_CACHE", str(tmp_path))
+    monkeypatch.setattr(cache, "_jax_keeps_programs", lambda: False)
     add(101.5)
     (oldest,) = cache.folder().iterdir()
     (mine := cache.folder() / "notes.txt").write_text("not the cache's")
@@ -201,6 +213,7 @@ def test_the_folder_is_bounded_and_keeps_the_newest(tmp_path, monkeypatch):
 def test_a_folder_that_cannot_be_written_only_costs_time(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("JSPARSERL_CACHE", str(tmp_path / "file"))
+    monkeypatch.setattr(cache, "_jax_keeps_programs", lambda: False)
     assert add(104.5) == 104.5
 
 

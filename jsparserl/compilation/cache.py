@@ -70,7 +70,8 @@ def executable(lowered: Any, devices: tuple[Any, ...], effort: Effort = "normal"
     compiled = compiled or _load(place / key, lowered, devices)
     if compiled is None:
         compiled = _compile(lowered, devices, effort)
-        _store(place / key, compiled)
+        if not _jax_keeps_programs():
+            _store(place / key, compiled)
     with _lock:
         _executables[key] = compiled
         if len(_executables) > MOST_IN_MEMORY:
@@ -143,6 +144,11 @@ def _without_false_alarms() -> Iterator[None]:
             os.close(original)
             log.seek(0)
             os.write(2, b"".join(line for line in log if b"feature +prefer-no-" not in line))
+
+
+def _jax_keeps_programs() -> bool:
+    """Whether the user turned JAX's own cache on. A program from there is written without code."""
+    return bool(jax.config.values["jax_compilation_cache_dir"])
 
 
 def _store(path: Path, compiled: Any) -> None:
