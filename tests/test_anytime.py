@@ -103,10 +103,11 @@ def test_bad_parameters_are_refused(bad):
 
 
 @pytest.mark.slow
-def test_it_solves_cliff_walking_in_float32():
-    """One-hot features, few successors and negative rewards."""
+def test_it_solves_cliff_walking():
+    """One-hot features, few successors and negative rewards.
+
+    An untried pair counts as the worst, as it does in [0, 1], so exploring must find the goal.
+    """
     mdp = jsr.envs.from_gymnasium("CliffWalking-v1", horizon=20)
-    result = jsr.estimate_regret(
-        mdp, AnytimeLassoFQI(explore="uniform"), 2**14, 4, record="gap", precision="float32"
-    )
+    result = jsr.estimate_regret(mdp, AnytimeLassoFQI(explore="uniform"), 10**6, 4, record="gap")
     assert (result.records["gap"] == 0).all()

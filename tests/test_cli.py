@@ -93,8 +93,8 @@ def python(script, **environment):
 @pytest.mark.slow
 def test_the_command_line_caches_its_compilations(tmp_path):
     script = "from jsparserl.cli import main; main('run --agent uniform --no-plot'.split())"
-    python(script, XDG_CACHE_HOME=str(tmp_path))
-    assert list((tmp_path / "jsparserl").glob("jit_run_batch*"))
+    python(script, XDG_CACHE_HOME=str(tmp_path), JSPARSERL_CACHE="", JAX_COMPILATION_CACHE_DIR="")
+    assert list((tmp_path / "jsparserl" / "programs").iterdir())
 
 
 def test_importing_has_no_side_effects():
