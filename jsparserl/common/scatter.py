@@ -1,4 +1,4 @@
-"""A scatter-add that stays one-dimensional under vmap, which a CPU runs nearly twice as fast."""
+"""A scatter-add that stays one-dimensional under vmap, so XLA builds no table of index pairs."""
 
 from functools import partial
 from typing import Any
