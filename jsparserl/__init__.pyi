@@ -1,5 +1,6 @@
 from . import agents as agents
 from . import envs as envs
+from . import features as features
 from . import interop as interop
 from . import regressors as regressors
 from . import studies as studies

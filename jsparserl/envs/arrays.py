@@ -10,7 +10,7 @@ from jsparserl.common import checks
 from jsparserl.common.arrays import distribution, mask, real_array, shaped
 from jsparserl.common.pytree import Array, is_traced, matmul, namespace
 from jsparserl.envs.layouts import standard_layout
-from jsparserl.features.constant import constant_weights
+from jsparserl.features.constant_weights import constant_weights
 from jsparserl.features.table import TableFeatures
 from jsparserl.lasso.design import Matrix
 from jsparserl.mdp.dynamics import Outcomes

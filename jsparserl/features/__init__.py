@@ -1,5 +1,5 @@
-"""What a learner knows of the actions: their features, and the best of them for given weights."""
+"""Feature maps for simulators' states, and what a learner knows of the actions."""
 
 import lazy_loader
 
-__getattr__ = lazy_loader.attach(__name__, ["action_sets"])[0]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
