@@ -1,0 +1,74 @@
+"""Makes the manual's examples tests: `pytest README.md docs`.
+
+A page runs from top to bottom in one namespace, in a folder of its own.
+"""
+
+import doctest
+import os
+import shlex
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+from sybil import Sybil
+from sybil.parsers.markdown import CodeBlockParser, PythonCodeBlockParser
+
+import jsparserl as jsr
+
+ROOT = Path(__file__).parent
+NEED_OTHER_MACHINES = {"--full", "--scheduler"}
+os.environ.setdefault("MPLBACKEND", "agg")
+os.environ.setdefault("JSPARSERL_CACHE", str(ROOT / ".jax_cache" / "jsparserl"))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--commands", action="store_true", help="run the manual's commands too")
+
+
+def first_example(page: str, language: str) -> str:
+    document = Sybil([CodeBlockParser(language, print)]).parse(ROOT / "docs" / page)
+    return next(document.examples()).parsed
+
+
+@pytest.fixture(scope="module")
+def readers_folder(tmp_path_factory):
+    """The working folder, with the files that the manual calls the reader's own."""
+    import matplotlib.pyplot as plt
+
+    folder = tmp_path_factory.mktemp("reader")
+    jsr.envs.save(folder / "mine.npz", jsr.envs.random_sparse(4, 4, 8, 3))
+    (folder / "mine.py").write_text(first_example("agents.md", "python"), encoding="utf-8")
+    (folder / "study.toml").write_text(first_example("studies.md", "toml"), encoding="utf-8")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.syspath_prepend(folder)
+        yield folder
+    plt.close("all")
+
+
+def run_commands(example):
+    if not example.namespace["pytestconfig"].option.commands:
+        pytest.skip("commands run at full size: pass --commands")
+    for line in example.parsed.replace("\\\n", "").splitlines():
+        if line.startswith("jsparserl "):
+            words = shlex.split(line, comments=True)
+            if not NEED_OTHER_MACHINES.intersection(words):
+                subprocess.run([sys.executable, "-m", *words], check=True)
+
+
+def check_study(example):
+    jsr.studies.list_cells(tomllib.loads(example.parsed))
+
+
+pytest_collect_file = Sybil(
+    [
+        PythonCodeBlockParser(doctest_optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE),
+        CodeBlockParser("sh", run_commands),
+        CodeBlockParser("toml", check_study),
+    ],
+    patterns=["README.md", "docs/*.md"],
+    fixtures=["pytestconfig", "readers_folder"],
+    setup=lambda namespace: namespace.update(__name__="__main__"),
+).pytest()
