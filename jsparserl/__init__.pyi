@@ -2,6 +2,7 @@ from . import agents as agents
 from . import envs as envs
 from . import features as features
 from . import interop as interop
+from . import offline as offline
 from . import regressors as regressors
 from . import studies as studies
 from . import theory as theory

@@ -1,0 +1,223 @@
+"""`load`: which columns of a table play which part, and where each row's next state is."""
+
+import dataclasses
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jsparserl.common import checks
+from jsparserl.offline.columns import Feature, Table
+from jsparserl.offline.log import Log, from_arrays
+from jsparserl.offline.reading import read_table
+
+# The names under which a column is found without being named.
+_USUAL = {
+    "action": ("action",),
+    "reward": ("reward",),
+    "episode": ("episode", "episodeid"),
+    "step": ("step", "timestep"),
+    "terminated": ("terminated", "terminal"),
+    "truncated": ("truncated", "timeout"),
+}
+
+
+def load(
+    source: Any,
+    *,
+    action: str | None = None,
+    reward: str | None = None,
+    episode: str | None = None,
+    step: str | None = None,
+    terminated: str | bool | None = None,
+    features: Sequence[str] | None = None,
+    ignore: Sequence[str] = (),
+    categories: Sequence[str] = (),
+    decimal: str | None = None,
+) -> Log:
+    """Reads a log with one row for each step.
+
+    If every feature `x` has a column `next_x` or `x_next`, those hold the next state. Otherwise it
+    is the episode's next row, and a last row that did not terminate is only a next state. Names
+    match in any letter case, and a column that is called as its argument need not be named.
+
+    Args:
+        source: a CSV file, a Parquet file or a DataFrame.
+        action: the column of actions, which may be any labels.
+        reward: the column of the rewards that followed them.
+        episode: the column that tells episodes apart. Their rows may be interleaved.
+        step: a column of numbers or ISO dates that orders each episode; by default the rows do.
+        terminated: the column that is true where an episode really ended. Or True if every episode
+            ends at its last row, and False if the log cuts them all off.
+        features: the columns of the state; by default all the others.
+        ignore: columns to leave out.
+        categories: columns whose numbers are labels. Columns of text need not be listed.
+        decimal: "." or ","; by default what the first rows show.
+    """
+    given = {"action": action, "reward": reward, "episode": episode, "step": step}
+    given["terminated"] = terminated if isinstance(terminated, str) else None
+    try:
+        wanted = [action or "action", reward or "reward"]
+        table = read_table(source, wanted, [episode] if episode else _USUAL["episode"], decimal)
+        ignored = _found(table, ignore)
+        chosen = None if features is None else _found(table, features)
+        roles = _roles(table, given, [*ignored, *(chosen or ())])
+        if isinstance(terminated, bool) and "terminated" in roles:
+            raise ValueError(f"terminated={terminated} contradicts {roles['terminated']!r}")
+        others = [name for name in table.frame if name not in (*roles.values(), *ignored)]
+        following = _next_columns(others, chosen)
+        if terminated is None and "terminated" not in roles:
+            _refuse_done(list(following))
+        return _assemble(table, roles, following, _found(table, categories), terminated)
+    except ValueError as error:
+        place = f"{source}: " if isinstance(source, str | Path) else ""
+        raise ValueError(f"{place}{str(error).strip()}") from None
+
+
+def _found(table: Table, names: Sequence[str]) -> list[str]:
+    return [table.find(str(name)) for name in ([names] if isinstance(names, str) else names)]
+
+
+def _roles(table: Table, given: dict[str, str | None], taken: list[str]) -> dict[str, str]:
+    """The column of each part that has one."""
+    roles = {role: table.find(name) for role, name in given.items() if name is not None}
+    if len(set(roles.values())) < len(roles):
+        raise ValueError(f"one column cannot play two parts: {roles}")
+    free = [name for name in table.frame if name not in (*roles.values(), *taken)]
+    for role in [role for role in _USUAL if role not in roles]:
+        found = [name for name in free if checks.plain(name) in _USUAL[role]]
+        if len(found) == 1:
+            roles[role] = found[0]
+        elif found or role in ("action", "reward"):
+            listed = ", ".join((found or free)[:24])
+            raise ValueError(f"name the column of the {role} with `{role}`. There are: {listed}")
+    return roles
+
+
+def _refuse_done(columns: list[str]) -> None:
+    for name in columns:
+        if checks.plain(name) in ("done", "dones"):
+            raise ValueError(
+                f"column {name!r} may mark real endings or time limits. Name it as `terminated` "
+                "if nothing can be earned after it, and otherwise list it in `ignore`"
+            )
+
+
+def _next_columns(others: list[str], chosen: list[str] | None) -> dict[str, str | None]:
+    """Each column of the state, with that of the next state if the table has them."""
+    spelled = {checks.plain(name): name for name in others}
+    twins = {
+        name: spelled.get(f"next{checks.plain(name)}") or spelled.get(f"{checks.plain(name)}next")
+        for name in others
+    }
+    columns = [name for name in others if name not in twins.values()] if chosen is None else chosen
+    if not columns:
+        raise ValueError("no column is left for the state")
+    single = [name for name in columns if not twins.get(name)]
+    if 0 < len(single) < len(columns):
+        raise ValueError(
+            f"column {single[0]!r} has no 'next_{single[0]}', as other columns do. Add that, or "
+            "list the column in `ignore`; if it tells episodes apart, name it as `episode`"
+        )
+    return {name: twins.get(name) for name in columns}
+
+
+def _assemble(
+    table: Table,
+    roles: dict[str, str],
+    following: dict[str, Any],
+    categories: list[str],
+    terminated: Any,
+) -> Log:
+    has_next = all(following.values())
+    table, episodes = _in_order(table, roles, has_next)
+    last = np.ones(len(table.frame), bool)
+    last[:-1] = False if episodes is None else episodes[1:] != episodes[:-1]
+    # A last row may hold only the state in which its episode ended.
+    acted = ~last | ~table.missing(roles["action"])
+    ends = np.zeros_like(last)
+    if "terminated" in roles:
+        ends[acted] = table.rows(acted).flags(roles["terminated"])
+        marked = ~acted & ~table.missing(roles["terminated"])
+        ends[np.flatnonzero(marked) - 1] |= table.rows(marked).flags(roles["terminated"])
+        if episodes is not None and (early := ends & ~last & np.roll(acted, -1)).any():
+            table.refuse(roles["terminated"], early, "the episode ends here, but has later rows")
+    elif terminated is True:
+        if episodes is None:
+            raise ValueError("terminated=True needs the column of the episode, as `episode`")
+        ends = acted & (last | ~np.roll(acted, -1))
+    kept = acted & (has_next | ends | ~last)
+    if not kept.any():
+        raise ValueError(
+            "every episode is one row with no next state. If each ends there, set terminated=True"
+        )
+    if terminated is None and "terminated" not in roles:
+        _warn_of_lost_rewards(table, roles["reward"], kept)
+
+    features, onward = [], table.rows(kept & ~ends) if has_next else table
+    for name, twin in following.items():
+        if name in categories or table.is_text(name):
+            seen = np.union1d(table.categories(name), onward.categories(twin or name))
+            features += [Feature(name, str(category)) for category in seen]
+        else:
+            features.append(Feature(name))
+    states = table.matrix(features)
+    if has_next:
+        next_states = states.copy(order="F")
+        twins = [Feature(following[name], category) for name, category in features]
+        next_states[kept & ~ends] = onward.matrix(twins)
+    else:
+        next_states = np.roll(states, -1, axis=0)
+    steps = table.rows(kept)
+    log = from_arrays(
+        states[kept],
+        steps.labels(roles["action"]),
+        steps.numbers(roles["reward"]),
+        next_states[kept],
+        ends[kept],
+        None if episodes is None else episodes[kept],
+    )
+    return dataclasses.replace(log, features=tuple(features))
+
+
+def _in_order(table: Table, roles: dict[str, str], has_next: bool) -> tuple[Table, Any]:
+    """The table with each episode's rows together and in order, and the rows' episode numbers."""
+    if "episode" not in roles:
+        if has_next:
+            return table, None
+        marks = [table.flags(roles[x]) for x in ("terminated", "truncated") if x in roles]
+        if not marks:
+            raise ValueError(
+                "name the column that tells episodes apart with `episode`, or give each feature x "
+                "a column next_x"
+            )
+        if len(marks) == 1:
+            warnings.warn(
+                "no column is named as `episode`, so each row is taken to lead to the one below "
+                "it, unless it is marked as an episode's last",
+                stacklevel=4,
+            )
+        return table, np.cumsum(np.any(marks, axis=0)) - np.any(marks, axis=0)
+    keys = pd.DataFrame({"episode": pd.factorize(table.text(roles["episode"]))[0]})
+    if step := roles.get("step"):
+        dates = pd.to_datetime(table.text(step), format="ISO8601", errors="coerce", utc=True)
+        keys["step"] = table.numbers(step) if dates.hasnans else dates.array
+        if (repeated := keys.duplicated()).any():
+            table.refuse(step, repeated, "its episode has the step {} twice")
+    keys = keys.sort_values(list(keys), kind="stable")
+    return Table(table.frame.iloc[keys.index], table.decimal), keys["episode"].to_numpy()
+
+
+def _warn_of_lost_rewards(table: Table, reward: str, kept: np.ndarray) -> None:
+    """Outcomes are often written on the last row, where it matters most how the episode ended."""
+    lost = table.rows(~kept & ~table.missing(reward)).numbers(reward)
+    if lost.any():
+        warnings.warn(
+            f"nothing says whether the episodes ended, so they count as cut off, and the rewards "
+            f"of their {len(lost):,} last rows are not used. Set `terminated` to a column, to "
+            "True if they all ended, or to False if none did",
+            stacklevel=4,
+        )

@@ -1,0 +1,135 @@
+"""Reading logs: every way to write one gives the same transitions, or a message with the place."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jsparserl as jsr
+from jsparserl.offline import columns, reading
+
+# Patient 7 dies, 8 is cut off, and 9 leaves after one step.
+CLEAN = """\
+patient,heart_rate,ward,ventilated,dose,outcome,terminated
+7,80.5,north,0,None,0,0
+7,91.25,south,1,high,-1.5,1
+8,70.0,south,0,high,0.25,0
+8,72.5,south,0,None,0,0
+8,75.0,north,1,high,0.5,0
+9,1200.5,north,1,None,1,1
+"""
+ROLES = {"episode": "patient", "action": "dose", "reward": "outcome"}
+HEADER, *ROWS = CLEAN.splitlines()
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, **options):
+        (tmp_path / "log.csv").write_bytes(text.encode())
+        return jsr.offline.load(tmp_path / "log.csv", **ROLES | options)
+
+    return load
+
+
+def assert_clean(log):
+    assert log.labels[log.actions].tolist() == ["None", "high", "high", "None", "None"]
+    assert log.rewards.tolist() == [0, -1.5, 0.25, 0, 1]
+    assert log.terminated.tolist() == [False, True, False, False, True]
+    assert log.episodes.tolist() == [0, 0, 1, 1, 2]
+    states = [[80.5, 1, 0, 0], [91.25, 0, 1, 1], [70, 0, 1, 0], [72.5, 0, 1, 0], [1200.5, 1, 0, 1]]
+    assert log.states.tolist() == states
+    assert log.next_states[~log.terminated].tolist() == [states[1], states[3], [75, 1, 0, 1]]
+
+
+def lines(*rows):
+    return "\n".join(rows) + "\n"
+
+
+SPELLINGS = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";").replace(".", ","),
+    "tabs": CLEAN.replace(",", "\t"),
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "header": lines(" Patient, Heart Rate ,WARD,Ventilated,Dose,Outcome,Terminated", *ROWS),
+    "title": lines("Dose and outcome, by patient", ",,,,,,", HEADER, *ROWS),
+    "empty rows": lines(HEADER, "", *ROWS[:2], ",,,,,,", *ROWS[2:], ""),
+    "flags": CLEAN.replace(",0\n", ",FALSE\n").replace(",1\n", ",True\n") + "\n",
+    "index": lines("," + HEADER, *(f"{i},{row}" for i, row in enumerate(ROWS))),
+    "empty column": CLEAN.replace("\n", ",\n"),
+    "interleaved": lines(HEADER, *(ROWS[i] for i in (0, 2, 5, 3, 1, 4))),
+    "steps": lines(HEADER + ",step", *(f"{ROWS[i]},{5 * i}" for i in (1, 4, 2, 5, 0, 3))),
+    "last state alone": CLEAN.replace("high,0.5,0", ",,"),
+    "ending on the last state": CLEAN.replace("-1.5,1\n", "-1.5,0\n7,0,north,0,,,1\n"),
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_a_spreadsheets_file_gives_the_clean_files_log(load, name):
+    assert_clean(load(SPELLINGS[name]))
+
+
+def test_frames_parquet_and_next_columns_give_the_same_log(load, tmp_path):
+    log, frame = load(CLEAN), pd.read_csv(tmp_path / "log.csv", keep_default_na=False)
+    assert log.names == ["heart_rate", "ward=north", "ward=south", "ventilated"]
+    assert_clean(jsr.offline.load(frame, **ROLES))
+    assert_clean(jsr.offline.load(log.to_frame()))
+    for name in ("heart_rate", "ward", "ventilated"):  # empty after the end of an episode
+        frame[f"{name} next"] = frame.groupby("patient")[name].shift(-1)
+    assert_clean(jsr.offline.load(frame.drop(4), **ROLES))
+    pytest.importorskip("pyarrow")
+    frame.drop(4).to_parquet(tmp_path / "log.parquet")
+    assert_clean(jsr.offline.load(tmp_path / "log.parquet", **ROLES))
+
+
+def test_an_episode_is_cut_off_unless_something_says_that_it_ended(load):
+    with pytest.warns(UserWarning, match="3 last rows are not used"):
+        log = load(CLEAN, ignore=["terminated"])
+    assert (len(log.rewards), log.terminated.any()) == (3, False)
+    ended = load(CLEAN, ignore=["terminated"], terminated=True)
+    assert ended.terminated.tolist() == [False, True, False, False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("72.5", "", "row 5, column 'heart_rate': the value is missing"),
+        ("72.5", "NA", "row 5, column 'heart_rate': the value is missing"),
+        ("72.5", "7x", "row 5, column 'heart_rate': '7x' is not a finite number"),
+        ("1200.5", '"1,200"', "row 7, column 'heart_rate': '1,200' is not a finite number"),
+        ("70.0,south", "70.0,", "row 4, column 'ward': the value is missing"),
+        ("70.0,south", "70.0,South", "row 4, column 'ward': 'South' is spelled in another way"),
+        ("high,0.25", ",0.25", "row 4, column 'dose': the value is missing"),
+        ("0.25,0", "0.25,1", "row 4, column 'terminated': the episode ends here, but has later"),
+        ("0.25,0", "0.25,2", "row 4, column 'terminated': '2' is not true or false"),
+        ("80.5", "80,5", "Expected 7 fields in line 2"),
+        ("72.5", "72,5", "Expected 7 fields in line 5"),
+        ("terminated", "done", "may mark real endings or time limits"),
+        ("ventilated", "ward", "two columns are named 'ward'"),
+        ("ventilated", "next_ward", "'heart_rate' has no 'next_heart_rate'"),
+        ("dose", "doses", "Did you mean 'doses'"),
+    ],
+)
+def test_what_is_missing_or_ambiguous_is_named_with_its_place(load, old, new, message):
+    with pytest.raises(ValueError, match=f"log.csv: .*{message}"):
+        load(CLEAN.replace(old, new))
+
+
+def test_a_log_past_the_limits_is_refused(load, monkeypatch):
+    huge = np.broadcast_to(0.0, (10**6, 1000))
+    with pytest.raises(ValueError, match="over the limit of 250,000,000 cells"):
+        jsr.offline.from_arrays(huge, [0], [0], huge)
+    with pytest.raises(ValueError, match="101 different actions"):
+        jsr.offline.from_arrays(*[np.arange(columns.MAX_CATEGORIES + 1) / 7] * 4)
+    monkeypatch.setattr(reading, "MAX_FILE_BYTES", 100)
+    with pytest.raises(ValueError, match="over the limit of 100"):
+        load(CLEAN)
+
+
+def test_arrays_without_episodes_are_chained_only_where_that_is_no_chance():
+    random = np.random.default_rng(0)
+    walks, zeros = random.integers(2, size=(300, 3, 3)), np.zeros(600)
+    chained = jsr.offline.from_arrays(
+        walks[:, :-1].reshape(600, 3), zeros, zeros, walks[:, 1:].reshape(600, 3)
+    )
+    assert (np.diff(chained.episodes)[::2] == 0).all() and len(chained.first_rows) > 240
+    now, then = random.integers(2, size=(2, 600))
+    assert len(jsr.offline.from_arrays(now, zeros, zeros, then).first_rows) == 600
