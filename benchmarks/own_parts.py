@@ -8,7 +8,7 @@ import argparse
 from benchmarks import harness
 
 REPLACEMENTS = {
-    "gamma": "draws.log_gammas = jax.random.loggamma",
+    "gamma": "gamma.log_gammas = jax.random.loggamma",
     "normal": "bits.normals = jax.random.normal",
     "Threefry": """
 own = bits.threefry
@@ -38,8 +38,7 @@ SCRIPT = """
 import json, time, jax
 from jax.extend.random import threefry2x32_p
 from jsparserl import agents, envs, estimate_regret
-from jsparserl.agents import draws
-from jsparserl.common import bits
+from jsparserl.common import bits, gamma
 from jsparserl.common.pytree import is_traced
 from jsparserl.runs.collect import Collector
 {replacement}

@@ -10,8 +10,8 @@ from scipy import stats
 
 import jsparserl as jsr
 from benchmarks import rivals_numpy as plain
-from jsparserl.agents import LSVIUCB, PSRL, RLSVI, UCBVI, QLearningUCB, draws
-from jsparserl.common import bits
+from jsparserl.agents import LSVIUCB, PSRL, RLSVI, UCBVI, QLearningUCB
+from jsparserl.common import bits, gamma
 from jsparserl.common.parameters import Parameters
 from jsparserl.common.pytree import enable_x64
 from jsparserl.datasets.counts import Counts
@@ -136,7 +136,7 @@ def test_random_policies_have_numpys_distribution(agent, mdp, learner):
 def test_normal_and_gamma_draws_have_their_distributions_in_float32():
     shapes, key = np.array([0.002, 0.3, 1, 4.5, 1e6]), np.array([0, 1], np.uint32)
     with enable_x64(False):
-        logs = np.asarray(jax.jit(draws.log_gammas)(key, np.tile(shapes[:, None], 50_000)), float)
+        logs = np.asarray(jax.jit(gamma.log_gammas)(key, np.tile(shapes[:, None], 50_000)), float)
         normals = jax.jit(bits.normals, static_argnums=1)(key, (50_000,))
     assert stats.kstest(normals, "norm").pvalue > 1e-3
     for shape, row in zip(shapes, logs, strict=True):

@@ -50,6 +50,23 @@ def test_regret_on_an_mdp_follows_the_rewards_units(name):
         np.testing.assert_allclose(curve / scale, expected, rtol=1e-6, err_msg=f"{scale, shift}")
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if name in ("LassoFQI", "PSRL") else pytest.param(name, marks=pytest.mark.slow)
+        for name in subclasses(jsr.agents.Agent)
+    ],
+)
+def test_regret_follows_the_units_of_unknown_rewards_and_their_noise(name):
+    def curve(scale, shift):
+        return run(jsr.envs.with_unknown_rewards(mdp(scale, shift, **PLAIN), scale / 5), name).curve
+
+    expected = curve(1, 0)
+    assert expected[:, -1].min() > 0
+    for scale, shift in UNITS:
+        np.testing.assert_allclose(curve(scale, shift) / scale, expected, rtol=1e-6)
+
+
 @pytest.mark.parametrize("name", subclasses(jsr.agents.BanditAgent))
 def test_regret_on_a_bandit_follows_the_units_of_rewards_and_noise(name):
     rng = np.random.default_rng(1)

@@ -83,7 +83,8 @@ class AnytimeLassoFQI(Agent):
     def init(self, key: Array, known: Known, oracles: Oracles, episodes: Array) -> AnytimeState:
         states = known.num_states
         exploratory = known.per_stage(exploring_policy(self.explore, known, oracles))
-        counts = Counts.from_dense(jnp.zeros((1, states, known.num_actions, states), int))
+        rewards = None if known.rewards_known else np.zeros(known.available.shape)
+        counts = Counts.from_dense(jnp.zeros((1, states, known.num_actions, states), int), rewards)
         nothing = FittedQ.nothing(known, exploratory)
         return AnytimeState(known, exploratory, counts, nothing, jnp.int32(0), jnp.int32(0))
 

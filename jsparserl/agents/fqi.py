@@ -57,10 +57,12 @@ def backward_pass(known: Known, data: Dataset, regressor: Regressor) -> FittedQ:
     """For h = H…1: y = clip(V_{h+1}(x′)), w_h = the regression of y on φ, V_h = max (r + φᵀw_h).
 
     These are lines 11 to 15 of Algorithm 1. Stage h reads the h-th fold, or the only one. Stage H
-    reads none: its targets are 0, and so are its weights.
+    reads none: its targets are 0, and so are its weights. Unknown rewards are part of y in place
+    of Q, and then stage H is regressed too.
     """
     features, horizon, units = known.actions, known.horizon, Units.of(known, regressor)
-    if horizon == 1:  # there is nothing to regress, and there may be no data
+    regressed = horizon - features.rewards_known  # the number of stages
+    if not regressed:  # there is nothing to regress, and there may be no data
         score = features.score(jnp.zeros(known.dim))
         nothing = FittedQ.nothing(known, features.greedy(score)[None])
         return nothing._replace(values=features.best(score)[None])
@@ -70,19 +72,21 @@ def backward_pass(known: Known, data: Dataset, regressor: Regressor) -> FittedQ:
         samples = fold.samples(features, jnp.clip(following, units.lowest, units.highest), stage)
         # Each fit starts from the one before it, and the first from a hint.
         hinted = partial(previous.with_hint, samples.regression, features.column_means())
-        return regressor.fit(samples, jax.lax.cond(stage < horizon - 2, lambda: previous, hinted))
+        return regressor.fit(samples, jax.lax.cond(stage < regressed - 1, lambda: previous, hinted))
 
     def back_up(carry: tuple[Array, Solution], stage: Array) -> tuple[Any, FittedQ]:
         following, fit = carry
-        # Stage H keeps the zero fit. It is in the scan, so that the policy is never copied.
-        fit = jax.lax.cond(stage < horizon - 1, lambda: regress(stage, following, fit), lambda: fit)
+        # Stage H may keep the zero fit. It is in the scan, so that the policy is never copied.
+        fit = jax.lax.cond(stage < regressed, lambda: regress(stage, following, fit), lambda: fit)
         score = features.score(fit.coef, fit.fitted)
         values = features.best(score) - units.origin
         return (values, fit), FittedQ(fit.coef, values, features.greedy(score), fit.converged)
 
     zeros = jnp.zeros(known.num_states, units.lowest.dtype)
     zero_fit = Solution.zero(data.fold(0).samples(features, zeros).regression)
-    learned = jax.lax.scan(back_up, (zeros, zero_fit), jnp.arange(horizon), reverse=True)[1]
+    learned = jax.lax.scan(
+        back_up, (zeros + units.final, zero_fit), jnp.arange(horizon), reverse=True
+    )[1]
     return learned._replace(
         weights=learned.weights + units.added_weights, values=learned.values + units.added_values
     )
@@ -154,8 +158,9 @@ class FQI(Exploring):
         if length >= episodes:
             return Needs(phases=1, data=None)
         needs = Needs(2, longest=length, float64=needs_float64(known, length, self.regressor))
-        # Line 10: H folds of whole episodes. Stage H reads none, so its fold is never drawn.
-        return needs if self.pool else needs._replace(folds=known.horizon, unused_folds=1)
+        # Line 10: H folds of whole episodes. With known rewards, stage H's is never drawn.
+        unused = int(known.rewards_known)
+        return needs if self.pool else needs._replace(folds=known.horizon, unused_folds=unused)
 
     def _quick(self) -> Self | None:
         """A copy that compiles only the solver's path for sparse fits; see `Job.compile`."""

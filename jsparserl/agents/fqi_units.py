@@ -16,11 +16,15 @@ class Units(NamedTuple):
     The paper has 0, 0 and H, and so does every fit to rewards that span [0, 1]. A default penalty
     must not depend on the rewards' units, so with one the origin is the lowest reward, and the
     bounds follow the range.
+
+    The data add an unknown reward to the target as it is. The pass then carries V − origin in
+    place of V, so that the sum is the same.
     """
 
     origin: Array
     lowest: Array
     highest: Array
+    final: Array  # what it carries after stage H
     added_values: Array  # [H, 1]: what the origin takes from each stage's values
     added_weights: Array  # [H, d]: and from its weights
 
@@ -30,8 +34,12 @@ class Units(NamedTuple):
         constant, horizon = known.actions.constant_weights(), known.horizon
         origin, span = known.reward_units(linear=True)
         lowest = horizon * jnp.minimum(known.actions.reward_range()[0] - origin, 0)
-        own, papers = (origin, lowest, lowest + horizon * span), (0.0, *known.value_range(horizon))
+        ours, papers = (origin, lowest, lowest + horizon * span), (0.0, *known.value_range(horizon))
         adapts = regressor.ignores_units(constant)
-        origin, *bounds = jax.tree.map(lambda x, y: jnp.where(adapts, x, y), own, papers)
+        origin, *bounds = jax.tree.map(lambda x, y: jnp.where(adapts, x, y), ours, papers)
         later = origin * jnp.arange(horizon - 1, -1, -1)[:, None]
-        return cls(origin, bounds[0], bounds[1], later + origin, later * constant[None])
+        own = 0 * origin if known.rewards_known else origin
+        added = later + own
+        return cls(
+            origin, bounds[0] - own, bounds[1] - own, -own, added + origin, added * constant[None]
+        )

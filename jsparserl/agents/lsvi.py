@@ -27,6 +27,7 @@ class LSVIState(NamedTuple):
     rewards: vi.UnitRewards
     fit: DenseRidge | DiagonalRidge
     counts: jax.Array | None  # [S, S·A]; None where the fit is updated in place
+    earned: jax.Array | None  # [S·A]; None too where the rewards are known
     phase: Array
 
 
@@ -39,7 +40,8 @@ class LSVI(Agent):
 
     why_tabular = "it clips each one's value before it takes the maximum"
     # Set by `prepare`.
-    scales = None  # [H]: the size of the bonus or noise, for rewards in [0, 1]
+    scales = None  # [H]: the size of the bonus or noise, for known rewards in [0, 1]
+    reward_scale = 0.0  # what it gains for each unit of the rewards' uncertainty
     lengths = None  # the episodes in each phase; None if they are all 1
 
     def __post_init__(self) -> None:
@@ -62,8 +64,10 @@ class LSVI(Agent):
         """Value iteration on Q_h = r + φᵀw_h + scale_h·perturbation."""
         columns = _columns(state.known)
         factors = [state.fit.psi] if columns is None else [state.fit.psi, columns]
-        extra: Any = self.scales, self.perturbation(key, state)
-        return vi.value_iteration(state.rewards, factors, extra)
+        rewards, scales = state.rewards, self.scales + self.reward_scale * state.rewards.uncertainty
+        if state.fit.theta is not None:
+            rewards = rewards.estimated(state.known.actions.design(None).predict(state.fit.theta))
+        return vi.value_iteration(rewards, factors, (scales, self.perturbation(key, state)))
 
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
         super().prepare(known, oracles, episodes)
@@ -85,6 +89,8 @@ class LSVI(Agent):
             ridge = max(scale**2, _LEAST_DEFAULT_RIDGE) * largest**2
         ridge = self.ridge or checks.number("ridge", ridge) or 1.0
         prepared = self._with(ridge=ridge, scales=scales)
+        if not known.rewards_known and not isinstance(scale, str):
+            prepared = prepared._with(reward_scale=scale)
         if self.schedule == "episode":
             return prepared
         growth = 2.0 if self.schedule == "doubling" else self.schedule
@@ -92,40 +98,45 @@ class LSVI(Agent):
 
     def needs(self, known: Known, episodes: int) -> Needs:
         needs, dense = super().needs(known, episodes), _columns(known) is not None
-        float64 = dense or vi.UnitRewards.of(known, linear=True).need_float64()
+        float64 = dense or vi.UnitRewards.of(known, linear=True).need_float64(episodes)
         if self.lengths is None:
             return needs._replace(float64=float64, memory=dense * 16 * known.dim**2)
-        refit = 8 * known.dim * (4 * known.dim + 2 * known.rewards.size)
+        refit = 8 * known.dim * (4 * known.dim + 2 * known.available.size)
         longest = int(self.lengths[:-1].max(initial=1))
         return Needs(len(self.lengths), "counts", longest, float64=float64, memory=dense * refit)
 
     def init(self, key: Array, known: Known, oracles: Oracles, episodes: Array) -> LSVIState:
         columns, counts, phase = _columns(known), vi.no_counts(known), jnp.int32(0)
-        rewards = vi.UnitRewards.of(known, linear=True)
+        rewards, earned = vi.UnitRewards.of(known, linear=True), vi.no_earnings(known)
         if columns is None:
-            return LSVIState(known, rewards, DiagonalRidge.fit(counts, self.ridge), None, phase)
+            diagonal = DiagonalRidge.fit(counts, earned, self.ridge)
+            return LSVIState(known, rewards, diagonal, None, None, phase)
         if jnp.result_type(float) != np.float64:
             raise ValueError(
                 f"{type(self).__name__} needs float64 unless the features are one-hot: in float32 "
                 "its confidence widths are lost to rounding"
             )
-        fit = DenseRidge.empty(columns, known.num_states, self.ridge)
-        return LSVIState(known, rewards, fit, None if self.lengths is None else counts, phase)
+        fit = DenseRidge.empty(columns, known.num_states, known.rewards_known, self.ridge)
+        data = (None, None) if self.lengths is None else (counts, earned)
+        return LSVIState(known, rewards, fit, *data, phase)
 
     def plan(self, key: Array, state: LSVIState) -> tuple[Policy, Array | int]:
         length = 1 if self.lengths is None else jnp.asarray(self.lengths)[state.phase]
         return self.solve(key, state).policy, length
 
     def update(self, key: Array, state: LSVIState, data: Any) -> LSVIState:
-        known, rewards, fit, counts, phase = state
+        known, rewards, fit, counts, earned, phase = state
         if isinstance(fit, DiagonalRidge):
-            fit = DiagonalRidge.fit(vi.counted(fit.counts, data), self.ridge)
+            fit = DiagonalRidge.fit(
+                vi.counted(fit.counts, data), vi.earned(fit.earned, data, rewards), self.ridge
+            )
         elif counts is None:
-            fit = fit.updated(_columns(known), data.fold(0), known.num_actions)
+            steps = data.replace(rewards=rewards.scaled(data.rewards)).fold(0)
+            fit = fit.updated(_columns(known), steps, known.num_actions)
         else:
-            counts = vi.counted(counts, data)
-            fit = DenseRidge.fit(_columns(known), counts, self.ridge)
-        return LSVIState(known, rewards, fit, counts, phase + 1)
+            counts, earned = vi.counted(counts, data), vi.earned(earned, data, rewards)
+            fit = DenseRidge.fit(_columns(known), counts, earned, self.ridge)
+        return LSVIState(known, rewards, fit, counts, earned, phase + 1)
 
 
 def _columns(known: Known) -> Any:

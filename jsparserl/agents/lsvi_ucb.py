@@ -54,6 +54,9 @@ class LSVIUCB(LSVI, Optimistic):
         following = jnp.concatenate([values[1:], jnp.zeros_like(values[:1])])
         rewards, known = state.rewards, state.known
         after, constant = vi.steps_after(known.horizon), known.actions.constant_weights()
+        weights = matmul(following, state.fit.psi)
+        if state.fit.theta is not None:
+            weights, after = weights + state.fit.theta[None], after + 1
         shift = jnp.outer(jnp.asarray(after), jnp.asarray(constant))
-        weights = rewards.span * matmul(following, state.fit.psi) + rewards.origin * shift
+        weights = rewards.span * weights + rewards.origin * shift
         return {"values": rewards.restore(values), "weights": weights}

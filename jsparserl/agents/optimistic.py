@@ -26,5 +26,5 @@ class Optimistic(Agent):
         )
 
     def needs(self, known: Known, episodes: int) -> Needs:
-        float64 = vi.UnitRewards.of(known).need_float64()
+        float64 = vi.UnitRewards.of(known).need_float64(episodes)
         return super().needs(known, episodes)._replace(float64=float64)

@@ -32,12 +32,14 @@ class QLearningUCB(Optimistic):
 
         Q_h(x, a) ← (1 − α)·Q_h(x, a) + α·(r + V_{h+1}(x′) + b_h).
 
-    The policy is greedy for Q_h, and V_h = min(max Q_h, H − h + 1).
+    The policy is greedy for Q_h, and V_h = min(max Q_h, H − h + 1). An unknown r is the reward
+    of that visit.
 
     Args:
         bonus: c in b_h = c·(1/√t + (H − h)/t), with b_H = 0: a practical choice with no theorem.
+            With unknown rewards it is c·(ρ/√t + (H − h + ρ)/t), where ρ = 1 + 2·sd(r).
             "paper" is b_h = √(H³·log(S·A·N·H/δ)/t), with the paper's unspecified constant set to
-            1. Both are in units of the rewards' range.
+            1. All are in units of the rewards' range.
         delta: δ of the paper's bonus.
     """
 
@@ -50,7 +52,7 @@ class QLearningUCB(Optimistic):
         return needs._replace(float64=needs.float64 or bool(stalls))
 
     def init(self, key: Array, known: Known, oracles: Oracles, episodes: Array) -> QLearningState:
-        visits = jnp.zeros((known.horizon, *known.rewards.shape), int)
+        visits = jnp.zeros((known.horizon, *known.available.shape), int)
         rewards = vi.UnitRewards.of(known)
         q = visits + rewards.upper_bounds[:, None, None]
         return QLearningState(rewards, episodes, q, visits)
@@ -59,7 +61,7 @@ class QLearningUCB(Optimistic):
         return vi.greedy(state.rewards, state.q).policy, 1
 
     def update(self, key: Array, state: QLearningState, data: Episodes) -> QLearningState:
-        rewards, horizon = state.rewards.table, len(state.q)
+        rewards, horizon = state.rewards, len(state.q)
         states, actions = data.states[0, 0], data.actions[0, 0]
         # Stage h reads V_{h+1} before stage h + 1 changes it, so all H steps can go at once.
         place = (jnp.arange(horizon), states[:-1], actions)
@@ -69,9 +71,12 @@ class QLearningUCB(Optimistic):
             cells = float(state.q.size)
             bonus = horizon**1.5 * jnp.sqrt(jnp.log(cells * state.episodes / self.delta) / t)
         else:
-            after = vi.steps_after(horizon)
-            bonus = self.bonus * ((after > 0) / jnp.sqrt(t) + after / t)
-        error = rewards[place[1:]] + following + bonus - state.q[place]
+            slow, fast = rewards.bonus_scales()
+            bonus = self.bonus * (slow / jnp.sqrt(t) + fast / t)
+        paid = (
+            rewards.table[place[1:]] if data.rewards_known else rewards.scaled(data.rewards[0, 0])
+        )
+        error = paid + following + bonus - state.q[place]
         q = state.q.at[place].add((horizon + 1) / (horizon + t) * error)
         return state._replace(q=q, visits=state.visits.at[place].set(t))
 

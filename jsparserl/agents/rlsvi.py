@@ -41,7 +41,7 @@ class RLSVI(LSVI):
         self._set(noise=vi.scale_or_paper("noise", self.noise))
 
     def exploration(self, known: Known, episodes: int) -> tuple[float | str, float]:
-        logarithm = math.log(2 * known.horizon * known.rewards.size * episodes)
+        logarithm = math.log(2 * known.horizon * known.available.size * episodes)
         return self.noise, math.sqrt(known.num_states * known.horizon**3 * logarithm / 2)
 
     def perturbation(self, key: Array, state: LSVIState) -> Array:

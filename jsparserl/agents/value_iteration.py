@@ -13,38 +13,65 @@ import numpy as np
 from jsparserl.common import checks, lanes, ties
 from jsparserl.common.pytree import Array, namespace
 from jsparserl.datasets.counts import Counts
-from jsparserl.datasets.transitions import Episodes
+from jsparserl.datasets.transitions import Episodes, Transitions
 from jsparserl.features.base import Policy
 from jsparserl.mdp.model import Known
 
 _FLOAT32_MARGIN = 256  # between a value's rounding error and a typical difference of rewards
+_FLOAT32_STEPS = 10_000  # a float32 total of more rewards can be off by a tenth of its noise
 
 
 class UnitRewards(NamedTuple):
     """The rewards r′ that a learner plans with: the user's are origin + span·r′."""
 
-    table: Array  # [S, A]
+    table: Array  # [S, A]; where the rewards are unknown, 0 or an estimate
     available: Array  # [S, A]
     lower_bounds: Array  # [H]: the least return from each stage on
     upper_bounds: Array  # [H]: the most
     origin: Array
     span: Array
+    # ρ, the width of one reward: 0 if it is known, and otherwise its range plus two deviations.
+    uncertainty: Array | float = 0.0
 
     @classmethod
     def of(cls, known: Known, *, linear: bool = False) -> Self:
         """In [0, 1]; or around 0, for a `linear` learner whose features hold no constant."""
         (origin, span), xp = known.reward_units(linear=linear), namespace(known)
-        table = xp.where(known.available, known.rewards - origin, 0) / xp.where(span > 0, span, 1)
-        lowest, steps = xp.minimum(table.min(), 0), steps_after(known.horizon) + 1
-        lower_bounds, upper_bounds = steps * lowest, steps * (lowest + (span > 0))
-        return cls(table, known.available, lower_bounds, upper_bounds, origin, span)
+        unit, steps = xp.where(span > 0, span, 1), steps_after(known.horizon) + 1
+        lowest = xp.minimum((known.actions.reward_range()[0] - origin) / unit, 0)
+        if (told := known.actions.reward_bounds) is None:
+            table, uncertainty = xp.where(known.available, known.rewards - origin, 0) / unit, 0.0
+        else:
+            table, uncertainty = np.zeros(known.available.shape), 1 + 2 * told.deviation / unit
+        bounds = steps * lowest, steps * (lowest + (span > 0))
+        return cls(table, known.available, *bounds, origin, span, uncertainty)
+
+    @property
+    def unit(self) -> Array:
+        """The span, or 1 if all the mean rewards are equal."""
+        return jnp.where(self.span > 0, self.span, 1)
+
+    def scaled(self, rewards: Array) -> Array:
+        """r′, from rewards in the user's units."""
+        return (rewards - self.origin) / self.unit
+
+    def estimated(self, means: Array) -> Self:
+        """With an estimate `means[S·A]` of r′ as the table."""
+        return self._replace(table=means.reshape(self.table.shape))
+
+    def bonus_scales(self) -> tuple[Array, Array]:
+        """What multiplies 1/√n and 1/n in the tabular learners' bonus, at each stage."""
+        after = steps_after(len(self.lower_bounds))
+        return jnp.maximum(after > 0, self.uncertainty), after + self.uncertainty
 
     def restore(self, values: Array) -> Array:
         """Values [H, S] in the user's units."""
         return self.span * values + self.origin * np.arange(len(values), 0, -1.0)[:, None]
 
-    def need_float64(self) -> bool:
-        """Whether most rewards are so close, beside their range, that float32 values blur them."""
+    def need_float64(self, episodes: int) -> bool:
+        """Whether float32 would blur rewards: known ones that are close, or totals of many."""
+        if self.uncertainty:
+            return episodes * len(self.lower_bounds) > _FLOAT32_STEPS
         rewards = self.table[self.available]
         distances = np.abs(rewards - np.quantile(rewards, 0.5, method="lower"))
         rounding = np.finfo(np.float32).eps * len(self.lower_bounds)
@@ -122,7 +149,23 @@ def greedy(rewards: UnitRewards, q: Array) -> Greedy:
 
 def no_counts(known: Known) -> jax.Array:
     """How often each next state followed each (x, a), [S, S·A], before any data."""
-    return jnp.zeros((known.num_states, known.rewards.size), int)
+    return jnp.zeros((known.num_states, known.available.size), int)
+
+
+def no_earnings(known: Known) -> jax.Array | None:
+    """Σ r′ for each (x, a), [S·A], before any data; None where the rewards are known."""
+    return None if known.rewards_known else jnp.zeros(known.available.size)
+
+
+def earned(totals: Any, data: Episodes | Counts, rewards: UnitRewards, power: int = 1) -> Any:
+    """The earnings after one more fold of data. Of episodes it can add a `power` of r′ instead."""
+    if totals is None:
+        return None
+    (states, actions), fold = rewards.table.shape, data.fold(0)
+    if not isinstance(fold, Transitions):
+        return totals + fold.total(jnp.full(states, -rewards.origin)) / rewards.unit
+    amounts = fold.weights() * rewards.scaled(fold.rewards) ** power
+    return totals.at[fold.states * actions + fold.actions].add(amounts)
 
 
 def counted(counts: jax.Array, data: Episodes | Counts) -> jax.Array:

@@ -21,6 +21,7 @@ _SECTIONS = {
         "features": "features",
         "one_hot": "one-hot",
         "horizon": "horizon",
+        "rewards_known": "rewards known",
         "noise": "noise",
         "reward_range": "mean rewards",
         "largest_feature": "largest |φ|",

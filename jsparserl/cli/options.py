@@ -40,7 +40,8 @@ ENVIRONMENT_HELP = "A built-in name, an .npz file, a Gymnasium id or module:name
 env_parameters = pairs_option(
     "-e",
     "--env-param",
-    help="A parameter of the environment, or irrelevant_features=COUNT; repeatable.",
+    help="A parameter of the environment, irrelevant_features=COUNT, or reward_noise=SD for "
+    "unknown rewards; repeatable.",
 )
 horizon = click.option("--horizon", metavar="H", help="Short for -e horizon=H.")
 scheduler = click.option(

@@ -15,6 +15,7 @@ class Dataset(Node):
     """Transitions, in folds that are stacked along a first axis.
 
     One fold has the rows of a regression: `weights` and `total` give a number for each.
+    A transition's target is y = values(x′), plus its reward if the rewards are unknown.
     """
 
     @property
@@ -35,21 +36,21 @@ class Dataset(Node):
         raise NotImplementedError
 
     def total(self, values: Array) -> Array:
-        """Σ values(x′) over each row's transitions."""
+        """Σ y over each row's transitions."""
         raise NotImplementedError
 
-    def grand_total(self, values: Array) -> Array:
-        """Σ values(x′) over all the transitions."""
-        return self.total(values).sum()
+    def squares(self, values: Array, centre: Array) -> Array:
+        """Σ (y − centre)² over all the transitions."""
+        raise NotImplementedError
 
     def samples(self, features: Features, targets: Array, stage: Array | int = 0) -> Samples:
-        """The regression of `targets(x′)` on φ(x, a), over one fold."""
+        """The regression of y, with `targets` as its values, on φ(x, a), over one fold."""
         fold = self.aligned(features)
         weights, totals = fold.weights().astype(targets.dtype), fold.total(targets)
         count = jnp.where(weights.sum() > 0, weights.sum(), 1)
         regression = Regression(features.design(fold), weights / count, totals / count)
 
         def variance() -> Array:  # centred before squaring, so that a large mean does not swamp it
-            return fold.grand_total((targets - regression.sums.sum()) ** 2) / count
+            return fold.squares(targets, regression.sums.sum()) / count
 
         return Samples(regression, count, variance, stage, features.one_hot)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparserl.common import checks
-from jsparserl.common.arrays import real_array
+from jsparserl.common.arrays import real_array, shaped
 from jsparserl.common.pytree import Array, is_traced, namespace
 from jsparserl.datasets.base import Dataset
 from jsparserl.datasets.counts import Counts, Visits
@@ -26,7 +26,9 @@ def as_folds(known: Known, data: Any) -> Dataset:
             )
         data = Episodes.cut(data, known.horizon)
     if isinstance(data, Episodes):
-        data = data.transitions()
+        data = data.replace(rewards_known=known.rewards_known).transitions()
+    if known.rewards_known and getattr(data, "rewards", None) is not None:
+        data = data.replace(rewards=None)  # the features add them
     if isinstance(data, Visits):  # an agent that asked for counts may be handed these
         data = jax.tree.map(jnp.atleast_2d, data)
     elif isinstance(data, Transitions):
@@ -35,6 +37,11 @@ def as_folds(known: Known, data: Any) -> Dataset:
         data = _from_counts(known, data)
     else:
         data = _from_table(known, real_array("data", data))
+    if not known.rewards_known and data.rewards is None:
+        raise ValueError(
+            "this MDP's rewards are unknown, so the data must hold them: pass rollouts, "
+            "Transitions(..., rewards=) or Counts.from_dense(counts, rewards)"
+        )
     if (folds := data.num_folds) not in (1, known.horizon):
         raise ValueError(f"data must have one fold or H = {known.horizon}, got {folds}")
     return data
@@ -48,7 +55,12 @@ def _from_counts(known: Known, data: Counts) -> Counts:
             "Pass a table [S, A, S] as it is."
         )
     _check_range("counts", tallies, np.inf, whole=False)
-    return data if tallies.ndim == 4 else data.replace(tallies=data.tallies[None])
+    return data if tallies.ndim == 4 else _as_one_fold(data)
+
+
+def _as_one_fold(data: Counts) -> Counts:
+    stacked = jax.tree.map(lambda leaf: leaf[None], data)
+    return stacked.replace(_successors=data._successors)
 
 
 def _from_table(known: Known, counts: Array) -> Counts:
@@ -73,6 +85,8 @@ def _from_transitions(known: Known, data: Transitions) -> Transitions:
             raise ValueError(f"{name} has shape {column.shape}, and states {np.shape(data.states)}")
         _check_range(name, column, limit, whole=True)
         data = data.replace(**{name: column if name == "counts" else column.astype(np.int32)})
+    if data.rewards is not None:
+        data = data.replace(rewards=shaped("rewards", data.rewards, "[n]", data.states.shape))
     data = data.replace(actions=namespace(data.actions).asarray(data.actions))
     return data if data.states.ndim == 2 else jax.tree.map(lambda leaf: leaf[None], data)
 

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jsparserl.common.pytree import Array
+from jsparserl.common.pytree import Array, static
 from jsparserl.datasets.base import Dataset
 from jsparserl.datasets.counts import Counts, Visits
 from jsparserl.features.base import Features
@@ -19,6 +19,7 @@ class Transitions(Dataset):
     actions: Any  # [..., n]
     next_states: Array  # [..., n]
     counts: Array | None = None  # [..., n]: how often each happened; 0 marks padding
+    rewards: Array | None = None  # [..., n]: what each earned, where the rewards are unknown
 
     def aligned(self, features: Features) -> Dataset:
         """One fold, merged by (x, a) if the features are a table that all seeds can share."""
@@ -31,16 +32,23 @@ class Transitions(Dataset):
         return jnp.ones(self.states.shape, jnp.int32) if self.counts is None else self.counts
 
     def total(self, values: Array) -> Array:
-        """values(x′) for each row, times its count, [n]."""
-        return self.weights().astype(values.dtype) * values[self.next_states]
+        """y for each row, times its count, [n]."""
+        return self.weights().astype(values.dtype) * self._targets(values)
+
+    def squares(self, values: Array, centre: Array) -> Array:
+        return jnp.sum(self.weights().astype(values.dtype) * self._targets(values - centre) ** 2)
 
     def tally(self, states: int, actions: int) -> Counts:
         """One fold of a tabular MDP as counts."""
-        return Counts(self._merged(states, actions).tallies)
+        return self._merged(states, actions).by_next_state()
+
+    def _targets(self, values: Array) -> Array:
+        landed = values[self.next_states]
+        return landed if self.rewards is None else landed + self.rewards
 
     def _merged(self, states: int, actions: int) -> Visits:
         pairs = self.states * actions + self.actions
-        return Visits(pairs, self.next_states, self.weights(), (states, actions))
+        return Visits(pairs, self.next_states, self.weights(), (states, actions), self.rewards)
 
 
 class Episodes(Dataset):
@@ -50,6 +58,7 @@ class Episodes(Dataset):
     actions: Any  # [F, R, H]
     rewards: Array  # [F, R, H]
     played: Array  # [F, R], bool: False for the padding after a short phase
+    rewards_known: bool = static(True)  # if so, `transitions` leaves them out
 
     @classmethod
     def cut(cls, episodes: Any, folds: int) -> "Episodes":
@@ -66,6 +75,7 @@ class Episodes(Dataset):
         folds, episodes, horizon = self.rewards.shape
         played = jnp.broadcast_to(self.played[..., None], self.rewards.shape).astype(jnp.int32)
         steps = Transitions(self.states[..., :-1], self.actions, self.states[..., 1:], played)
+        steps = steps if self.rewards_known else steps.replace(rewards=self.rewards)
         return jax.tree.map(
             lambda leaf: leaf.reshape(folds, episodes * horizon, *leaf.shape[3:]), steps
         )

@@ -15,3 +15,4 @@ from .npz import load as load
 from .npz import save as save
 from .sparse import random_sparse as random_sparse
 from .structured import from_action_sets as from_action_sets
+from .unknown_rewards import with_unknown_rewards as with_unknown_rewards

@@ -5,6 +5,7 @@ import numpy as np
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array, namespace
 from jsparserl.envs.arrays import from_arrays
+from jsparserl.envs.unknown_rewards import with_rewards_hidden_as_in
 from jsparserl.features.action_sets import count_text
 from jsparserl.features.structured.blocks import Layout
 from jsparserl.features.structured.sets import StructuredFeatures
@@ -20,7 +21,7 @@ def to_table(mdp: MDP) -> MDP:
     A state's actions are ordered with the last part of its set varying fastest. An MDP that is
     tabular already comes back as it is, and one that is too large is refused.
     """
-    actions = require_mdp(mdp).known.actions
+    actions = require_mdp(mdp).actions
     if not isinstance(actions, StructuredFeatures):
         return mdp
     layout, states = actions.layout, mdp.num_states
@@ -43,10 +44,11 @@ def to_table(mdp: MDP) -> MDP:
         features=features,
         initial=mdp.initial,
         psi=mdp.psi,
+        support=None if mdp.known.rewards_known else mdp.support,  # with the rewards' features
         available=np.arange(most)[None] < np.array(counts)[:, None],
         exploratory=enumerated_policy(layout, mdp.exploratory),
     )
-    return table.named(mdp.name)
+    return with_rewards_hidden_as_in(mdp, table).named(mdp.name)
 
 
 def enumerated_features(layout: Layout, state: int) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 from jsparserl.common import bits, checks
 from jsparserl.common.pytree import namespace
 from jsparserl.envs.arrays import from_arrays
+from jsparserl.envs.unknown_rewards import with_rewards_hidden_as_in
 from jsparserl.mdp.guards import require_mdp
 from jsparserl.mdp.model import MDP
 from jsparserl.theory.covariances import has_own_indicators
@@ -47,8 +48,10 @@ def with_irrelevant_features(mdp: MDP, count: int, seed: Any = 0, *, scale: floa
         support = np.ones(dim, bool) if psi is None else (psi != 0).any(axis=1)
     wider = mdp.replace(
         known=known,
+        hidden_rewards=None,
         psi=None if psi is None else xp.pad(psi, ((0, count), (0, 0))),
         support=xp.pad(support, (0, count)),
     )
+    wider = with_rewards_hidden_as_in(mdp, wider)
     shown = f", seed={seed!s}" if np.isscalar(seed) else ""
     return wider.named(f"with_irrelevant_features({mdp.name}, {count}{shown}, scale={scale})")

@@ -7,7 +7,7 @@ import numpy as np
 
 from jsparserl.common.containers import REAL_KINDS, is_sparse
 
-_VECTORS = ("initial", "support", "rewards")
+_VECTORS = ("initial", "support", "rewards", "reward_range")
 
 
 def variables(file: BinaryIO) -> dict[str, Any]:

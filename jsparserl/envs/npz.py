@@ -12,6 +12,7 @@ from jsparserl.common import checks
 from jsparserl.common.files import PathLike, replacing
 from jsparserl.envs import matlab
 from jsparserl.envs.arrays import from_arrays
+from jsparserl.envs.unknown_rewards import with_unknown_rewards
 from jsparserl.mdp.guards import require_mdp
 from jsparserl.mdp.model import MDP
 from jsparserl.theory.covariances import has_own_indicators
@@ -29,6 +30,8 @@ _SPELLINGS = {
     "exploratory": (),
     "successors": (),
     "support": (),
+    "reward_noise": (),
+    "reward_range": (),
     "format_version": (),
 }
 _KEYS = {checks.plain(name): key for key, short in _SPELLINGS.items() for name in (key, *short)}
@@ -48,6 +51,7 @@ def load(path: PathLike, horizon: int | None = None) -> MDP:
 
     Args:
         path: a file whose keys are the arguments of `from_arrays`, or short names such as P and R.
+            With `reward_noise`, and perhaps `reward_range`, the rewards are unknown.
         horizon: supplies or overrides the file's.
 
     Returns:
@@ -61,7 +65,15 @@ def load(path: PathLike, horizon: int | None = None) -> MDP:
             arrays["horizon"] = horizon
         if "horizon" not in arrays:
             raise ValueError("the key 'horizon' (or H) is missing: add it, or pass a horizon")
-        return from_arrays(**arrays).named(Path(path).name)
+        noise, reward_range = arrays.pop("reward_noise", None), arrays.pop("reward_range", None)
+        if noise is None and reward_range is not None:
+            raise ValueError(
+                "reward_range is for unknown rewards: add reward_noise, which may be 0"
+            )
+        mdp = from_arrays(**arrays)
+        if noise is not None:
+            mdp = with_unknown_rewards(mdp, noise, reward_range=reward_range)
+        return mdp.named(Path(path).name)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
@@ -152,5 +164,8 @@ def save(path: PathLike, mdp: MDP) -> None:
         "psi": mdp.psi,
         "support": mdp.support,
     }
+    if mdp.hidden_rewards is not None:
+        arrays["reward_noise"] = mdp.hidden_rewards.noise
+        arrays["reward_range"] = mdp.known.actions.reward_range()
     with replacing(path) as scratch, scratch.open("wb") as file:
         np.savez_compressed(file, **{key: x for key, x in arrays.items() if x is not None})

@@ -24,6 +24,7 @@ def random_sparse(
     correlation: float = 0.0,
     misspecification: float = 0.0,
     feature_seed: Any = None,
+    linear_rewards: bool = False,
 ) -> MDP:
     """A sparse linear MDP with random sign features, of which feature 0 is constant.
 
@@ -40,12 +41,17 @@ def random_sparse(
         misspecification: the probability that a step ignores the features and goes to a state
             drawn once for each (x, a). It bounds the total variation from the linear model.
         feature_seed: fixes the features, so that a family of instances shares one table.
+        linear_rewards: makes the last two features +1 in a rich state and for a paying action,
+            and −1 elsewhere. The same rewards are then linear in them and the constant, as
+            `with_unknown_rewards` needs, and the support has `sparsity` + 2 features.
     """
     states, actions = checks.count("states", states, least=2), checks.count("actions", actions)
     dim = checks.count("dim", dim, least=2)
     sparsity = checks.count("sparsity", sparsity, least=2)
-    if sparsity > dim:
-        raise ValueError(f"sparsity ({sparsity}) cannot exceed dim ({dim})")
+    reserved = 2 * checks.flag("linear_rewards", linear_rewards)
+    if sparsity > dim - reserved:
+        less = " less the 2 features of linear_rewards" * linear_rewards
+        raise ValueError(f"sparsity ({sparsity}) cannot exceed dim ({dim}){less}")
     signal = signal if is_traced(signal) else checks.number("signal", signal, least=0, most=1)
     correlation = checks.number("correlation", correlation, least=0, most=1)
     misspecification = checks.number("misspecification", misspecification, least=0, most=1)
@@ -53,25 +59,30 @@ def random_sparse(
 
     shape = (states, actions, dim)
     features = _features(seed if feature_seed is None else feature_seed, shape, correlation)
-    psi = _psi(seed, states, dim, sparsity, signal)
+    psi = _psi(seed, states, dim, sparsity, signal, reserved)
     rich, paying = np.arange(states) >= states // 2, np.arange(actions) >= actions // 2
+    support = (psi != 0).any(axis=1) | (np.arange(dim) >= dim - reserved)
+    if linear_rewards:
+        signs = 2 * np.stack(np.broadcast_arrays(rich[:, None], paying[None]), axis=-1) - 1
+        features = namespace(features).concatenate([features[..., :-2], signs.astype(np.int8)], -1)
     shared: dict[str, Any] = {
         "rewards": 0.8 * rich[:, None] + 0.2 * paying[None],
         "horizon": horizon,
         "features": features,
         "initial": np.full(states, 1 / states),
+        "support": support,
     }
     mdp = from_arrays(psi=psi, **shared)
     if misspecification:
         strays = bits.random_bits(seed, (states, actions, 1), stream=6) % states
         stray = strays == np.arange(states)[None, None]
         transitions = (1 - misspecification) * mdp.transitions + misspecification * stray
-        mdp = from_arrays(transitions, support=mdp.support, **shared)
+        mdp = from_arrays(transitions, **shared)
     settings = {
         "states": states, "actions": actions, "dim": dim, "sparsity": sparsity,
         "horizon": mdp.horizon, "signal": signal, "seed": seed,
         "correlation": correlation or None, "misspecification": misspecification or None,
-        "feature_seed": feature_seed,
+        "feature_seed": feature_seed, "linear_rewards": linear_rewards or None,
     }  # fmt: skip
     return mdp.named_by_call("random_sparse", **settings)
 
@@ -85,9 +96,13 @@ def _features(seed: Any, shape: tuple[int, int, int], correlation: float) -> Arr
     return xp.where(np.arange(shape[2])[None, None] == 0, np.int8(1), signs)
 
 
-def _psi(seed: Any, states: int, dim: int, sparsity: int, signal: Array | float) -> Array:
+def _psi(
+    seed: Any, states: int, dim: int, sparsity: int, signal: Array | float, reserved: int
+) -> Array:
+    """The last `reserved` features are never active."""
     xp, others = namespace(seed, signal), sparsity - 1
-    active = 1 + xp.argsort(bits.random_bits(seed, (dim - 1,), stream=3), stable=True)[:others]
+    ranks = bits.random_bits(seed, (dim - 1,), stream=3)[: dim - 1 - reserved]
+    active = 1 + xp.argsort(ranks, stable=True)[:others]
     mass = -xp.log(bits.uniforms(seed, (others, states), stream=4))  # normalised: flat Dirichlet
     is_rich = (np.arange(states) >= states // 2)[None]
     rich, poor = (

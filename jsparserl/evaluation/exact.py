@@ -50,7 +50,7 @@ def survey(mdp: MDP, episodes: Array) -> Survey:
     Float32 will do if confusing all the actions that it cannot tell apart, in all N episodes,
     would cost less than 1% of √N episodes of uniform play.
     """
-    features, xp = mdp.known.actions, array_module(mdp.initial)
+    features, xp = mdp.actions, array_module(mdp.initial)
     lowest, highest = features.reward_range()
     sizes = xp.maximum(-lowest, highest) * np.arange(mdp.horizon, 0, -1)
     best = solve(mdp, _FLOAT32_RESOLUTION * sizes)

@@ -14,6 +14,7 @@ from jsparserl.common import bits, categorical, lanes
 from jsparserl.common.arrays import SUM_TOLERANCE
 from jsparserl.common.pytree import Array, look_up
 from jsparserl.mdp.model import MDP
+from jsparserl.mdp.rewards import with_noise
 from jsparserl.mdp.simulate import Episode
 
 
@@ -53,8 +54,8 @@ def play_episode(key: Array, mdp: MDP, policy: Array) -> Episode:
     totals = map(categorical.cumulative, (mdp.initial, dynamics.probabilities))
     halves, rules = tuple(bits.key_bits(key)), mdp.known.per_stage(policy)
     states, taken, outcomes = _walk(halves, *totals, dynamics.successors, rules)
-    rewards = dynamics.realise(mdp.known.actions, states[:-1], taken, outcomes)[1]
-    return Episode(states, taken, rewards)
+    rewards = dynamics.realise(mdp.actions, states[:-1], taken, outcomes)[1]
+    return Episode(states, taken, with_noise(key, mdp, rewards))
 
 
 @lanes.seeds_last

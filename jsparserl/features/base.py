@@ -9,7 +9,8 @@ Three kinds of value cross these interfaces, and only the features know their fo
 """
 
 import abc
-from typing import Any, Self
+import dataclasses
+from typing import Any, NamedTuple, Self
 
 from jsparserl.common.pytree import Array, Node
 from jsparserl.lasso.design import Design
@@ -60,10 +61,26 @@ class Features(Node, abc.ABC):
         """The c[d] with φᵀc = 1 for every action, or zeros if the features hold no constant."""
 
 
+class RewardBounds(NamedTuple):
+    """All that a learner is told of unknown rewards."""
+
+    lowest: Array  # the means lie between these two
+    highest: Array
+    deviation: Array  # no reward's standard deviation about its mean is larger
+
+
 class FiniteFeatures(Features):
     """Features of finitely many states, over which policies can be averaged exactly."""
 
+    # Only where the rewards are unknown. The reward that these features add is then 0.
+    reward_bounds: RewardBounds | None = dataclasses.field(default=None, kw_only=True)
+
     rule_axes = 2
+
+    @property
+    def rewards_known(self) -> bool:
+        """Whether `best` and `greedy` add the mean rewards."""
+        return self.reward_bounds is None
 
     @property
     @abc.abstractmethod

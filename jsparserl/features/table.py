@@ -59,6 +59,8 @@ class TableFeatures(FiniteFeatures):
         return rows.reshape(self.num_states, self.num_actions, self.dim)
 
     def reward_range(self) -> tuple[Array, Array]:
+        if self.reward_bounds is not None:
+            return self.reward_bounds[:2]
         where = namespace(self.rewards, self.available).where
         lowest = where(self.available, self.rewards, np.inf).min()
         return lowest, where(self.available, self.rewards, -np.inf).max()
@@ -73,7 +75,8 @@ class TableFeatures(FiniteFeatures):
         return self.means
 
     def without_vectors(self) -> "TableFeatures":
-        return TableFeatures(self.rewards, self.available, None, None, True)
+        table = TableFeatures(self.rewards, self.available, None, None, True)
+        return table.replace(reward_bounds=self.reward_bounds)
 
     def score(self, weights: Array, fitted: Array | None = None) -> Array:
         chex.assert_shape(weights, (self.dim,))

@@ -32,8 +32,8 @@ class HostMDP:
     """Starts and steps episodes. States and actions are int64, and scalars or vectors."""
 
     def __init__(self, mdp: MDP) -> None:
-        self._table, self._dynamics, initial = jax.device_get(
-            (mdp.known.actions, mdp.dynamics, mdp.initial)
+        self._table, self._dynamics, initial, self._hidden = jax.device_get(
+            (mdp.actions, mdp.dynamics, mdp.initial, mdp.hidden_rewards)
         )
         self.num_actions, self.horizon = mdp.num_actions, mdp.horizon
         self._masks = self._table.available.astype(np.int8)
@@ -66,6 +66,8 @@ class HostMDP:
             actions = np.where(self._masks[states, actions], actions, substitutes)
         outcomes = self._outcomes.draw(random, states * self.num_actions + actions)
         following, rewards = self._dynamics.realise(self._table, states, actions, outcomes)
+        if self._hidden is not None:
+            rewards = rewards + self._hidden.noise * random.standard_normal(rewards.shape)
         return following.astype(np.int64), rewards.astype(np.float64)
 
     def action_mask(self, states: Any) -> np.ndarray:

@@ -14,6 +14,7 @@ from jsparserl.common.multinomial import multinomial
 from jsparserl.common.pytree import Array
 from jsparserl.datasets.counts import Counts
 from jsparserl.mdp.model import MDP
+from jsparserl.mdp.rewards import with_earnings
 
 # Counts make the whole run float64, so they must save this many transitions for each binomial.
 _TRANSITIONS_PER_BINOMIAL = 20
@@ -41,7 +42,7 @@ def draw_counts(key: Array, mdp: MDP, policy: Array, lengths: Array) -> Counts:
     method = _by_chain if policy.ndim == 2 and chained < stepwise else _by_steps
     successors = mdp.outcomes.successors
     layout = None if successors is None else jnp.moveaxis(successors, -1, 0)
-    return Counts(method(key, mdp, policy, lengths.astype(int)), layout)
+    return with_earnings(key, mdp, Counts(method(key, mdp, policy, lengths.astype(int)), layout))
 
 
 def _split(key: Array, visitors: Array, size: int, choice: Array, *options: Array) -> Array:

@@ -12,7 +12,7 @@ from jsparserl.mdp.dynamics import Dynamics, Outcomes
 
 
 class Known(Node):
-    """What an agent may see: the actions with their features and mean rewards, and H."""
+    """What an agent may see: H, and the actions with their features and any known rewards."""
 
     actions: FiniteFeatures
     horizon: int = static()
@@ -38,8 +38,18 @@ class Known(Node):
         return self.require_tabular("num_actions").num_actions
 
     @property
+    def rewards_known(self) -> bool:
+        """Whether the learner is told the mean rewards."""
+        return self.actions.rewards_known
+
+    @property
     def rewards(self) -> Array:
-        """Mean rewards [S, A], for a tabular MDP."""
+        """Mean rewards [S, A], for a tabular MDP whose rewards are known."""
+        if not self.rewards_known:
+            raise ValueError(
+                "this MDP's rewards are unknown, so an agent cannot read known.rewards: estimate "
+                "them from the data that update receives. known.rewards_known tells which it is."
+            )
         return self.require_tabular("rewards").rewards
 
     @property
@@ -84,6 +94,13 @@ class Known(Node):
         return array_module(policy).broadcast_to(policy, (self.horizon, *policy.shape))
 
 
+class HiddenRewards(Node):
+    """What `envs.with_unknown_rewards` keeps from the learner."""
+
+    means: dict[str, Any]  # the fields of the features that held them
+    noise: Array  # the standard deviation of what is added to each reward
+
+
 class MDP(Described):
     """An episodic MDP, as a pytree. Build one with `jsparserl.envs`."""
 
@@ -93,8 +110,16 @@ class MDP(Described):
     exploratory: Policy
     psi: Array | None = None  # [d, S], where the dynamics are known to be φᵀψ
     support: Array | None = None  # [d], the active features, where they are known
+    hidden_rewards: HiddenRewards | None = None
 
     kind, name = "MDP", "custom MDP"
+
+    @property
+    def actions(self) -> FiniteFeatures:
+        """`known.actions` with the true mean rewards, for planning and playing."""
+        if self.hidden_rewards is None:
+            return self.known.actions
+        return self.known.actions.replace(**self.hidden_rewards.means, reward_bounds=None)
 
     @property
     def horizon(self) -> int:
@@ -119,7 +144,7 @@ class MDP(Described):
     @property
     def rewards(self) -> Array:
         """Mean rewards [S, A], for a tabular MDP."""
-        return self.known.rewards
+        return self.known.replace(actions=self.actions).rewards
 
     @property
     def features(self) -> Array:
@@ -146,7 +171,7 @@ class MDP(Described):
     def without_vectors(self) -> "MDP":
         """What playing and evaluating need. Code for it is compiled once for tables of any d."""
         known = self.known.replace(actions=self.known.actions.without_vectors())
-        return MDP(known, self.dynamics, self.initial, None)
+        return MDP(known, self.dynamics, self.initial, None, hidden_rewards=self.hidden_rewards)
 
     def sizes(self) -> dict[str, Any]:
         """The MDP's sizes by name."""
@@ -155,4 +180,4 @@ class MDP(Described):
             "actions": str(self.known.actions),
             "features": f"{self.dim}{' (one-hot)' * self.known.actions.one_hot}",
             "horizon": self.horizon,
-        }
+        } | ({} if self.known.rewards_known else {"rewards": "unknown"})

@@ -55,7 +55,7 @@ def _backwards(mdp: MDP, back_up: Callable[[Array, Any], tuple[Array, Any]], sta
 
 def solve(mdp: MDP, resolution: Array | None = None) -> Optimum:
     """Solves eq. 2.2. The policy takes the actions within `resolution[H]` of the best for tied."""
-    features = mdp.known.actions
+    features = mdp.actions
 
     def back_up(following: Array, resolution: Array) -> tuple[Array, Any]:
         score = mdp.dynamics.expect(following)
@@ -93,7 +93,7 @@ def policy_value(mdp: MDP, policy: Policy) -> Array:
 @jax.jit
 def _policy_value(mdp: MDP, policy: Policy) -> Array:
     def back_up(following: Array, rule: Rule) -> tuple[Array, Array]:
-        values = mdp.known.actions.mean(rule, mdp.dynamics.expect(following), rewarded=True)
+        values = mdp.actions.mean(rule, mdp.dynamics.expect(following), rewarded=True)
         return values, values
 
     return jnp.sum(mdp.initial * _backwards(mdp, back_up, mdp.known.per_stage(policy))[0])

@@ -10,6 +10,7 @@ from jsparserl.common import bits, categorical
 from jsparserl.common.pytree import Array, add_at, look_up
 from jsparserl.datasets.counts import Counts, Visits
 from jsparserl.mdp.model import MDP
+from jsparserl.mdp.rewards import cell_rewards, with_earnings, with_noise
 
 
 class AliasTables(NamedTuple):
@@ -51,7 +52,7 @@ def play_counts(key: Array, mdp: MDP, tables: AliasTables, lengths: Array, chunk
     empty = jnp.zeros(len(lengths) * cells(mdp), int)
     tallies = jax.lax.fori_loop(0, -(-lengths.max() // chunk), play_chunk, empty)
     shape = len(lengths), -1, mdp.num_states, mdp.num_actions
-    return Counts(tallies.reshape(shape), _successors(mdp))
+    return with_earnings(key, mdp, Counts(tallies.reshape(shape), _successors(mdp)))
 
 
 def play_visits(key: Array, mdp: MDP, tables: AliasTables, lengths: Array, width: int) -> Visits:
@@ -61,7 +62,10 @@ def play_visits(key: Array, mdp: MDP, tables: AliasTables, lengths: Array, width
     played = jnp.tile(episodes[None] < lengths[:, None], mdp.horizon).astype(jnp.int32)
     pairs, successors = np.int32(mdp.num_states * mdp.num_actions), _successors(mdp)
     following = jax.lax.div(hit, pairs) if successors is None else look_up(successors, hit)
-    return Visits(jax.lax.rem(hit, pairs), following, played, (mdp.num_states, mdp.num_actions))
+    visits = Visits(jax.lax.rem(hit, pairs), following, played, (mdp.num_states, mdp.num_actions))
+    if mdp.known.rewards_known:
+        return visits
+    return visits.replace(rewards=played * with_noise(key, mdp, look_up(cell_rewards(mdp), hit)))
 
 
 def _successors(mdp: Any) -> Array | None:

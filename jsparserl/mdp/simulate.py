@@ -12,6 +12,7 @@ from jsparserl.features.base import Policy
 from jsparserl.mdp.dynamics import Outcomes
 from jsparserl.mdp.guards import require_mdp
 from jsparserl.mdp.model import MDP
+from jsparserl.mdp.rewards import with_noise
 
 
 class State(NamedTuple):
@@ -42,10 +43,11 @@ def step(key: Array, mdp: MDP, state: State, action: Any) -> tuple[State, Array,
 
     An action that the state lacks, or a state that the MDP lacks, stays with a reward of NaN.
     """
-    actions, action = require_mdp(mdp).known.actions, jnp.asarray(action)
+    actions, action = require_mdp(mdp).actions, jnp.asarray(action)
     if not jnp.issubdtype(action.dtype, jnp.integer):
         raise ValueError(f"action must be of an integer type, got {action.dtype}")
     index, reward = mdp.dynamics.sample(key, actions, state.index, action)
+    reward = with_noise(key, mdp, reward)
     exists = (state.index >= 0) & (state.index < mdp.num_states)  # JAX clamps an index silently
     index, reward = jnp.where(exists, index, state.index), jnp.where(exists, reward, jnp.nan)
     time = state.time + 1
@@ -59,7 +61,7 @@ def rollout(key: Array, mdp: MDP, policy: Policy) -> Episode:
 
 @jax.jit
 def _rollout(key: Array, mdp: MDP, policy: Policy) -> Episode:
-    actions, dynamics = mdp.known.actions, mdp.dynamics
+    actions, dynamics = mdp.actions, mdp.dynamics
     first = reset(key, mdp).index
     randomness = bits.random_bits(key, (mdp.horizon, 2), stream=1)
 
@@ -88,4 +90,4 @@ def _rollout(key: Array, mdp: MDP, policy: Policy) -> Episode:
 
     stages = (randomness, None if stationary else rules)
     _, (states, taken, rewards) = jax.lax.scan(advance, first, stages)
-    return Episode(jnp.concatenate([first[None], states]), taken, rewards)
+    return Episode(jnp.concatenate([first[None], states]), taken, with_noise(key, mdp, rewards))

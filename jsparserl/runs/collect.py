@@ -72,7 +72,8 @@ class PlayedEpisodes(Collector):
     def draw(self, key: Array, mdp: MDP, policy: Policy, lengths: Array) -> Any:
         keys = jax.random.split(key, (self.drawn_folds, self.width))
         episodes = jax.vmap(jax.vmap(lambda key: rollout(key, mdp, policy)))(keys)
-        return Episodes(*episodes, jnp.arange(self.width)[None] < lengths[:, None])
+        played = jnp.arange(self.width)[None] < lengths[:, None]
+        return Episodes(*episodes, played, mdp.known.rewards_known)
 
 
 class PlayedTransitions(PlayedEpisodes):
@@ -87,7 +88,8 @@ class OneEpisode(PlayedEpisodes):
 
     def draw(self, key: Array, mdp: MDP, policy: Policy, lengths: Array) -> Dataset:
         parts = *play_episode(key, mdp, policy), lengths[0] > 0
-        return Episodes(*(leaf[None, None] for leaf in parts))
+        stacked = Episodes(*(leaf[None, None] for leaf in parts))
+        return stacked.replace(rewards_known=mdp.known.rewards_known)
 
     def regret(self, evaluator: ExactEvaluator, mdp: MDP, policy: Policy) -> Array:
         return checked_gap(mdp, evaluator.gaps, policy)

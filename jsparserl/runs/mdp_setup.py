@@ -94,7 +94,8 @@ def _data_bytes(mdp: MDP, collect: Collector) -> int:
     if isinstance(actions := mdp.known.actions, StructuredFeatures):
         # Each transition is a row of its own: its action, its draws and a working set's columns.
         return steps * (256 + 12 * actions.layout.width + 16 * math.isqrt(mdp.dim))
-    return 40 * steps + collect.tallies * 24 * collect.drawn_folds * cells(mdp)
+    per_cell = 24 if mdp.known.rewards_known else 56
+    return 40 * steps + collect.tallies * per_cell * collect.drawn_folds * cells(mdp)
 
 
 def _member(family: Any) -> MDP:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from jsparserl.common.pytree import Array, matmul
 from jsparserl.evaluation.exact import ExactEvaluator
+from jsparserl.features.structured.sets import StructuredFeatures
 from jsparserl.mdp.model import MDP
 from jsparserl.runs.oracles import active_set
 from jsparserl.runs.recorders import Phase
@@ -75,7 +76,10 @@ def _weights(report: dict[str, Array], shape: tuple[int, ...]) -> Array:
 
 
 def _weight_error(mdp: MDP, weights: Array) -> Array:
-    """‖ŵ_h − w̄_h‖₁ for each stage, with w̄_h = ψ·clip(V_ŵ of h + 1): what Lemma B.1 bounds."""
+    """‖ŵ_h − w̄_h‖₁ for each stage, with w̄_h = ψ·clip(V_ŵ of h + 1): what Lemma B.1 bounds.
+
+    Unknown rewards add their own weights to w̄_h.
+    """
     features = mdp.known.actions
     values = jax.vmap(lambda stage: features.best(features.score(stage)))(weights[1:])
     following = jnp.pad(jnp.clip(values, *mdp.known.value_range(mdp.horizon)), ((0, 1), (0, 0)))
@@ -85,4 +89,19 @@ def _weight_error(mdp: MDP, weights: Array) -> Array:
         truth = matmul(following, mdp.psi.T)
     else:
         raise ValueError(f"the record 'weight_error' needs the MDP's psi. {_RECOVER}")
+    if not mdp.known.rewards_known:
+        truth += _reward_weights(mdp)[None]
     return jnp.abs(weights - truth).sum(axis=1)
+
+
+def _reward_weights(mdp: MDP) -> Array:
+    """The least-squares weights of the mean rewards on the support, [d]."""
+    if has_own_indicators(mdp):
+        return mdp.rewards.reshape(-1)
+    if isinstance(actions := mdp.actions, StructuredFeatures):
+        fit = jnp.linalg.lstsq(actions.layout.constants, actions.state_rewards)[0]
+        given = jnp.zeros(mdp.dim) if actions.reward_weights is None else actions.reward_weights
+        return jnp.asarray(given).at[actions.layout.columns].add(fit)
+    support = jnp.ones(mdp.dim) if mdp.support is None else mdp.support
+    rows = mdp.features.reshape(-1, mdp.dim) * support[None]
+    return jnp.linalg.lstsq(rows, mdp.rewards.reshape(-1))[0]

@@ -12,7 +12,7 @@ from jsparserl import agents, envs
 from jsparserl.common import checks
 from jsparserl.mdp.model import MDP
 
-IRRELEVANT = "irrelevant_features"
+IRRELEVANT, REWARD_NOISE = "irrelevant_features", "reward_noise"
 
 
 def _is_environment(name: str) -> bool:
@@ -87,13 +87,24 @@ def build(factory: Callable[..., Any], values: Mapping[str, Any], owner: str) ->
 def environment_parameters(factory: Callable[..., Any]) -> list[str] | None:
     """The names that `build_environment` takes, or None if it takes any."""
     names = parameters_of(factory)
-    return None if names is None else list(dict.fromkeys([*names, IRRELEVANT, "seed"]))
+    return (
+        None if names is None else list(dict.fromkeys([*names, IRRELEVANT, REWARD_NOISE, "seed"]))
+    )
 
 
 def build_environment(factory: Callable[..., Any], values: Mapping[str, Any], owner: str) -> Any:
-    """`build`, after which `irrelevant_features` adds so many, drawn from `seed`."""
+    """`build`, with two more parameters for any MDP.
+
+    `irrelevant_features` adds so many, drawn from `seed`. `reward_noise` makes the rewards unknown.
+    """
     arguments = spelled(environment_parameters(factory), values, f"parameter of {owner}")
     own = parameters_of(factory) or []
+    if REWARD_NOISE in arguments and REWARD_NOISE not in own:
+        noise = arguments.pop(REWARD_NOISE)
+        env = build_environment(factory, arguments, owner)
+        if not isinstance(env, MDP) and not callable(env):
+            raise ValueError(f"{REWARD_NOISE} needs an MDP or a family, which {owner} is not")
+        return envs.with_unknown_rewards(env, checks.number(REWARD_NOISE, noise, least=0))
     if IRRELEVANT in own or IRRELEVANT not in arguments:
         return build(factory, arguments, owner)
     count = checks.count(IRRELEVANT, arguments.pop(IRRELEVANT), least=0)

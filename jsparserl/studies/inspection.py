@@ -66,7 +66,7 @@ def _skip(facts: Facts, reason: str, *names: str) -> None:
 
 
 def _add_sizes(facts: Facts, mdp: MDP) -> None:
-    actions, tabular = mdp.known.actions, mdp.known.is_tabular
+    actions, tabular = mdp.actions, mdp.known.is_tabular
     sizes = mdp.features if tabular and not actions.one_hot else actions.feature_sizes()
     facts |= {
         "states": mdp.num_states,
@@ -77,6 +77,8 @@ def _add_sizes(facts: Facts, mdp: MDP) -> None:
         "reward_range": [float(end) for end in actions.reward_range()],
         "largest_feature": 1.0 if actions.one_hot else float(np.abs(sizes).max()),
     }
+    if mdp.hidden_rewards is not None:
+        facts |= {"rewards_known": False, "noise": float(mdp.hidden_rewards.noise)}
 
 
 def _add_linearity(facts: Facts, mdp: MDP) -> None:
@@ -184,6 +186,7 @@ def _add_prescriptions(facts: Facts, episodes: int, delta: float, stated_psi: bo
     assumptions = {
         "the MDP is not linear in its active features": linear is not False,
         "linearity was not checked": linear is not None or stated_psi,
+        "the rewards are unknown": facts.get("rewards_known", True),
         "rewards leave [0, 1]": lowest >= 0 and highest <= 1,
         "features leave [−1, 1]": facts["largest_feature"] <= 1,
     }

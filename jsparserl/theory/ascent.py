@@ -109,8 +109,8 @@ def _assess(problem: Problem, roots: Array, power: Array) -> tuple[Bracket, Arra
         gains = jnp.zeros(mdp.rewards.size).at[problem.pairs].set(shares)
     else:
         gains = matmul(matmul(problem.rows, vectors) ** 2, shares)
-    actions = mdp.known.actions.replace(rewards=gains.reshape(mdp.rewards.shape))
-    upper = optimum(mdp.replace(known=mdp.known.replace(actions=actions))).value / mdp.horizon
+    known = mdp.known.replace(actions=mdp.actions.replace(rewards=gains.reshape(mdp.rewards.shape)))
+    upper = optimum(mdp.replace(known=known, hidden_rewards=None)).value / mdp.horizon
     # Roots of occupancies give rare states as large a step as common ones.
     visits = jnp.maximum(state_occupancy(mdp, policy), 1e-100)
     balanced = jnp.sqrt(visits[..., None] * policy)

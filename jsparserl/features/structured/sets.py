@@ -57,6 +57,8 @@ class StructuredFeatures(FiniteFeatures):
         return total
 
     def reward_range(self) -> tuple[Array, Array]:
+        if self.reward_bounds is not None:
+            return self.reward_bounds[:2]
         lowest = highest = self.state_rewards
         if self.reward_weights is not None:
             lowest = lowest - self.highest(-self.reward_weights)

@@ -1,4 +1,4 @@
-"""Gamma draws for posterior sampling. On a CPU they are faster than `jax.random`'s."""
+"""Gamma draws that are the same at either precision. On a CPU they beat `jax.random`'s speed."""
 
 import math
 from typing import Any
