@@ -246,12 +246,24 @@ def test_files_and_wrappers_keep_the_rewards_unknown(tmp_path):
         assert made.rewards.max() == pytest.approx(source.actions.reward_range()[1])
 
 
-def test_the_command_line_and_study_files_take_reward_noise():
+def test_the_command_line_takes_reward_noise():
     shown = CliRunner().invoke(main, "inspect chain -e reward_noise=0.25 -e irrelevant_features=2")
     assert "with_unknown_rewards(with_irrelevant_features(chain" in shown.output
     assert "noise=0.25" in shown.output and "the rewards are unknown" in shown.output
     refused = CliRunner().invoke(main, "inspect gaussian-bandit -e reward_noise=0.25")
     assert "reward_noise needs an MDP" in refused.output
+
+
+@pytest.mark.slow
+def test_reward_noise_is_an_axis_of_a_study():
+    study = {
+        "environment": {"name": "chain", "states": 3, "horizon": 4, "reward_noise": [0, 2]},
+        "agents": ["ucbvi"],
+        "episodes": 300,
+        "num_seeds": 8,
+    }
+    quiet, loud = jsr.sweep(study).dataset.regret.mean("seed").values.ravel()
+    assert 0 < 2 * quiet < loud
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ def fitted_q(known: Known | MDP, data: Any, lam: Any = None, *, regressor: Any =
         data: vmapped `rollout`s, whose episodes are cut into H folds; or `Transitions` or counts
             [S, A, S], either with a first axis of H folds, or without one to serve every stage.
             Counts may be any weights: `mdp.transitions` gives the exact expected targets.
+            Where rewards are unknown the data must hold them, as `Counts.from_dense` can.
         lam: λ of eq. 4.1, one or H of them; the default of `LassoFQI` if None.
         regressor: in place of the Lasso, as for `agents.FQI`.
 
