@@ -16,6 +16,11 @@ def chain(states: int = 5, horizon: int = 10, slip: float = 0.1) -> MDP:
     A move goes the other way with probability `slip`, and a move off either end stays. The reward
     is 0.05 in the first state, where episodes start, and 1 in the last.
 
+    Args:
+        states: S.
+        horizon: H, the steps in an episode.
+        slip: in [0, 1].
+
     >>> chain()
     <chain(states=5, horizon=10, slip=0.1): states 5, actions 2, features 10 (one-hot), horizon 10>
     """
@@ -33,6 +38,10 @@ def river_swim(states: int = 6, horizon: int = 20) -> MDP:
     Action 0 drifts left, and pays 0.005 in the first state, where episodes start. Action 1 swims
     right, and pays 1 in the last. It gains a state with probability 0.35 and loses one with 0.05;
     from the first state it gains one with 0.6, and from the last it loses one with 0.4.
+
+    Args:
+        states: S.
+        horizon: H, the steps in an episode.
     """
     states = _length(states)
     moves = np.tile([[1.0, 0.0, 0.0], [0.05, 0.6, 0.35]], (states, 1, 1))

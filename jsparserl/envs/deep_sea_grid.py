@@ -19,8 +19,10 @@ def deep_sea(size: int = 10, seed: Any = 0, *, move_cost: float = 0.01) -> MDP:
     column ≤ row is state row·(row + 1)/2 + column.
 
     Args:
+        size: the grid's rows.
         seed: an integer or a key, which may be traced. It fixes which of a cell's two actions
             goes right, for all episodes and all runs.
+        move_cost: the total cost of going right in every row.
     """
     size = checks.count("size", size)
     move_cost = checks.number("move_cost", move_cost, least=0, most=1)

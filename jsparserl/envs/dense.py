@@ -20,6 +20,10 @@ def low_rank(
     for all its actions, so only the dynamics tell actions apart. The first state is uniform.
 
     Args:
+        states: S.
+        actions: A.
+        dim: d, the number of features.
+        horizon: H, the steps in an episode.
         seed: an integer or a key, which may be traced.
     """
     states, actions = checks.count("states", states), checks.count("actions", actions)

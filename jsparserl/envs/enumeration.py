@@ -20,6 +20,9 @@ def to_table(mdp: MDP) -> MDP:
 
     A state's actions are ordered with the last part of its set varying fastest. An MDP that is
     tabular already comes back as it is, and one that is too large is refused.
+
+    Args:
+        mdp: a small MDP, such as `hard` with up to 8 gates.
     """
     actions = require_mdp(mdp).actions
     if not isinstance(actions, StructuredFeatures):

@@ -22,7 +22,13 @@ def with_irrelevant_features(mdp: MDP, count: int, seed: Any = 0, *, scale: floa
     its own features if it names none.
 
     Args:
+        mdp: a tabular MDP.
+        count: the features to add.
         seed: an integer or a key, which may be traced.
+        scale: their size.
+
+    Returns:
+        An MDP with features [S, A, d + count].
     """
     require_mdp(mdp).known.require_tabular("with_irrelevant_features")
     count = checks.count("count", count, least=0)

@@ -144,7 +144,12 @@ def _array(archive: Any, name: str) -> Any:
 
 
 def save(path: PathLike, mdp: MDP) -> None:
-    """Writes an MDP with tabular actions, so that `load` gives it back."""
+    """Writes an MDP with tabular actions, so that `load` gives it back.
+
+    Args:
+        path: an .npz file.
+        mdp: a tabular MDP.
+    """
     require_mdp(mdp).known.require_tabular("save")
     dynamics = mdp.outcomes
     # A full table would merge outcomes that share a state and differ in their reward.

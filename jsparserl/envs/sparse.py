@@ -35,6 +35,11 @@ def random_sparse(
     policy are uniform.
 
     Args:
+        states: S.
+        actions: A.
+        dim: d, the number of features.
+        sparsity: s, the number of active features.
+        horizon: H, the steps in an episode.
         signal: in [0, 1]; how much the active features matter.
         seed: an integer or a key, which may be traced.
         correlation: in [0, 1], between any two of the sign features.

@@ -37,6 +37,7 @@ def from_action_sets(
         action_sets: for each state, its feature vectors, from `jsparserl.action_sets`.
         psi: ψ[d, S], with P(x′ | x, a) = φ(x, a)ᵀψ[:, x′].
         rewards: r[S].
+        horizon: H, the steps in an episode.
         initial: the first state's distribution [S]; state 0 if left out.
         reward_weights: ρ[d], which adds φᵀρ to the reward.
         exploratory: a dict from states to rules, or a list of H dicts; uniform elsewhere.

@@ -62,24 +62,44 @@ def count_text(count: int) -> str:
 
 
 def cube(size: int, scale: float = 1.0) -> ActionSet:
-    """{−scale, scale}^size."""
+    """{−scale, scale}^size.
+
+    Args:
+        size: the vectors' length.
+        scale: the size of a nonzero entry.
+    """
     return _single(Cube(_size(size)), scale)
 
 
 def sparse_signs(size: int, nonzeros: int, scale: float = 1.0) -> ActionSet:
-    """The vectors in {−scale, 0, scale}^size with exactly so many nonzeros."""
+    """The vectors in {−scale, 0, scale}^size with exactly so many nonzeros.
+
+    Args:
+        size: the vectors' length.
+        nonzeros: at most 4,096.
+        scale: the size of a nonzero entry.
+    """
     size = _size(size)
     nonzeros = checks.count("nonzeros", nonzeros, most=min(size, MAX_NONZEROS))
     return _single(SparseSigns(size, nonzeros), scale)
 
 
 def units(size: int, scale: float = 1.0) -> ActionSet:
-    """The unit vectors, times `scale`."""
+    """The unit vectors, times `scale`.
+
+    Args:
+        size: the vectors' length.
+        scale: the size of a nonzero entry.
+    """
     return _single(Units(_size(size)), scale)
 
 
 def fixed(vector: Any) -> ActionSet:
-    """One vector: the features that do not depend on the action."""
+    """One vector: the features that do not depend on the action.
+
+    Args:
+        vector: [length].
+    """
     if is_traced(vector):
         raise ValueError("an action set cannot be traced: within a family, vary psi instead")
     vector = real_array("vector", vector)
@@ -89,7 +109,11 @@ def fixed(vector: Any) -> ActionSet:
 
 
 def product(*sets: ActionSet) -> ActionSet:
-    """One vector from each set, joined end to end."""
+    """One vector from each set, joined end to end.
+
+    Args:
+        *sets: one or more action sets.
+    """
     if not sets or not all(isinstance(item, ActionSet) for item in sets):
         given = ", ".join(type(item).__name__ for item in sets) or "none"
         raise ValueError(f"product takes one or more action sets, got {given}")

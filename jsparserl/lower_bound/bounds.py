@@ -56,7 +56,14 @@ class LeastMeasured(NamedTuple):
 
 
 def instance(mdp: MDP) -> Instance:
-    """Reads d, s, ε, k and θ from `envs.hard`, or from its table."""
+    """Reads d, s, ε, k and θ from `envs.hard`, or from its table.
+
+    Args:
+        mdp: the instance.
+
+    Returns:
+        `.gates`, `.sparsity`, `.eps`, `.gate` (None in M_0) and `.theta[d − 1]`.
+    """
     require_concrete("instance", require_mdp(mdp))
     theta = np.asarray(hard_measures.theta_of(mdp), np.float64)
     size, choices = len(theta), z_choices(mdp.known)
@@ -77,7 +84,12 @@ def with_alternatives(mdp: MDP) -> Instance:
 
 
 def theorem_floor(*, gates: int, horizon: int) -> float:
-    """Hd/128: Theorem 3.4's lower bound on the regret of N = d episodes, for H ≥ 3."""
+    """Hd/128: Theorem 3.4's lower bound on the regret of N = d episodes, for H ≥ 3.
+
+    Args:
+        gates: d.
+        horizon: H, at least 3.
+    """
     return _horizon(horizon) * checks.count("gates", gates, least=2) / 128
 
 
@@ -88,6 +100,13 @@ def regret_floor(
 
     It is (H − 2)·a·Σ_{n<N} (1 − n/d)·max(0, 1 − (s − 1)/(2(d − s)) − √(KL_n/2)), with KL_n from
     `kl_bound`. N is d by default, and later episodes add nothing. It needs ε ≤ 1/(8(s − 1)).
+
+    Args:
+        gates: d.
+        sparsity: s, as for `envs.hard`.
+        horizon: H, at least 3.
+        episodes: N.
+        eps: ε; 1/(8s) by default.
 
     >>> round(regret_floor(gates=64, sparsity=4, horizon=6), 3)
     10.548
@@ -115,6 +134,11 @@ def two_sparse_floor(*, gates: int, horizon: int, eps: Any = None) -> float:
     """(H − 2)·ε·(d − 2)/3: the least mean regret of N = d episodes on `hard_family` with s = 2.
 
     It holds for every learner without the exploratory policy, and for any ε up to ½.
+
+    Args:
+        gates: d.
+        horizon: H, at least 3.
+        eps: ε; 1/(8s) by default.
     """
     gates, _, eps = checked_sizes(gates, 2, eps, alternative=False)
     return (_horizon(horizon) - 2) * eps * (gates - 2) / 3
@@ -134,7 +158,10 @@ def kl_bound(
     """The most KL between M_k and its least-measured alternative, before the gate is found.
 
     Args:
+        gates: d.
+        sparsity: s, as for `envs.hard`.
         episodes: n, the episodes before the gate is found, or their mean; d by default.
+        eps: ε; 1/(8s) by default.
         rule: "corrected" for 8a²n/((d − s)(1 − 16a²)), or "printed" for Claim 3.7's 8a², which
             is stated for n ≤ d and can fail.
     """
@@ -147,7 +174,13 @@ def kl_bound(
 
 
 def kl_per_episode(mdp: MDP, policy: Policy, z_tilde: Any) -> float:
-    """KL(M_k ‖ its alternative θ + 2ε·z̃), exactly, over one episode that misses the gate."""
+    """KL(M_k ‖ its alternative θ + 2ε·z̃), exactly, over one episode that misses the gate.
+
+    Args:
+        mdp: M_k from `envs.hard`, or its table.
+        policy: any policy of that MDP.
+        z_tilde: z̃[d − 1], with s − 1 signs off θ's support.
+    """
     theta = with_alternatives(mdp).theta
     places, signs = checked_shift("z_tilde", z_tilde, np.flatnonzero(theta), len(theta))
     policy = mdp.known.actions.checked(policy, mdp.horizon)
@@ -164,6 +197,9 @@ def least_measured(measurements: Any, theta: Any) -> LeastMeasured:
         measurements: E Σ zzᵀ over the episodes before the gate, [d − 1, d − 1]. Its diagonal
             [d − 1] will do where the rest is 0, as it is for any learner when s = 2.
         theta: θ, or anything with the same nonzeros.
+
+    Returns:
+        `.z_tilde[d − 1]`, its `.value`, and `.exact`: whether that is surely the minimum.
 
     >>> least_measured([0, 3, 1, 2], theta=[0.1, 0, 0, 0]).z_tilde
     array([0., 0., 1., 0.])

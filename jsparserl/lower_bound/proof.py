@@ -39,6 +39,13 @@ def measure_proof(
         mdp: M_k from `envs.hard`, or its table.
         agent: any learner. The lower bound holds for those without the exploratory policy.
         episodes: N; the number of gates by default.
+        num_seeds: the runs in each of the two sets.
+        seed: the root of all randomness.
+
+    Returns:
+        `.stopping_time`, the mean of τ_k; `.z_tilde[d − 1]`, and `.exact` if every z̃ was compared;
+        `.kl` and `.kl_bound`; `.regret_floor`, or None where it is not proved; and the run's
+        `.result`.
     """
     gates, sparsity, eps, _, theta = lower_bound.with_alternatives(mdp)
     episodes = gates if episodes is None else episodes

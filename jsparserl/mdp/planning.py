@@ -77,7 +77,14 @@ def exact_optimum(mdp: MDP) -> Optimum:
 
 
 def optimal_value(mdp: MDP) -> Array:
-    """V*, averaged over the initial distribution."""
+    """V*, averaged over the initial distribution.
+
+    Args:
+        mdp: any MDP.
+
+    Returns:
+        A scalar: the best expected total reward of an episode.
+    """
     return call_cached(optimum, require_mdp(mdp).without_vectors()).value
 
 

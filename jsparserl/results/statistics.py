@@ -41,6 +41,9 @@ class Estimate:
     """A value with its confidence interval: floats, or arrays for several quantities at once.
 
     Attributes:
+        value: the estimate.
+        low: the interval's lower end.
+        high: its upper end.
         quantity: what was estimated, such as "mean" or "exponent over 10,000 to 1e+09".
         kind: what the interval is, such as "pointwise 95% interval over 64 seeds".
         caveat: why the interval may cover less often than it claims, or None.
@@ -74,9 +77,13 @@ def interval(
 
     Args:
         samples: such as `result.final` or `result.curve`.
+        level: the interval's coverage.
         over: "seeds", or "instances" for samples [instances, seeds, ...].
         simultaneous: cover all the means at once, rather than each by itself.
         warn: raise a `FewSeedsWarning` as well as filling in `.caveat`.
+
+    Returns:
+        An `Estimate`, in the shape of one row of `samples`.
     """
     return _mean("mean", _units("samples", samples, over), level, over, simultaneous, warn)
 
@@ -112,7 +119,18 @@ def paired_difference(
 ) -> Estimate:
     """The mean of `first` − `second`, whose row i ran on the same instance or seed.
 
-    What the two share, such as an instance's difficulty, drops out. The options are `interval`'s.
+    What the two share, such as an instance's difficulty, drops out.
+
+    Args:
+        first: samples [seeds, ...].
+        second: samples of the same shape.
+        level: the interval's coverage.
+        over: "seeds", or "instances" for samples [instances, seeds, ...].
+        simultaneous: cover all the means at once.
+        warn: give a `FewSeedsWarning` as well as filling in `.caveat`.
+
+    Returns:
+        An `Estimate`, in the shape of one row.
     """
     first, second = _units("first", first, over), _units("second", second, over)
     if first.shape != second.shape:
@@ -129,6 +147,16 @@ def quantile(
     """The q-quantile, between two order statistics that cover it for any distribution.
 
     An end is infinite where there are too few samples to bound it.
+
+    Args:
+        samples: [seeds, ...], such as `result.final`.
+        q: between 0 and 1.
+        level: the interval's coverage.
+        over: "seeds", or "instances" for samples [instances, seeds, ...].
+        warn: give a `FewSeedsWarning` as well as filling in `.caveat`.
+
+    Returns:
+        An `Estimate`.
     """
     from scipy.stats import binom
 
@@ -165,8 +193,15 @@ def exponent(
     Args:
         x: [X], such as `result.checkpoints`.
         samples: [seeds, X], or [instances, seeds, X].
+        level: the interval's coverage.
         window: the smallest and largest x to fit, both included; all of x by default.
+        over: "seeds", or "instances" for samples [instances, seeds, ...].
+        resamples: of the bootstrap.
         seed: of the bootstrap.
+        warn: give a `FewSeedsWarning` as well as filling in `.caveat`.
+
+    Returns:
+        An `Estimate` of the slope.
     """
     units, x, tail = (
         _units("samples", samples, over),

@@ -25,12 +25,22 @@ EPS = float(np.finfo(np.float64).eps)
 
 
 def state_occupancy(mdp: MDP, policy: Policy) -> Array:
-    """The distribution of the state at each stage, [H, S]."""
+    """The distribution of the state at each stage, [H, S].
+
+    Args:
+        mdp: any MDP.
+        policy: from `jsparserl.policies`, or probabilities [S, A] or [H, S, A].
+    """
     return _evaluate(_state_occupancy, mdp, policy)
 
 
 def occupancy(mdp: MDP, policy: Policy) -> Array:
-    """μ^π of Remark 3.3: the share of an episode's steps spent at each (x, a), [S, A]."""
+    """μ^π of Remark 3.3: the share of an episode's steps spent at each (x, a), [S, A].
+
+    Args:
+        mdp: a tabular MDP.
+        policy: from `jsparserl.policies`, or probabilities [S, A] or [H, S, A].
+    """
     if not require_mdp(mdp).known.is_tabular:
         raise ValueError(
             "this MDP's actions are structured, so they have no table of occupancies: "
@@ -40,7 +50,12 @@ def occupancy(mdp: MDP, policy: Policy) -> Array:
 
 
 def covariance(mdp: MDP, policy: Policy) -> Array:
-    """Σ^π of eq. 3.1: the mean of φφᵀ over an episode's steps, [d, d]."""
+    """Σ^π of eq. 3.1: the mean of φφᵀ over an episode's steps, [d, d].
+
+    Args:
+        mdp: any MDP.
+        policy: from `jsparserl.policies`, or probabilities [S, A] or [H, S, A].
+    """
     dim = require_mdp(mdp).dim
     checks.fits_memory(f"a {dim:,} × {dim:,} covariance", 32 * dim**2)
     return _evaluate(_covariance, mdp, policy)
@@ -52,6 +67,10 @@ def sigma_min(mdp: MDP, policy: Policy) -> Array | np.float64:
     A policy is exploratory (Definition 3.1) if this is positive. It builds no d × d matrix for
     one-hot features, for more features than pairs (x, a), or for structured actions that the
     policy treats mostly alike. Otherwise d is at most 10,000.
+
+    Args:
+        mdp: any MDP.
+        policy: from `jsparserl.policies`, or probabilities [S, A] or [H, S, A].
     """
     if has_own_indicators(require_mdp(mdp)):
         return occupancy(mdp, policy).min()

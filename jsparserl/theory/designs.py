@@ -51,6 +51,9 @@ def optimal_design(
         tolerance: it stops once upper ≤ (1 + tolerance)·sigma_min, and warns if it cannot.
         within_span: for arms that do not span, maximise the smallest eigenvalue on their span.
 
+    Returns:
+        `.weights`, [K] or [C, K]; their `.sigma_min`; and `.upper`, which no design exceeds.
+
     >>> optimal_design([[1, 0], [0, 2]]).weights.round(2)
     array([0.8, 0.2])
     """
@@ -85,6 +88,9 @@ def exploratory_policy(
         tolerance: it stops once upper ≤ (1 + tolerance)·sigma_min, and warns if it cannot.
         within_span: where σ_min is 0 for every policy, maximise the smallest eigenvalue on the
             span of the features that can be reached.
+
+    Returns:
+        `.policy[H, S, A]`, its `.sigma_min`, and `.upper`, which no policy exceeds.
     """
     require_mdp(mdp).known.require_tabular("exploratory_policy")
     require_concrete("exploratory_policy", mdp)

@@ -23,6 +23,15 @@ def exploration_length(
 
     "theorem" (4.3): (2048·s²H⁴N²·log(2dH/δ) / C²)^⅓.
     "remark-a2": (512·H⁴N²·log(2dH/δ))^⅓, which needs neither s nor C.
+
+    Args:
+        dim: d, the number of features.
+        horizon: H, the steps in an episode.
+        episodes: N.
+        sparsity: s, the number of active features.
+        c_min: C, a lower value of the restricted eigenvalue.
+        delta: δ, the probability with which the theory may fail.
+        rule: one of the two above.
     """
     horizon = checks.count("horizon", horizon)
     episodes = checks.number("episodes", episodes, least=1)
@@ -41,7 +50,16 @@ def break_even_episodes(
     delta: float = 0.05,
     rule: str = "theorem",
 ) -> float:
-    """The N at which `exploration_length` equals N. Below it the rule never stops exploring."""
+    """The N at which `exploration_length` equals N. Below it the rule never stops exploring.
+
+    Args:
+        dim: d, the number of features.
+        horizon: H, the steps in an episode.
+        sparsity: s, the number of active features.
+        c_min: C, a lower value of the restricted eigenvalue.
+        delta: δ, the probability with which the theory may fail.
+        rule: as for `exploration_length`.
+    """
     first = exploration_length(
         dim=dim, horizon=horizon, episodes=1, sparsity=sparsity, c_min=c_min, delta=delta, rule=rule
     )
@@ -61,6 +79,14 @@ def regularization(
 
     "theorem" (4.3): H·√(log(2d) / N).
     "lemma" (A.1, which the proof needs): H·√(log(2d/δ) / N1), as a fold has R·H = N1 samples.
+
+    Args:
+        dim: d, the number of features.
+        horizon: H, the steps in an episode.
+        episodes: N, for the theorem's rule.
+        explore_episodes: N1, for the lemma's.
+        delta: δ, the probability with which the theory may fail.
+        rule: one of the two above.
     """
     dim, horizon = checks.count("dim", dim), checks.count("horizon", horizon)
     if checks.choice("rule for lam", rule, LAMBDA_RULES) == "theorem":
@@ -88,6 +114,15 @@ def regret_bound(
     With the N1 of Remark A.2:
     "remark-a2": (1 + 2s/C)·H·N1, which its derivation gives.
     "remark-a2-printed": 4·(s/C)·s^⅔·H·N1, which it states.
+
+    Args:
+        dim: d, the number of features.
+        sparsity: s, the number of active features.
+        horizon: H, the steps in an episode.
+        episodes: N.
+        c_min: C, a lower value of the restricted eigenvalue.
+        delta: δ, the probability with which the theory may fail.
+        rule: one of the four above.
     """
     rule = checks.choice("rule for the bound", rule, BOUND_RULES)
     horizon, sparsity = checks.count("horizon", horizon), checks.count("sparsity", sparsity)
@@ -118,7 +153,16 @@ def value_error_bound(
     c_min: float,
     delta: float = 0.05,
 ) -> float:
-    """Lemma A.1's bound on the record "value_error": 32√2·(s/C)·H³·√(log(2dH/δ) / N1)."""
+    """Lemma A.1's bound on the record "value_error": 32√2·(s/C)·H³·√(log(2dH/δ) / N1).
+
+    Args:
+        dim: d, the number of features.
+        sparsity: s, the number of active features.
+        horizon: H, the steps in an episode.
+        explore_episodes: N1.
+        c_min: C, a lower value of the restricted eigenvalue.
+        delta: δ, the probability with which the theory may fail.
+    """
     horizon = checks.count("horizon", horizon)
     samples = checks.number("explore_episodes", explore_episodes, least=1)
     deviation = math.sqrt(2 * _confidence(dim, delta, horizon) / samples)
@@ -134,7 +178,16 @@ def weight_error_bound(
     c_min: float,
     delta: float = 0.05,
 ) -> float:
-    """Lemma B.1's bound on one stage of the record "weight_error": 16√2·(s/C)·λ, with A.1's λ."""
+    """Lemma B.1's bound on one stage of the record "weight_error": 16√2·(s/C)·λ, with A.1's λ.
+
+    Args:
+        dim: d, the number of features.
+        sparsity: s, the number of active features.
+        horizon: H, the steps in an episode.
+        explore_episodes: N1.
+        c_min: C, a lower value of the restricted eigenvalue.
+        delta: δ, the probability with which the theory may fail.
+    """
     lam = regularization(
         dim=dim, horizon=horizon, explore_episodes=explore_episodes, delta=delta, rule="lemma"
     )

@@ -68,6 +68,11 @@ def linearity(mdp: MDP, *, support: ArrayLike | None = None, tolerance: float = 
         mdp: the smaller of S·A and d is at most 10,000, unless the features are one-hot.
         support: [d], true for the only features that the fit may use; for tabular actions.
         tolerance: the total variation that counts as rounding.
+
+    Returns:
+        `.distance` from the linear fit, in total variation; `.is_linear`; the sparsest `.psi[d, S]`
+        found, with its `.support[d]` and `.sparsity`; and `.identifiable`, whether that support is
+        proved to be the only smallest one.
     """
     require_concrete("linearity", require_mdp(mdp), support)
     tolerance = checks.number("tolerance", tolerance, least=0, strict=True)

@@ -43,6 +43,9 @@ def restricted_eigenvalue(matrix: ArrayLike, sparsity: int) -> RestrictedEigenva
         matrix: positive semi-definite, [d, d] with d at most 10,000; such as `covariance`.
         sparsity: s.
 
+    Returns:
+        `.lower`, which is proved, and `.upper`, which the vector `.witness[d]` attains.
+
     >>> restricted_eigenvalue([[2, 0], [0, 3]], 1)[:2]
     (2.0, 2.0)
     """
