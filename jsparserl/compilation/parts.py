@@ -82,7 +82,9 @@ class Program:
     def __init__(
         self, traced: Any, device: Any, batched: bool = False, effort: cache.Effort = "normal"
     ) -> None:
-        self._jaxpr, self._constants = traced.jaxpr.jaxpr, traced.jaxpr.consts
+        # A NumPy constant that JAX first met in float64 stays so, also in a float32 trace.
+        self._constants = [_narrowed(value) for value in traced.jaxpr.consts]
+        self._jaxpr = traced.jaxpr.jaxpr
         self._structure: Any = jax.tree.structure(traced.out_info)
         known = _remembered(_steps_of, self._jaxpr)
         if device not in known:
@@ -227,6 +229,11 @@ def _free_variables(equations: list[Any]) -> list[Any]:
 
 def _remembered(table: Any, jaxpr: Any) -> dict[Any, Any]:
     return {} if cache.folder() is None else table.setdefault(jaxpr, {})
+
+
+def _narrowed(value: Any) -> Any:
+    wide = str(getattr(value, "dtype", "")) == "float64"
+    return value.astype(jax.dtypes.canonicalize_dtype(float)) if wide else value
 
 
 def _is_part(equation: Any) -> bool:

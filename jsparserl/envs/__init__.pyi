@@ -13,6 +13,7 @@ from .hard_instance import hard_family as hard_family
 from .irrelevant import with_irrelevant_features as with_irrelevant_features
 from .npz import load as load
 from .npz import save as save
+from .sepsis import icu_sepsis as icu_sepsis
 from .sparse import random_sparse as random_sparse
 from .structured import from_action_sets as from_action_sets
 from .unknown_rewards import with_unknown_rewards as with_unknown_rewards

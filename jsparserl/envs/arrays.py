@@ -86,16 +86,17 @@ def from_arrays(
     mean_rewards, dynamics = _with_rewards(rewards, dynamics, available)
     table = _table(mean_rewards, available, features)
 
-    if exploratory is not None:
-        exploratory = table.checked(exploratory, horizon, "exploratory")
-    return MDP(
+    mdp = MDP(
         Known(table, horizon),
         _compact(dynamics),
         checked_initial(initial, states),
-        table.uniform() if exploratory is None else exploratory,
+        table.uniform(),
         psi,
         None if support is None else mask("support", support, "[d]", (dim,)),
     )
+    if exploratory is None:
+        return mdp
+    return mdp.replace(exploratory=mdp.checked_policy(exploratory, "exploratory"))
 
 
 def checked_horizon(horizon: Any) -> int:

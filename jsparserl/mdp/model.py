@@ -2,11 +2,15 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 
+from jsparserl.common.arrays import real_array
 from jsparserl.common.described import Described
 from jsparserl.common.pytree import Array, Node, array_module, namespace, static
 from jsparserl.features.base import FiniteFeatures, Policy
+from jsparserl.features.per_action import PerActionTable
 from jsparserl.features.table import TableFeatures
 from jsparserl.mdp.dynamics import Dynamics, Outcomes
 
@@ -167,6 +171,42 @@ class MDP(Described):
         if not isinstance(self.dynamics, Outcomes):
             raise ValueError("this MDP's actions are structured, so it has no transition table")
         return self.dynamics
+
+    @property
+    def state_features(self) -> Array:
+        """The states' own features [S, p], where each action has its weights on them."""
+        return self._per_action().state_features
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """The names of `state_features`."""
+        return self._per_action().names
+
+    def _per_action(self) -> PerActionTable:
+        if not isinstance(self.known.actions, PerActionTable):
+            raise AttributeError("this MDP's features belong to pairs (x, a): see its `features`")
+        return self.known.actions
+
+    def checked_policy(self, policy: Any, name: str = "policy") -> Policy:
+        """A user's policy as arrays, or a ValueError. Of a traced one only shapes are checked."""
+        if self.known.is_tabular:
+            policy = self.with_empty_rows_filled(real_array(name, policy))
+        return self.known.actions.checked(policy, self.horizon, name)
+
+    def with_empty_rows_filled(self, rules: Array) -> Array:
+        """Rules [..., S, A], made uniform where they are all 0 and the action cannot matter.
+
+        That is so in absorbing states, for which a policy estimated from records has no data.
+        """
+        xp = namespace(rules, self.dynamics, self.known)
+        if rules.shape[-2:] != self.rewards.shape or (xp is np and rules.any(axis=-1).all()):
+            return rules
+        states, first = np.arange(self.num_states), xp.argmax(self.available, axis=1)
+        alike: Any = True
+        for table in map(xp.asarray, jax.tree.leaves((self.rewards[..., None], self.outcomes))):
+            alike &= (table == table[states, first][:, None]).all(axis=-1)
+        idle = (alike | ~self.available).all(axis=1)[:, None] * self.known.actions.uniform()
+        return rules + ~rules.any(axis=-1, keepdims=True) * xp.broadcast_to(idle, rules.shape)
 
     def without_vectors(self) -> "MDP":
         """What playing and evaluating need. Code for it is compiled once for tables of any d."""

@@ -93,7 +93,7 @@ def policy_value(mdp: MDP, policy: Policy) -> Array:
 
     `policy` comes from `jsparserl.policies`, or is probabilities [S, A] or [H, S, A].
     """
-    policy = require_mdp(mdp).known.actions.checked(policy, mdp.horizon)
+    policy = require_mdp(mdp).checked_policy(policy)
     return call_cached(_policy_value, mdp.without_vectors(), policy)
 
 

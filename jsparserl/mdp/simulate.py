@@ -56,7 +56,7 @@ def step(key: Array, mdp: MDP, state: State, action: Any) -> tuple[State, Array,
 
 def rollout(key: Array, mdp: MDP, policy: Policy) -> Episode:
     """Plays one episode: `.states[H+1]`, `.actions[H]` and `.rewards[H]`."""
-    return _rollout(key, mdp, require_mdp(mdp).known.actions.checked(policy, mdp.horizon))
+    return _rollout(key, mdp, require_mdp(mdp).checked_policy(policy))
 
 
 @jax.jit

@@ -156,7 +156,7 @@ def _check_phases(name: str, loop: Any) -> Any:
         last = phase == phases - 1
         with _blame(name, f"plan, in phase {phase + 1}"):
             policy, asked = plan(loop.agent, planning, state, mdp)
-            mdp.known.actions.checked(jax.device_get(policy), mdp.horizon)
+            mdp.checked_policy(jax.device_get(policy))
             if last and isinstance(asked, Until):
                 raise ValueError("the last phase runs until episode N, so it cannot be an Until")
             if last:
@@ -193,8 +193,7 @@ def _plan(parameters: Parameters, key: Any, state: Any, mdp: MDP) -> Any:
     if not isinstance(asked, Until) and (asked is None or np.shape(asked) != ()):
         raise ValueError(f"the phase's length must be one whole number, but is {_kind(asked)}")
     policy = jax.tree.map(jax.numpy.asarray, policy)
-    mdp.known.actions.checked(policy, mdp.horizon)
-    return policy, asked
+    return mdp.checked_policy(policy), asked
 
 
 def _arrays(tree: Any) -> Any:

@@ -98,6 +98,8 @@ class PhaseLoop(Loop):
 
         policy, asked = self.agent.build().plan(bits.as_key(planning), state)
         policy = mdp.known.actions.checked(jax.tree.map(jnp.asarray, policy), mdp.horizon)
+        if self.agent.token and mdp.known.is_tabular:  # only a user's agent leaves rows empty
+            policy = mdp.with_empty_rows_filled(policy)
         left = self.checkpoints[-1] - regret.played
         data: Any
         if isinstance(asked, Until):

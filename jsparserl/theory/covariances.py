@@ -155,7 +155,7 @@ def require_small(dim: int) -> None:
 
 
 def _evaluate(function: Callable[[MDP, Policy], T], mdp: MDP, policy: Policy) -> T:
-    policy = require_mdp(mdp).known.actions.checked(policy, mdp.horizon)
+    policy = require_mdp(mdp).checked_policy(policy)
     return function(mdp, policy) if is_traced(mdp, policy) else in_float64(function, mdp, policy)
 
 
