@@ -8,15 +8,25 @@ dev_addr: 127.0.0.1:8000
 
 nav:
   - Home: index.md
-  - Guides:
-      - concepts.md
+  - Start here:
+      - Tutorial: tutorial.md
+      - What to choose: choosing.md
+      - errors.md
+      - glossary.md
+  - Your problem:
       - environments.md
+      - simulators.md
+      - features.md
+      - logs.md
       - bandits.md
+  - Learners:
       - agents.md
       - lasso-fqi.md
+      - adapters.md
+  - Experiments:
+      - concepts.md
       - studies.md
       - statistics.md
-      - adapters.md
   - The paper:
       - paper.md
       - hard-instance.md
@@ -39,7 +49,9 @@ markdown_extensions:
   - pymdownx.betterem # leaves V* and Q* alone
   - pymdownx.highlight
   - pymdownx.superfences
-  - toc: {permalink: true, toc_depth: 3}
+  - toc:
+      permalink: true
+      slugify: !!python/object/apply:pymdownx.slugs.slugify {kwds: {case: lower}} # as GitHub does
 
 plugins:
   - search:
