@@ -43,7 +43,7 @@ validation:
 theme:
   name: material
   font: false
-  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight, toc.integrate]
 
 markdown_extensions:
   - pymdownx.betterem # leaves V* and Q* alone

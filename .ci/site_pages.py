@@ -26,7 +26,8 @@ def reference(module: ModuleType = jsparserl, title: str = "jsr") -> Iterator[tu
             page += f"\n::: {member.__module__}.{member.__name__}\n"
     yield title, page
     for name, member in members.items():
-        if inspect.ismodule(member):
+        # A module that jsr offers too, such as action_sets, has its page there.
+        if inspect.ismodule(member) and (module is jsparserl or name not in jsparserl.__all__):
             yield from reference(member, f"{title}.{name}")
 
 
