@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jsparserl.common.pytree import Array, Node
 from jsparserl.features.base import Features
 from jsparserl.lasso.design import Regression
-from jsparserl.regressors.base import Samples
+from jsparserl.regressors.base import Regressor, Samples
 
 
 class Dataset(Node):
@@ -27,7 +27,7 @@ class Dataset(Node):
         """One of the stacked folds."""
         return jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], self)
 
-    def aligned(self, features: Features) -> "Dataset":
+    def aligned(self, features: Features, regressor: Regressor | None = None) -> "Dataset":
         """One fold, with the rows that `features.design` has."""
         return self
 
@@ -42,6 +42,10 @@ class Dataset(Node):
     def squares(self, values: Array, centre: Array) -> Array:
         """Σ (y − centre)² over all the transitions."""
         raise NotImplementedError
+
+    def reward_range(self) -> tuple[Array | float, Array | float]:
+        """The smallest and the largest reward that was seen, where the features state no range."""
+        return jnp.nan, jnp.nan
 
     def samples(self, features: Features, targets: Array, stage: Array | int = 0) -> Samples:
         """The regression of y, with `targets` as its values, on φ(x, a), over one fold."""

@@ -21,7 +21,7 @@ class Transitions(Dataset):
     counts: Array | None = None  # [..., n]: how often each happened; 0 marks padding
     rewards: Array | None = None  # [..., n]: what each earned, where the rewards are unknown
 
-    def aligned(self, features: Features) -> Dataset:
+    def aligned(self, features: Features, regressor: Any = None) -> Dataset:
         """One fold, merged by (x, a) if the features are a table that all seeds can share."""
         if isinstance(features, TableFeatures):
             return self._merged(features.num_states, features.num_actions)

@@ -12,6 +12,8 @@ import abc
 import dataclasses
 from typing import Any, NamedTuple, Self
 
+import jax.numpy as jnp
+
 from jsparserl.common.pytree import Array, Node
 from jsparserl.lasso.design import Design
 
@@ -21,6 +23,8 @@ Policy = Any
 
 class Features(Node, abc.ABC):
     """All that fitted Q-iteration asks: rows for its data, and the best actions for its weights."""
+
+    rewards_known = True  # if not, they are part of the targets, and `best` adds none
 
     @property
     def one_hot(self) -> bool:
@@ -44,6 +48,10 @@ class Features(Node, abc.ABC):
     def best(self, score: Array) -> Array:
         """max over actions of reward + score, [S]."""
 
+    def next_values(self, values: Array, fold: Any) -> Array:
+        """What `best` gave, in the form in which a fold reads V(x′)."""
+        return values
+
     @abc.abstractmethod
     def greedy(self, score: Array, slack: Array | float = 0.0) -> Rule:
         """The rule that is uniform over the maximisers, equal to within rounding and `slack`."""
@@ -52,6 +60,14 @@ class Features(Node, abc.ABC):
     def uniform(self) -> Rule:
         """The rule that is uniform over all actions."""
 
+    def either(self, first: Array, one: Policy, other: Policy) -> Policy:
+        """`one` if `first` is true, and otherwise `other`."""
+        return jnp.where(first, one, other)
+
+    @abc.abstractmethod
+    def checked(self, policy: Any, horizon: int, name: str = "policy") -> Policy:
+        """A user's policy as arrays, or a ValueError. Of a traced one only shapes are checked."""
+
     @abc.abstractmethod
     def reward_range(self) -> tuple[Array, Array]:
         """The smallest and the largest mean reward."""
@@ -59,6 +75,10 @@ class Features(Node, abc.ABC):
     @abc.abstractmethod
     def constant_weights(self) -> Array:
         """The c[d] with φᵀc = 1 for every action, or zeros if the features hold no constant."""
+
+    def column_means(self) -> Array | None:
+        """Each feature's mean over all the actions, [d], if that is at hand."""
+        return None
 
 
 class RewardBounds(NamedTuple):
@@ -112,20 +132,12 @@ class FiniteFeatures(Features):
         """Whether a policy is a distribution over every state's actions; it works under jit."""
 
     @abc.abstractmethod
-    def checked(self, policy: Any, horizon: int, name: str = "policy") -> Policy:
-        """A user's policy as arrays, or a ValueError. Of a traced one only shapes are checked."""
-
-    @abc.abstractmethod
     def feature_sizes(self) -> Array:
         """The sizes that the features have, to judge the precision that a fit needs."""
 
     def is_stationary(self, policy: Policy) -> bool:
         """Whether a policy is a single rule."""
         return policy.ndim == self.rule_axes
-
-    def column_means(self) -> Array | None:
-        """Each feature's mean over all the actions, [d], if that is at hand."""
-        return None
 
     def without_vectors(self) -> Self:
         """A copy that serves to play and evaluate, and whose shapes need not depend on d."""

@@ -20,6 +20,7 @@ class Samples(NamedTuple):
     variance: Callable[[], Array]  # of the targets; a function, since few fits need it
     stage: Array | int = 0  # from 0, for a λ that differs between stages
     one_hot: bool = False
+    restore: Callable[[Array], Array] = lambda coef: coef  # the features' weights, from a fit
 
 
 class Regressor(Configurable):

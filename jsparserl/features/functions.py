@@ -1,0 +1,206 @@
+"""Features that a function computes, for states that cannot be listed.
+
+A score is the weights w themselves, and so is the value function max over a of φ(x, a)ᵀw. A policy
+is a callable pytree (stage, state) -> probabilities [A].
+"""
+
+import abc
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparserl.common import ties
+from jsparserl.common.arrays import distribution, real_array
+from jsparserl.common.functions import Function
+from jsparserl.common.pytree import Array, Node, static
+from jsparserl.features.base import Features, Policy
+from jsparserl.features.columns import chosen_entries
+from jsparserl.lasso.centred import Centred, constant_column
+
+_CHUNK = 8  # features that are computed together, of those that a sparse fit uses
+_FEW = 64  # so few features are always computed in full
+_ENTRIES_AT_ONCE = 2**20
+
+
+class Greedy(Node):
+    """The greedy policy for weights [d] or [H, d], before `checked` gives it the features."""
+
+    weights: Array
+
+
+class FunctionFeatures(Features):
+    """φ(x, a) for finitely many actions, from a function. Rewards are never known."""
+
+    function: Function
+    num_actions: int = static()
+    width: int = static()  # the length of a `row`
+    stated_range: Array  # [2]: bounds on the mean rewards, or NaN
+
+    rewards_known = False
+
+    @abc.abstractmethod
+    def row(self, state: Any, action: Array) -> Array:
+        """What the weights that apply to this action multiply, [width]."""
+
+    @abc.abstractmethod
+    def _rows(self, entries: Any, state: Any) -> Array:
+        """`entries(state, action)` for all actions, [A, k]; or [1, k] if they have the same."""
+
+    def feature(self, state: Any, action: Array) -> Array:
+        """φ(state, action), [d]."""
+        groups = self.dim // self.width
+        return jnp.outer(jnp.arange(groups) == action % groups, self.row(state, action)).reshape(-1)
+
+    def q_values(self, weights: Array, state: Any) -> jax.Array:
+        """φ(state, a)ᵀw for every action, [A]."""
+        weights = jnp.reshape(weights, (-1, self.width))
+        if not self._computes_columns_apart(state):
+            return jnp.sum(self._rows(self.row, state) * weights, axis=1)
+        used = jnp.any(weights != 0, axis=0)
+        order = jnp.flatnonzero(used, size=self.width + _CHUNK, fill_value=self.width)
+        weights = jnp.pad(weights, ((0, 0), (0, 1)))
+
+        def add_chunk(index: Array, total: Array) -> Array:
+            chosen = jax.lax.dynamic_slice_in_dim(order, index * _CHUNK, _CHUNK)
+            rows = self._rows(lambda *pair: chosen_entries(self.row, chosen, *pair)[0], state)
+            return total + jnp.sum(rows * weights[:, chosen], axis=1)
+
+        zeros = jnp.zeros(self.num_actions)
+        return jax.lax.fori_loop(0, -(-used.sum() // _CHUNK), add_chunk, zeros)
+
+    def q_table(self, weights: Array, states: Any) -> jax.Array:
+        """`q_values` of n states, [n, A]. It holds the features of only a few states at once."""
+        size = len(jax.tree.leaves(states)[0])
+        apart = self._computes_columns_apart(jax.tree.map(lambda leaf: leaf[0], states))
+        together = max(1, _ENTRIES_AT_ONCE // (self.num_actions * (_CHUNK if apart else self.width)))
+        if together >= size:
+            return jax.vmap(self.q_values, (None, 0))(weights, states)
+        return jax.lax.map(lambda x: self.q_values(weights, x), states, batch_size=together)
+
+    def _computes_columns_apart(self, state: Any) -> bool:
+        work = []
+
+        def probe(chosen: Array, state: Any, action: Array) -> None:
+            work.append(chosen_entries(self.row, chosen, state, action)[1])
+
+        if self.width > _FEW:
+            jax.eval_shape(probe, np.arange(_CHUNK), state, np.int32(0))
+        return bool(work) and work[0] <= _FEW
+
+    def score(self, weights: Array, fitted: Array | None = None) -> Array:
+        return weights
+
+    def best(self, score: Array) -> Array:
+        return score
+
+    def next_values(self, values: Array, fold: Any) -> Array:
+        return self.q_table(values, fold.next_states).max(axis=1)
+
+    def greedy(self, score: Array, slack: Array | float = 0.0) -> Greedy:
+        return Greedy(score)
+
+    def uniform(self) -> Policy:
+        return jax.tree_util.Partial(_fixed, np.full(self.num_actions, 1 / self.num_actions))
+
+    def either(self, first: Array, one: Policy, other: Policy) -> Policy:
+        return jax.tree_util.Partial(_either, first, self._callable(one), self._callable(other))
+
+    def reward_range(self) -> tuple[Array, Array]:
+        return self.stated_range[0], self.stated_range[1]
+
+    def constant_weights(self) -> Array:
+        return np.zeros(self.dim)  # the design finds the constant in the data
+
+    def checked(self, policy: Any, horizon: int, name: str = "policy") -> Policy:
+        """A policy as a callable pytree, or a ValueError."""
+        shapes = (self.dim,), (horizon, self.dim)
+        if isinstance(policy, Greedy) and np.shape(policy.weights) not in shapes:
+            raise ValueError(
+                f"weights must have shape [d] = {[self.dim]} or [H, d] = {[horizon, self.dim]}, "
+                f"got {list(np.shape(policy.weights))}"
+            )
+        if callable(policy) or isinstance(policy, Greedy):
+            return self._callable(policy)
+        if (table := real_array(name, policy)).shape != (self.num_actions,):
+            raise ValueError(
+                f"on a simulator, {name} must be a function (stage, state) -> probabilities [A], "
+                f"or {self.num_actions} fixed probabilities; got shape {list(table.shape)}. "
+                "jsparserl.policies.greedy(env, weights) makes one from weights."
+            )
+        return jax.tree_util.Partial(_fixed, distribution(name, table))
+
+    def _callable(self, policy: Any) -> Policy:
+        if isinstance(policy, Greedy):
+            return jax.tree_util.Partial(_greedy, self, policy.weights)
+        return policy if isinstance(policy, jax.tree_util.Partial) else Function.of_user(policy)
+
+    def _design(self, fold: Any, member: Array, find_constant: Any) -> Centred:
+        rows = jax.vmap(self.row)(fold.states, fold.actions)
+        rows = jax.lax.optimization_barrier(rows)  # computed once, so that equal stays equal
+        shares = fold.weights() / jnp.maximum(fold.weights().sum(), 1).astype(rows.dtype)
+        return Centred.of(rows, member.astype(rows.dtype), shares, find_constant(rows, shares))
+
+    def __str__(self) -> str:
+        return str(self.num_actions)
+
+
+class PairFeatures(FunctionFeatures):
+    """The function is (state, action) -> φ[d]."""
+
+    @property
+    def dim(self) -> int:
+        return self.width
+
+    def row(self, state: Any, action: Array) -> Array:
+        return jnp.asarray(self.function(state, action), float)
+
+    def _rows(self, entries: Any, state: Any) -> Array:
+        return jax.vmap(entries, (None, 0))(state, jnp.arange(self.num_actions, dtype=jnp.int32))
+
+    def design(self, fold: Any, regressor: Any = None) -> Centred:
+        """A regressor with a default penalty gets a constant column as a free intercept."""
+
+        def find_constant(rows: Array, shares: Array) -> Array:
+            constant = constant_column(rows, shares)
+            return constant * (regressor is not None and regressor.ignores_units(constant))
+
+        return self._design(fold, jnp.ones((1, len(fold.actions))), find_constant)
+
+
+class StateFeatures(FunctionFeatures):
+    """The function is state -> [p]. Each action has an intercept, and then p weights."""
+
+    @property
+    def dim(self) -> int:
+        return self.num_actions * self.width
+
+    def row(self, state: Any, action: Array) -> Array:
+        return jnp.concatenate([jnp.ones(1), jnp.asarray(self.function(state), float)])
+
+    def _rows(self, entries: Any, state: Any) -> Array:
+        return entries(state, jnp.int32(0))[None]
+
+    def design(self, fold: Any, regressor: Any = None) -> Centred:
+        member = jnp.arange(self.num_actions)[:, None] == fold.actions[None]
+        return self._design(fold, member, lambda *_: jnp.eye(1, self.width)[0])
+
+
+def _fixed(probabilities: Array, stage: Array, state: Any) -> Array:
+    return probabilities
+
+
+def _either(first: Array, one: Policy, other: Policy, stage: Array, state: Any) -> Array:
+    return jnp.where(first, one(stage, state), other(stage, state))
+
+
+def _greedy(features: FunctionFeatures, weights: Array, stage: Array, state: Any) -> Array:
+    q = features.q_values(weights if weights.ndim == 1 else jnp.asarray(weights)[stage], state)
+    return uniform_over_best(q)
+
+
+def uniform_over_best(q: Array) -> Array:
+    """Equal probabilities for the actions whose value is the largest to within rounding."""
+    tied = ties.is_tied(q.max() - q, jnp.abs(q.max()) + jnp.abs(q))
+    return ties.uniform_over(tied.astype(q.dtype))
