@@ -22,11 +22,13 @@ from .mdp.simulate import State as State
 from .mdp.simulate import reset as reset
 from .mdp.simulate import rollout as rollout
 from .mdp.simulate import step as step
+from .mdp.simulator import Simulator as Simulator
 from .results import statistics as statistics
 from .results.result import Result as Result
 from .results.result import load_result as load_result
 from .runs.agent_check import check_agent as check_agent
 from .runs.estimate import estimate_regret as estimate_regret
+from .runs.estimate import estimate_return as estimate_return
 from .runs.pure import regret_function as regret_function
 from .studies.sweeping import sweep as sweep
 

@@ -15,6 +15,7 @@ from jsparserl.agents.protocol import Agent, Needs, Oracles
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
 from jsparserl.datasets.counts import Counts
+from jsparserl.datasets.steps import Steps
 from jsparserl.features.base import Policy
 from jsparserl.mdp.model import Known
 from jsparserl.regressors.base import Regressor
@@ -25,11 +26,11 @@ _FIRST_EPOCH = 16
 
 
 class AnytimeState(NamedTuple):
-    """What the learner carries. Its size does not grow with the episodes played."""
+    """What the learner carries."""
 
     known: Known
-    exploratory: Policy  # [H, S, A]
-    counts: Counts  # all data so far, as one fold
+    exploratory: Policy
+    data: Counts | Steps  # so far, as one fold
     learned: FittedQ
     phase: Array  # even ones explore and odd ones are greedy
     unconverged: Array
@@ -48,7 +49,9 @@ class AnytimeLassoFQI(Agent):
        mean square (0 on one-hot features), and refits them by least squares.
     3. Play greedily until episode t.
 
-    It gains on Algorithm 1 where greedy episodes are informative too. It needs a tabular MDP.
+    It gains on Algorithm 1 where greedy episodes are informative too. A table's data are
+    counts, whose size does not grow. In a simulator it keeps every exploratory episode, and of an
+    epoch's greedy ones as many again.
 
     Args:
         explore_scale: how much it explores.
@@ -64,7 +67,10 @@ class AnytimeLassoFQI(Agent):
     explore: str = "exploratory"
     regressor: Any = None
     why_tabular = "it keeps all its data as counts of (x, a, x′)"
-    phase_lengths = ()  # not a parameter: `prepare` sets it
+    # Not parameters: `prepare` sets them.
+    phase_lengths = ()
+    first_rows = None  # in a simulator, where each phase's transitions are kept
+    capacity = 0
 
     def __post_init__(self) -> None:
         self._set(
@@ -81,28 +87,38 @@ class AnytimeLassoFQI(Agent):
         return ("exploratory",) * (self.explore == "exploratory")
 
     def init(self, key: Array, known: Known, oracles: Oracles, episodes: Array) -> AnytimeState:
-        states = known.num_states
         exploratory = known.per_stage(exploring_policy(self.explore, known, oracles))
-        rewards = None if known.rewards_known else np.zeros(known.available.shape)
-        counts = Counts.from_dense(jnp.zeros((1, states, known.num_actions, states), int), rewards)
-        nothing = FittedQ.nothing(known, exploratory)
-        return AnytimeState(known, exploratory, counts, nothing, jnp.int32(0), jnp.int32(0))
+        data: Counts | Steps
+        if known.is_finite:
+            shape = known.available.shape
+            rewards = None if known.rewards_known else np.zeros(shape)
+            data = Counts.from_dense(jnp.zeros((1, *shape, known.num_states), int), rewards)
+            nothing = FittedQ.nothing(known, exploratory)
+        else:
+            data, nothing = Steps.empty(known.actions, self.capacity), FittedQ.nothing(known)
+            nothing = nothing._replace(policy=known.actions.greedy(nothing.weights))
+        return AnytimeState(known, exploratory, data, nothing, jnp.int32(0), jnp.int32(0))
 
     def plan(self, key: Array, state: AnytimeState) -> tuple[Policy, Array]:
-        policy = jnp.where(state.phase % 2 == 0, state.exploratory, state.learned.policy)
+        explores = state.phase % 2 == 0
+        policy = state.known.actions.either(explores, state.exploratory, state.learned.policy)
         return policy, jnp.asarray(self.phase_lengths)[state.phase]
 
-    def update(self, key: Array, state: AnytimeState, data: Counts) -> AnytimeState:
-        known, counts = state.known, state.counts + data
+    def update(self, key: Array, state: AnytimeState, data: Any) -> AnytimeState:
+        if isinstance(state.data, Steps):
+            rows = jnp.asarray(self.first_rows)
+            data = state.data.inserted(rows[state.phase], rows[state.phase + 1], data)
+        else:
+            data = state.data + data
 
         def refit(state: AnytimeState) -> AnytimeState:
-            learned = backward_pass(known, counts, self.regressor)
+            learned = backward_pass(state.known, data, self.regressor)
             failures = jnp.sum(~learned.converged, dtype=jnp.int32)
             return state._replace(learned=learned, unconverged=state.unconverged + failures)
 
         # All seeds are in the same phase, so under vmap this still skips the fit.
         state = jax.lax.cond(state.phase % 2 == 0, refit, lambda state: state, state)
-        return state._replace(counts=counts, phase=state.phase + 1)
+        return state._replace(data=data, phase=state.phase + 1)
 
     def report(self, state: AnytimeState) -> dict[str, Array]:
         return state.learned.report(state.known, self.regressor) | {
@@ -110,18 +126,25 @@ class AnytimeLassoFQI(Agent):
         }
 
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
-        super().prepare(known, oracles, episodes)
-        return self._with(
-            regressor=self._regressor(known), phase_lengths=self._phase_lengths(episodes)
-        )
+        lengths = self._phase_lengths(episodes)
+        prepared = self._with(regressor=self._regressor(known), phase_lengths=lengths)
+        if known.is_finite:
+            super().prepare(known, oracles, episodes)
+            return prepared
+        rows = known.horizon * np.cumsum([0, *_kept(lengths)])
+        return prepared._with(first_rows=rows, capacity=max(1, int(rows[-1])))
 
     def needs(self, known: Known, episodes: int) -> Needs:
         lengths = self._phase_lengths(episodes)
-        return Needs(
+        needs = Needs(
             phases=int(np.flatnonzero(lengths)[-1]) + 1,
             longest=int(lengths.max()),
             float64=needs_float64(known, episodes, self._regressor(known)),
         )
+        if known.is_finite:
+            return needs
+        design = 16 * self.capacity * known.actions.width
+        return needs._replace(kept=max(1, int(_kept(lengths).max())), memory=design)
 
     def _regressor(self, known: Known) -> Regressor:
         if len(self.phase_lengths):  # it is prepared already
@@ -137,3 +160,9 @@ class AnytimeLassoFQI(Agent):
         switches = np.append(0, ends[:-1]) + np.diff(explored, prepend=0)
         boundaries = np.minimum(np.stack([switches, ends], axis=1).ravel(), episodes)
         return np.diff(boundaries, prepend=0).astype(np.int64)
+
+
+def _kept(lengths: np.ndarray) -> np.ndarray:
+    """The episodes of each phase that are kept in a simulator. None are, after the last fit."""
+    kept = np.minimum(lengths, np.maximum(lengths[::2], 1).repeat(2))
+    return kept * (np.arange(len(lengths)) <= (np.flatnonzero(lengths)[-1] - 1) // 2 * 2)

@@ -25,7 +25,7 @@ from jsparserl.datasets.base import Dataset
 from jsparserl.features.base import Policy
 from jsparserl.lasso.design import Solution
 from jsparserl.mdp.model import Known
-from jsparserl.regressors.base import Regressor
+from jsparserl.regressors.base import Regressor, Samples
 from jsparserl.regressors.function import as_regressor
 
 
@@ -33,24 +33,24 @@ class FittedQ(NamedTuple):
     """What the backward pass learned. Stage h is row h − 1."""
 
     weights: Array  # [H, d]
-    values: Array  # [H, S]: max over actions of r + φᵀw
+    values: Array  # [H, S]: max over actions of r + φᵀw. In a simulator, the weights stand for it.
     policy: Policy  # greedy, uniform over ties
     converged: Array  # [H]
 
     @classmethod
     def nothing(cls, known: Known, policy: Policy = None) -> "FittedQ":
         """Before the first fit."""
-        zeros = (jnp.zeros((known.horizon, size)) for size in (known.dim, known.num_states))
-        return cls(next(zeros), next(zeros), policy, jnp.ones(known.horizon, bool))
+        weights = jnp.zeros((known.horizon, known.dim))
+        values = jnp.zeros((known.horizon, known.num_states)) if known.is_finite else weights
+        return cls(weights, values, policy, jnp.ones(known.horizon, bool))
 
     def report(self, known: Known, regressor: Regressor) -> dict[str, Array]:
         """What `record=` can keep of it."""
         return {
             "weights": self.weights,
             "support": self.weights != Units.of(known, regressor).added_weights,
-            "values": self.values,
             "unconverged": jnp.sum(~self.converged),
-        }
+        } | ({"values": self.values} if known.is_finite else {})
 
 
 def backward_pass(known: Known, data: Dataset, regressor: Regressor) -> FittedQ:
@@ -60,33 +60,39 @@ def backward_pass(known: Known, data: Dataset, regressor: Regressor) -> FittedQ:
     reads none: its targets are 0, and so are its weights. Unknown rewards are part of y in place
     of Q, and then stage H is regressed too.
     """
+    known = known.replace(actions=known.actions.having_seen(data))
     features, horizon, units = known.actions, known.horizon, Units.of(known, regressor)
     regressed = horizon - features.rewards_known  # the number of stages
     if not regressed:  # there is nothing to regress, and there may be no data
         score = features.score(jnp.zeros(known.dim))
         nothing = FittedQ.nothing(known, features.greedy(score)[None])
         return nothing._replace(values=features.best(score)[None])
+    first = data.fold(0).aligned(features, regressor)
 
-    def regress(stage: Array, following: Array, previous: Solution) -> Solution:
-        fold = data.fold(stage if data.num_folds > 1 else 0)
-        samples = fold.samples(features, jnp.clip(following, units.lowest, units.highest), stage)
+    def regression_at(stage: Array | int, following: Array) -> Samples:
+        fold = first if data.num_folds == 1 else data.fold(stage).aligned(features, regressor)
+        targets = jnp.clip(features.next_values(following, fold), units.lowest, units.highest)
+        return fold.samples(features, targets, stage)
+
+    def regress(stage: Array, following: Array, previous: Solution) -> tuple[Solution, Array]:
+        samples = regression_at(stage, following)
         # Each fit starts from the one before it, and the first from a hint.
         hinted = partial(previous.with_hint, samples.regression, features.column_means())
-        return regressor.fit(samples, jax.lax.cond(stage < regressed - 1, lambda: previous, hinted))
+        fit = regressor.fit(samples, jax.lax.cond(stage < regressed - 1, lambda: previous, hinted))
+        return fit, samples.restore(fit.coef)
 
     def back_up(carry: tuple[Array, Solution], stage: Array) -> tuple[Any, FittedQ]:
         following, fit = carry
         # Stage H may keep the zero fit. It is in the scan, so that the policy is never copied.
-        fit = jax.lax.cond(stage < regressed, lambda: regress(stage, following, fit), lambda: fit)
-        score = features.score(fit.coef, fit.fitted)
+        regressing = partial(regress, stage, following, fit)
+        fit, weights = jax.lax.cond(stage < regressed, regressing, lambda: (fit, fit.coef))
+        score = features.score(weights, fit.fitted)
         values = features.best(score) - units.origin
-        return (values, fit), FittedQ(fit.coef, values, features.greedy(score), fit.converged)
+        return (values, fit), FittedQ(weights, values, features.greedy(score), fit.converged)
 
-    zeros = jnp.zeros(known.num_states, units.lowest.dtype)
-    zero_fit = Solution.zero(data.fold(0).samples(features, zeros).regression)
-    learned = jax.lax.scan(
-        back_up, (zeros + units.final, zero_fit), jnp.arange(horizon), reverse=True
-    )[1]
+    final = FittedQ.nothing(known).values[0] + units.final
+    start = final, Solution.zero(jax.eval_shape(lambda: regression_at(0, final).regression))
+    learned = jax.lax.scan(back_up, start, jnp.arange(horizon), reverse=True)[1]
     return learned._replace(
         weights=learned.weights + units.added_weights, values=learned.values + units.added_values
     )

@@ -11,7 +11,10 @@ _FLOAT32_EPS = 2.0**-23
 
 def needs_float64(known: Known, episodes: int, regressor: Regressor) -> bool:
     """Whether rounding would hide the regressor's λ, or else the noise of so many episodes."""
-    if (penalty := regressor.smallest_lam()) is not None:
+    penalty = regressor.smallest_lam()
+    if not known.is_finite:  # its sizes are unknown, and a fit that rounding spoils is reported
+        return penalty is not None and bool(penalty < smallest_penalty(1.0, _FLOAT32_EPS))
+    if penalty is not None:
         values = known.horizon * max(abs(float(end)) for end in known.actions.reward_range())
         scale = values * float(known.actions.feature_sizes().max())
     elif known.actions.one_hot:

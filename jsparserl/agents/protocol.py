@@ -18,13 +18,15 @@ class Needs(NamedTuple):
         phases: the most phases. The last one runs until episode N, and no update follows it.
         data: "counts" if the order of transitions does not matter: `update` gets `Counts` for a
             tabular MDP, at a cost that need not grow with the phase, and `Transitions` for
-            structured actions. "episodes" gives `Episodes`, and None nothing.
+            structured actions. "episodes" gives `Episodes`, and None nothing. A simulator gives
+            `Steps` and `Trajectories`, which hold its rewards and terminations too.
         longest: the most episodes in any phase but the last; N if None.
         folds: the independent, equal parts that a phase's episodes are cut into.
         unused_folds: how many of the last folds the agent ignores. They are not drawn, but
             count in the regret.
         float64: whether float32 would give a wrong answer.
         memory: bytes for each seed that `plan` and `update` use beyond the state and the data.
+        kept: in a simulator, `update` gets only the first so many episodes of a phase.
     """
 
     phases: int
@@ -34,6 +36,7 @@ class Needs(NamedTuple):
     unused_folds: int = 0
     float64: bool = False
     memory: int = 0
+    kept: int | None = None
 
 
 class Until(NamedTuple):

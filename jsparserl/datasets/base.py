@@ -43,10 +43,6 @@ class Dataset(Node):
         """Σ (y − centre)² over all the transitions."""
         raise NotImplementedError
 
-    def reward_range(self) -> tuple[Array | float, Array | float]:
-        """The smallest and the largest reward that was seen, where the features state no range."""
-        return jnp.nan, jnp.nan
-
     def samples(self, features: Features, targets: Array, stage: Array | int = 0) -> Samples:
         """The regression of y, with `targets` as its values, on φ(x, a), over one fold."""
         fold = self.aligned(features)

@@ -24,6 +24,18 @@ class Steps(Dataset):
     counts: Array  # [..., n]: 0 marks padding
     design: Centred | None = None  # one fold's, once it is `aligned`
 
+    @classmethod
+    def empty(cls, features: Any, size: int) -> Self:
+        """One fold with room for so many transitions."""
+        states, zeros = features.blank_states(1, size), jnp.zeros((1, size), jnp.int32)
+        return cls(states, zeros, zeros.astype(float), states, zeros.astype(bool), zeros)
+
+    def inserted(self, start: Array, stop: Array, other: Self) -> Self:
+        """With its rows from `start` to before `stop` replaced by the first ones of `other`."""
+        places = start + jnp.arange(other.counts.shape[1])
+        places = jnp.where(places < stop, places, self.counts.shape[1])
+        return jax.tree.map(lambda old, new: old.at[:, places].set(new, mode="drop"), self, other)
+
     def aligned(self, features: Any, regressor: Regressor | None = None) -> Self:
         return self if self.design else self.replace(design=features.design(self, regressor))
 
@@ -40,7 +52,9 @@ class Steps(Dataset):
         design, count = self.aligned(features).design, jnp.maximum(self.counts.sum(), 1)
         assert design is not None
         shares = self.counts / count.astype(targets.dtype)
-        targets = jnp.where(self.counts > 0, self.rewards + jnp.where(self.terminated, 0, targets), 0)
+        targets = jnp.where(
+            self.counts > 0, self.rewards + jnp.where(self.terminated, 0, targets), 0
+        )
         targets, levels = design.centre(targets, shares)
         return Samples(
             Regression(design, shares, shares * targets),

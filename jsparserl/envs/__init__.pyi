@@ -4,13 +4,16 @@ from .bandits import gaussian_bandit as gaussian_bandit
 from .bandits import linear_bandit as linear_bandit
 from .chains import chain as chain
 from .chains import river_swim as river_swim
+from .continuous import continuous_sparse as continuous_sparse
 from .deep_sea_grid import deep_sea as deep_sea
 from .dense import low_rank as low_rank
 from .enumeration import to_table as to_table
+from .functions import from_functions as from_functions
 from .gymnasium_table import from_gymnasium as from_gymnasium
 from .hard_instance import hard as hard
 from .hard_instance import hard_family as hard_family
 from .irrelevant import with_irrelevant_features as with_irrelevant_features
+from .noisy import noisy_chain as noisy_chain
 from .npz import load as load
 from .npz import save as save
 from .sepsis import icu_sepsis as icu_sepsis

@@ -24,7 +24,10 @@ Policy = Any
 class Features(Node, abc.ABC):
     """All that fitted Q-iteration asks: rows for its data, and the best actions for its weights."""
 
-    rewards_known = True  # if not, they are part of the targets, and `best` adds none
+    @property
+    @abc.abstractmethod
+    def rewards_known(self) -> bool:
+        """Whether `best` and `greedy` add the mean rewards. If not, the data hold them."""
 
     @property
     def one_hot(self) -> bool:
@@ -72,6 +75,10 @@ class Features(Node, abc.ABC):
     def reward_range(self) -> tuple[Array, Array]:
         """The smallest and the largest mean reward."""
 
+    def having_seen(self, data: Any) -> Self:
+        """A copy whose `reward_range`, if none was stated, is that of the data."""
+        return self
+
     @abc.abstractmethod
     def constant_weights(self) -> Array:
         """The c[d] with φᵀc = 1 for every action, or zeros if the features hold no constant."""
@@ -99,7 +106,6 @@ class FiniteFeatures(Features):
 
     @property
     def rewards_known(self) -> bool:
-        """Whether `best` and `greedy` add the mean rewards."""
         return self.reward_bounds is None
 
     @property

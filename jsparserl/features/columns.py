@@ -17,13 +17,14 @@ from jax.extend.core import Literal
 
 from jsparserl.common.pytree import Array
 
-_ELEMENTWISE = frozenset(
-    """abs add and atan atan2 ceil clamp convert_element_type copy cos div eq erf erf_inv exp expm1
-    floor ge gt integer_pow le log log1p logistic lt max min mul ne neg not or pow rem round rsqrt
-    select_n shift_left shift_right_arithmetic shift_right_logical sign sin sqrt square sub tanh
-    xor""".split()
-)
-_REDUCTIONS = frozenset("reduce_sum reduce_prod reduce_max reduce_min reduce_and reduce_or".split())
+_ELEMENTWISE = {
+    *("add", "sub", "mul", "div", "rem", "neg", "abs", "sign", "max", "min", "clamp", "select_n"),
+    *("pow", "integer_pow", "square", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "logistic"),
+    *("sin", "cos", "tanh", "atan", "atan2", "erf", "erf_inv", "floor", "ceil", "round", "copy"),
+    *("eq", "ne", "lt", "le", "gt", "ge", "and", "or", "xor", "not", "convert_element_type"),
+    *("shift_left", "shift_right_arithmetic", "shift_right_logical"),
+}
+_REDUCTIONS = {"reduce_sum", "reduce_prod", "reduce_max", "reduce_min", "reduce_and", "reduce_or"}
 _CALLS = {"jit": "jaxpr", "pjit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
 _DEEPEST = 250  # operations in a row that are followed, within Python's limit on recursion
 
@@ -106,5 +107,8 @@ def _follow(closed: Any, arguments: Sequence[_Value]) -> list[_Value]:
 
 def _derived(array: Any, equation: Any, operands: Sequence[_Value]) -> _Value:
     before = max((x.work for x in operands), default=0)
-    work, depth = before and max(before, array.size), 1 + max((x.depth for x in operands), default=0)
+    work, depth = (
+        before and max(before, array.size),
+        1 + max((x.depth for x in operands), default=0),
+    )
     return _Value(array, work, depth, equation if depth < _DEEPEST else None, operands)

@@ -5,13 +5,13 @@ is a callable pytree (stage, state) -> probabilities [A].
 """
 
 import abc
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparserl.common import ties
+from jsparserl.common import bits, ties
 from jsparserl.common.arrays import distribution, real_array
 from jsparserl.common.functions import Function
 from jsparserl.common.pytree import Array, Node, static
@@ -34,11 +34,15 @@ class FunctionFeatures(Features):
     """φ(x, a) for finitely many actions, from a function. Rewards are never known."""
 
     function: Function
+    stated_range: Array  # [2]: bounds on the mean rewards, or NaN
+    example: Function  # key -> a state, of which only the shapes are read
     num_actions: int = static()
     width: int = static()  # the length of a `row`
-    stated_range: Array  # [2]: bounds on the mean rewards, or NaN
+    given_names: tuple[str, ...] = static(default=())  # of the function's entries
 
-    rewards_known = False
+    @property
+    def rewards_known(self) -> bool:
+        return False
 
     @abc.abstractmethod
     def row(self, state: Any, action: Array) -> Array:
@@ -47,6 +51,11 @@ class FunctionFeatures(Features):
     @abc.abstractmethod
     def _rows(self, entries: Any, state: Any) -> Array:
         """`entries(state, action)` for all actions, [A, k]; or [1, k] if they have the same."""
+
+    def blank_states(self, *shape: int) -> Any:
+        """Zeros in the form of so many states."""
+        state = jax.eval_shape(lambda: self.example(bits.as_key(0)))
+        return jax.tree.map(lambda leaf: jnp.zeros((*shape, *leaf.shape), leaf.dtype), state)
 
     def feature(self, state: Any, action: Array) -> Array:
         """φ(state, action), [d]."""
@@ -74,7 +83,9 @@ class FunctionFeatures(Features):
         """`q_values` of n states, [n, A]. It holds the features of only a few states at once."""
         size = len(jax.tree.leaves(states)[0])
         apart = self._computes_columns_apart(jax.tree.map(lambda leaf: leaf[0], states))
-        together = max(1, _ENTRIES_AT_ONCE // (self.num_actions * (_CHUNK if apart else self.width)))
+        together = max(
+            1, _ENTRIES_AT_ONCE // (self.num_actions * (_CHUNK if apart else self.width))
+        )
         if together >= size:
             return jax.vmap(self.q_values, (None, 0))(weights, states)
         return jax.lax.map(lambda x: self.q_values(weights, x), states, batch_size=together)
@@ -109,6 +120,10 @@ class FunctionFeatures(Features):
 
     def reward_range(self) -> tuple[Array, Array]:
         return self.stated_range[0], self.stated_range[1]
+
+    def having_seen(self, data: Any) -> Self:
+        stated, seen = self.stated_range, jnp.stack(data.reward_range())
+        return self.replace(stated_range=jnp.where(jnp.isnan(stated), seen, stated))
 
     def constant_weights(self) -> Array:
         return np.zeros(self.dim)  # the design finds the constant in the data
@@ -153,6 +168,11 @@ class PairFeatures(FunctionFeatures):
     def dim(self) -> int:
         return self.width
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """One for each weight."""
+        return self.given_names or tuple(f"feature {j}" for j in range(self.width))
+
     def row(self, state: Any, action: Array) -> Array:
         return jnp.asarray(self.function(state, action), float)
 
@@ -175,6 +195,13 @@ class StateFeatures(FunctionFeatures):
     @property
     def dim(self) -> int:
         return self.num_actions * self.width
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """One for each weight."""
+        own = self.given_names or (f"feature {j}" for j in range(self.width - 1))
+        row = ("intercept", *own)
+        return tuple(f"{name} | action {a}" for a in range(self.num_actions) for name in row)
 
     def row(self, state: Any, action: Array) -> Array:
         return jnp.concatenate([jnp.ones(1), jnp.asarray(self.function(state), float)])

@@ -18,13 +18,20 @@ from jsparserl.mdp.dynamics import Dynamics, Outcomes
 class Known(Node):
     """What an agent may see: H, and the actions with their features and any known rewards."""
 
-    actions: FiniteFeatures
+    actions: Any  # FiniteFeatures, or a simulator's FunctionFeatures
     horizon: int = static()
 
     @property
     def num_states(self) -> int:
         """S."""
+        if not self.is_finite:
+            raise ValueError("a simulator's states cannot be counted, so it has no num_states")
         return self.actions.num_states
+
+    @property
+    def is_finite(self) -> bool:
+        """Whether there are finitely many states, which is not so in a simulator."""
+        return isinstance(self.actions, FiniteFeatures)
 
     @property
     def dim(self) -> int:
@@ -38,8 +45,8 @@ class Known(Node):
 
     @property
     def num_actions(self) -> int:
-        """A, for a tabular MDP."""
-        return self.require_tabular("num_actions").num_actions
+        """A, for a tabular MDP or a simulator."""
+        return (self.require_tabular("num_actions") if self.is_finite else self.actions).num_actions
 
     @property
     def rewards_known(self) -> bool:
@@ -68,6 +75,12 @@ class Known(Node):
 
     def require_tabular(self, user: str, reason: str = "") -> TableFeatures:
         """The table of actions, or a ValueError that says who needs one, and why."""
+        if not self.is_finite:
+            raise ValueError(
+                f"{user} needs a tabular MDP, and cannot be used on a simulator, whose states "
+                "cannot be listed. LassoFQI, RidgeFQI, FQI, AnytimeLassoFQI, LSVIUCB and RLSVI "
+                "run on both."
+            )
         if not isinstance(self.actions, TableFeatures):
             raise ValueError(
                 f"{user} needs tabular actions{reason and f', because {reason}'}, and this MDP's "
@@ -88,12 +101,17 @@ class Known(Node):
         an interval of length 1 around it. The span of equal rewards is 0.
         """
         (lowest, highest), xp = self.actions.reward_range(), namespace(self)
-        origin = lowest * self.actions.constant_weights().any() if linear else lowest
+        origin = xp.where(self.actions.constant_weights().any(), lowest, 0) if linear else lowest
         return origin, xp.maximum(highest, origin) - xp.minimum(lowest, origin)
+
+    def playable(self, policy: Any) -> Policy:
+        """What an agent's `plan` gave, with its shape checked."""
+        policy = jax.tree.map(jnp.asarray, policy) if self.is_finite else policy
+        return self.actions.checked(policy, self.horizon)
 
     def per_stage(self, policy: Policy) -> Policy:
         """A policy with one rule for each stage."""
-        if not self.actions.is_stationary(policy):
+        if not self.is_finite or not self.actions.is_stationary(policy):
             return policy
         return array_module(policy).broadcast_to(policy, (self.horizon, *policy.shape))
 

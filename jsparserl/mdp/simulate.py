@@ -13,6 +13,7 @@ from jsparserl.mdp.dynamics import Outcomes
 from jsparserl.mdp.guards import require_mdp
 from jsparserl.mdp.model import MDP
 from jsparserl.mdp.rewards import with_noise
+from jsparserl.mdp.simulator import Simulator
 
 
 class State(NamedTuple):
@@ -30,22 +31,38 @@ class Episode(NamedTuple):
     rewards: Array  # [H], as realised
 
 
+def reset(key: Array, mdp: MDP | Simulator) -> Any:
+    """Draws the first state.
+
+    Returns:
+        A `State` with `.index` and `.time`; for a simulator, `.state`, `.time` and `.terminated`.
+    """
+    return mdp.reset(key) if isinstance(mdp, Simulator) else _reset(key, mdp)
+
+
 @jax.jit
-def reset(key: Array, mdp: MDP) -> State:
-    """Draws the first state."""
+def _reset(key: Array, mdp: MDP) -> State:
     chex.assert_shape(require_mdp(mdp).initial, (mdp.num_states,))
     return State(categorical.draw(bits.random_bits(key, ()), mdp.initial), jnp.int32(0))
 
 
-@jax.jit
-def step(key: Array, mdp: MDP, state: State, action: Any) -> tuple[State, Array, Array]:
+def step(key: Array, mdp: MDP | Simulator, state: Any, action: Any) -> tuple[Any, Array, Array]:
     """Takes one action, and returns (state, reward, done). It never resets.
 
     An action that the state lacks, or a state that the MDP lacks, stays with a reward of NaN.
+    `done` is true after H steps, and once a simulator has terminated.
     """
+    if not jnp.issubdtype(kind := jnp.result_type(*jax.tree.leaves(action)), jnp.integer):
+        raise ValueError(f"action must be of an integer type, got {kind}")
+    if not isinstance(mdp, Simulator):
+        return _step(key, mdp, state, action)
+    state, reward = mdp.step(key, state, action)
+    return state, reward, state.terminated | (state.time >= mdp.horizon)
+
+
+@jax.jit
+def _step(key: Array, mdp: MDP, state: State, action: Any) -> tuple[State, Array, Array]:
     actions, action = require_mdp(mdp).actions, jnp.asarray(action)
-    if not jnp.issubdtype(action.dtype, jnp.integer):
-        raise ValueError(f"action must be of an integer type, got {action.dtype}")
     index, reward = mdp.dynamics.sample(key, actions, state.index, action)
     reward = with_noise(key, mdp, reward)
     exists = (state.index >= 0) & (state.index < mdp.num_states)  # JAX clamps an index silently
@@ -54,15 +71,28 @@ def step(key: Array, mdp: MDP, state: State, action: Any) -> tuple[State, Array,
     return State(index.astype(state.index.dtype), time), reward, time >= mdp.horizon
 
 
-def rollout(key: Array, mdp: MDP, policy: Policy) -> Episode:
-    """Plays one episode: `.states[H+1]`, `.actions[H]` and `.rewards[H]`."""
+def rollout(key: Array, mdp: MDP | Simulator, policy: Policy) -> Any:
+    """Plays one episode.
+
+    Args:
+        key: a JAX key.
+        mdp: an MDP or a simulator.
+        policy: for a table, probabilities [S, A] or [H, S, A]. For a simulator, a function
+            (stage, state) -> probabilities [A] or an action's number.
+
+    Returns:
+        `.states[H+1]`, `.actions[H]` and `.rewards[H]`. A simulator adds `.terminated[H]`: after
+        a termination its state stays, and the rewards are 0.
+    """
+    if isinstance(mdp, Simulator):
+        return mdp.rollout(key, policy)
     return _rollout(key, mdp, require_mdp(mdp).checked_policy(policy))
 
 
 @jax.jit
 def _rollout(key: Array, mdp: MDP, policy: Policy) -> Episode:
     actions, dynamics = mdp.actions, mdp.dynamics
-    first = reset(key, mdp).index
+    first = _reset(key, mdp).index
     randomness = bits.random_bits(key, (mdp.horizon, 2), stream=1)
 
     if isinstance(dynamics, Outcomes):

@@ -20,6 +20,7 @@ from jsparserl.envs.sparse import random_sparse
 from jsparserl.evaluation.search import search
 from jsparserl.lasso.design import Matrix, Regression
 from jsparserl.mdp.model import MDP
+from jsparserl.mdp.simulator import Simulator
 from jsparserl.runs.oracles import consult
 from jsparserl.runs.setup import simulate
 from jsparserl.runs.simulation import Request
@@ -39,7 +40,8 @@ def check_agent(agent: Any, mdp: Any = None, episodes: int = 200) -> None:
 
     Args:
         agent: an `agents.Agent` or an `agents.BanditAgent`.
-        mdp: an MDP or a bandit. By default a small one whose sizes differ, so swapped axes show.
+        mdp: an MDP, a simulator or a bandit. By default a small MDP whose sizes differ, so that
+            swapped axes show.
         episodes: N.
     """
     if isinstance(agent, type):
@@ -55,7 +57,7 @@ def check_agent(agent: Any, mdp: Any = None, episodes: int = 200) -> None:
             if on_bandit
             else random_sparse(4, 3, 6, 2, 5)
         )
-    if not isinstance(mdp, Bandit if on_bandit else MDP):
+    if not isinstance(mdp, Bandit if on_bandit else MDP | Simulator):
         kind = "bandit" if on_bandit else "MDP"
         raise ValueError(f"check_agent needs one {kind} from jsparserl.envs, got {_kind(mdp)}")
     request = Request.checked(episodes, None, (), "auto", "auto")
@@ -85,7 +87,7 @@ def _blame(name: str, method: str) -> Iterator[None]:
 
 def _check_opening(agent: Any, env: Any, episodes: int) -> None:
     """What must hold before a simulation can be set up."""
-    name, key, on_mdp = type(agent).__name__, bits.as_key(0), isinstance(env, MDP)
+    name, key, on_mdp = type(agent).__name__, bits.as_key(0), not isinstance(env, Bandit)
     with _blame(name, "oracles"):
         told = (consult(env, agent.oracles),) if on_mdp else ()
     with _blame(name, "prepare"):
@@ -192,8 +194,7 @@ def _plan(parameters: Parameters, key: Any, state: Any, mdp: MDP) -> Any:
     policy, asked = answer
     if not isinstance(asked, Until) and (asked is None or np.shape(asked) != ()):
         raise ValueError(f"the phase's length must be one whole number, but is {_kind(asked)}")
-    policy = jax.tree.map(jax.numpy.asarray, policy)
-    return mdp.checked_policy(policy), asked
+    return mdp.checked_policy(mdp.known.playable(policy)), asked
 
 
 def _arrays(tree: Any) -> Any:

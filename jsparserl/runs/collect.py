@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jsparserl.agents.protocol import Needs
 from jsparserl.common import bits
@@ -11,6 +12,7 @@ from jsparserl.common.categorical import LARGEST_TABLE
 from jsparserl.common.pytree import Array, Node, static
 from jsparserl.compilation.parts import part
 from jsparserl.datasets.base import Dataset
+from jsparserl.datasets.steps import Trajectories
 from jsparserl.datasets.transitions import Episodes
 from jsparserl.evaluation.exact import ExactEvaluator
 from jsparserl.evaluation.single_episodes import checked_gap, play_episode
@@ -18,6 +20,7 @@ from jsparserl.features.base import Policy
 from jsparserl.mdp import count_sampling, sampling
 from jsparserl.mdp.model import MDP
 from jsparserl.mdp.simulate import rollout
+from jsparserl.mdp.simulator import play_trajectory
 
 
 class Collector(Node):
@@ -80,6 +83,29 @@ class PlayedTransitions(PlayedEpisodes):
     """The same as a list of steps."""
 
     def draw(self, key: Array, mdp: MDP, policy: Policy, lengths: Array) -> Dataset:
+        return super().draw(key, mdp, policy, lengths).transitions()
+
+
+class PlayedTrajectories(Collector):
+    """Vmapped rollouts of a simulator."""
+
+    sampler = "episodes"
+
+    def __call__(self, key: Array, mdp: Any, policy: Policy, length: Array) -> Any:
+        return _draw(self, bits.key_bits(key), mdp, policy, length)
+
+    def draw(self, key: Array, mdp: Any, policy: Policy, lengths: Array) -> Any:
+        # Each episode has its own counter, so its draws do not depend on how many are played.
+        counters = np.indices((self.drawn_folds, self.width), np.uint32)
+        keys = jnp.stack(bits.threefry(bits.key_bits(key), *counters), axis=-1)
+        episodes = jax.vmap(jax.vmap(lambda key: play_trajectory(key, mdp, policy)[0]))(keys)
+        return Trajectories(*episodes, jnp.arange(self.width)[None] < lengths[:, None])
+
+
+class PlayedSteps(PlayedTrajectories):
+    """The same as a list of steps."""
+
+    def draw(self, key: Array, mdp: Any, policy: Policy, lengths: Array) -> Dataset:
         return super().draw(key, mdp, policy, lengths).transitions()
 
 

@@ -30,12 +30,15 @@ def estimate_regret(
     precision: str = "auto",
     batch_size: int | None = None,
     progress: bool | None = None,
+    rollouts: int | None = None,
 ) -> Result:
-    """Runs an agent once for each seed, and sums the exact V* − V^π of each episode's policy.
+    """Runs an agent once for each seed, and sums V* − V^π over the episodes' policies.
+
+    That is exact, except in a simulator, where it is estimated from fresh rollouts.
 
     Args:
-        env: an MDP, a bandit, or a traceable function from a key to an MDP, which gives each
-            seed its own instance.
+        env: an MDP, a bandit, a simulator with `optimal_q` or `optimal_value`, or a traceable
+            function from a key to an MDP, which gives each seed its own instance.
         agent: a learner from `jsparserl.agents`, or your own.
         episodes: N, at most 1e15.
         num_seeds: the number of independent runs.
@@ -48,24 +51,47 @@ def estimate_regret(
         batch_size: seeds that run side by side; by default what suits the devices' memory.
         progress: whether to show a bar and say when it compiles. By default a log file gets
             only the long waits.
+        rollouts: in a simulator, the rollouts that evaluate each phase's policy, however long it
+            is played. By default 256, and fewer for an agent with many phases.
 
     Returns:
         A `Result`, with each seed's cumulative regret in `.curve[seeds, checkpoints]`.
     """
+    return _estimate("regret", **locals())
+
+
+def estimate_return(
+    env: Any,
+    agent: Any,
+    episodes: int = 20_000,
+    num_seeds: int = 1024,
+    seed: int = 0,
+    *,
+    first_seed: int = 0,
+    checkpoints: Any = None,
+    record: Any = (),
+    sampler: str = "auto",
+    precision: str = "auto",
+    batch_size: int | None = None,
+    progress: bool | None = None,
+    rollouts: int | None = None,
+) -> Result:
+    """Runs an agent once for each seed, and sums the mean return V^π over the episodes' policies.
+
+    It needs no optimum. The arguments are those of `estimate_regret`.
+
+    Returns:
+        A `Result`, with each seed's cumulative return in `.curve[seeds, checkpoints]`.
+    """
+    return _estimate("return", **locals())
+
+
+def _estimate(
+    metric: str, *, num_seeds: int, first_seed: int, progress: bool | None, **options: Any
+) -> Result:
     num_seeds = checks.count("num_seeds", num_seeds, most=MAX_SEEDS)
     first_seed = checks.count("first_seed", first_seed, least=0, most=MAX_SEEDS)
-    job = Job.create(
-        env,
-        agent,
-        episodes,
-        num_seeds,
-        seed,
-        checkpoints=checkpoints,
-        record=record,
-        sampler=sampler,
-        precision=precision,
-        batch_size=batch_size,
-    )
+    job = Job.create(num_seeds=num_seeds, metric=metric, **options)
     outcomes = job.run(job.batches(first_seed, num_seeds), quiet=progress is False)
     return assemble(job, _with_progress(outcomes, job, num_seeds, progress), first_seed, num_seeds)
 
@@ -105,7 +131,7 @@ def assemble(
             f"{failures:,} fits in {np.count_nonzero(whole.unconverged):,} of {num_seeds:,} seeds "
             f"did not converge; see result.unconverged.{advice}",
             ConvergenceWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
     values = whole.records.get("optimal_value", job.optimal_value)
     return Result(

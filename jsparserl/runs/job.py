@@ -16,6 +16,7 @@ import numpy as np
 from jsparserl.common import bits, checks
 from jsparserl.common.parameters import Parameters, attributes
 from jsparserl.common.pytree import enable_x64, is_traced
+from jsparserl.evaluation.rollouts import FAULTS
 from jsparserl.runs import devices as hardware
 from jsparserl.runs.fingerprints import fingerprint
 from jsparserl.runs.progress import announcing
@@ -46,6 +47,8 @@ class Job(Simulation):
         sampler: str = "auto",
         precision: str = "auto",
         batch_size: int | None = None,
+        metric: str = "regret",
+        rollouts: int | None = None,
     ) -> "Job":
         """Checks the request and settles every choice, without compiling the loop."""
         if is_traced(env, seed, episodes, attributes(agent)):
@@ -54,7 +57,9 @@ class Job(Simulation):
                 "Use run = jsparserl.regret_function(env, agent, episodes), and transform "
                 "run(key), run(key, lam=...) or run(key, env=...)."
             )
-        request = Request.checked(episodes, checkpoints, record, sampler, precision)
+        request = Request.checked(
+            episodes, checkpoints, record, sampler, precision, metric, rollouts
+        )
         num_seeds, root = checks.count("num_seeds", num_seeds, most=MAX_SEEDS), bits.key_bits(seed)
         size = 16 * num_seeds * len(request.checkpoints)
         checks.fits_memory("the result", size, "Use fewer seeds or checkpoints.")
@@ -73,7 +78,7 @@ class Job(Simulation):
             "seed": (int(root[0]) << 32) + int(root[1]),
             "precision": "float64" if simulation.float64 else "float32",
             "batch_size": chosen,
-        }
+        } | ({"metric": "return"} if request.metric == "return" else {})
         fields: dict[str, Any] = vars(simulation) | {"settings": settings}
         return cls(**fields, checkpoints=request.checkpoints, batch_size=chosen)
 
@@ -159,10 +164,16 @@ class Job(Simulation):
         return run
 
     def _checked(self, outcome: Outcome) -> Outcome:
+        if np.any(faults := outcome.records.pop("fault", 0)):
+            raise ValueError(f"in {self.settings['environment']}, {FAULTS[np.max(faults)]}")
         if not np.isfinite(outcome.curve).all():
             raise ValueError(
                 f"{self.settings['agent']} has no finite regret: it played a policy that is not a "
                 "distribution over the available actions (NaN, perhaps), or a longer phase than "
                 "it declared. jsparserl.check_agent says more."
             )
+        if "metric" in self.settings and "evaluation" not in self.settings:
+            # An exact return is what the optimal policy earns, less the regret.
+            best = np.reshape(outcome.records.get("optimal_value", self.optimal_value), (-1, 1))
+            return outcome._replace(curve=best * self.checkpoints.astype(float) - outcome.curve)
         return outcome

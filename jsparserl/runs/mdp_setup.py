@@ -13,7 +13,7 @@ from jsparserl.common.parameters import Parameters
 from jsparserl.common.pytree import Array, enable_x64, in_float64, total_bytes
 from jsparserl.evaluation.exact import in_float32_range, survey
 from jsparserl.features.structured.sets import StructuredFeatures
-from jsparserl.mdp.model import MDP
+from jsparserl.mdp.model import MDP, Known
 from jsparserl.mdp.planning import exactly
 from jsparserl.mdp.sampling import cells
 from jsparserl.runs.collect import Collector, choose_collector
@@ -29,19 +29,15 @@ _STEP_WORK = 32  # a simulated step takes about as long as touching so many byte
 
 def simulate_mdp(env: MDP | Callable[[Array], MDP], agent: Agent, request: Request) -> Simulation:
     """Sets up the phase loop for an MDP, or for a family that draws one from each seed's key."""
-    if not isinstance(agent, Agent):
-        raise ValueError(f"{agent!r} cannot run on an MDP: it is not an instance of agents.Agent")
     family, episodes = None if isinstance(env, MDP) else env, request.episodes
     mdp = jax.tree.map(np.asarray, env).named(env.name) if isinstance(env, MDP) else _member(env)
     steps = checks.count("episodes × horizon", episodes * mdp.horizon, most=2**62)
     oracles = consult(mdp, agent.oracles)
-    prepared = agent.prepare(mdp.known, {} if family else oracles, episodes)
-    needs = prepared.needs(mdp.known, episodes)
-    _check_needs(needs, type(agent).__name__)
+    prepared, needs = prepared_with_needs(agent, mdp.known, {} if family else oracles, episodes)
 
     shared = PhaseLoop.shared_fields(prepared, request, family)
     with enable_x64(True):
-        state, policy, asked = jax.eval_shape(_first_plan, shared[0], mdp, oracles)
+        state, policy, asked = jax.eval_shape(first_plan, shared[0], mdp, oracles)
     stationary = mdp.known.actions.is_stationary(policy)
     collect = choose_collector(
         mdp, needs, episodes, request.sampler, stationary=stationary, shared=family is None
@@ -105,17 +101,28 @@ def _member(family: Any) -> MDP:
     )
     if not isinstance(mdp, MDP):
         raise ValueError(
-            f"a family must map a key to an MDP, but this one gave {type(mdp).__name__}"
+            f"a family must map a key to a finite MDP, but this one gave {type(mdp).__name__}. "
+            "To run functions such as reset and step, pass them to jsparserl.envs.from_functions."
         )
     return mdp.named(name)
 
 
-def _first_plan(parameters: Parameters, mdp: MDP, oracles: dict[str, Any]) -> tuple[Any, ...]:
+def prepared_with_needs(
+    agent: Agent, known: Known, oracles: dict[str, Any], episodes: int
+) -> tuple[Agent, Needs]:
+    """The agent with its defaults worked out, and what it asks of the loop."""
+    prepared = agent.prepare(known, oracles, episodes)
+    needs = prepared.needs(known, episodes)
+    _check_needs(needs, type(agent).__name__)
+    return prepared, needs
+
+
+def first_plan(parameters: Parameters, mdp: Any, oracles: dict[str, Any]) -> tuple[Any, ...]:
+    """An agent's first state, policy and length, for their shapes."""
     agent, key = parameters.build(), bits.as_key(0)
     state = agent.init(key, mdp.known, oracles, jax.numpy.asarray(1))
     policy, asked = agent.plan(key, state)
-    policy = jax.tree.map(jax.numpy.asarray, policy)
-    return state, mdp.known.actions.checked(policy, mdp.horizon), asked
+    return state, mdp.known.playable(policy), asked
 
 
 def _check_needs(needs: Needs, agent: str) -> None:

@@ -35,16 +35,27 @@ def mdp_measures(
 
     def support() -> Array:
         if (active := active_set(mdp)) is None:
-            raise ValueError(f"support recovery needs the MDP's support. {_RECOVER}")
+            advice = _RECOVER if mdp.known.is_finite else "Set it: env.replace(support=mask)."
+            raise ValueError(f"support recovery needs the MDP's support. {advice}")
         return active
 
-    return {
-        "gap": lambda: last.gap,
+    exact = {
         "policy": policy,
         "value_error": lambda: evaluator.state_regrets(mdp, last.policy)[0].max(),  # Lemma A.1
         "weight_error": lambda: _weight_error(mdp, weights()),
+    }
+    return {
+        "gap": lambda: last.gap,
+        **(exact if mdp.known.is_finite else {"policy": _no_policy}),
         **_recovery(lambda: jnp.any(report.get("support", weights() != 0), axis=0), support),
     }
+
+
+def _no_policy() -> Array:
+    raise ValueError(
+        "a simulator's policy is a function, which a result cannot hold. Use record='weights', "
+        "and then jsparserl.policies.greedy(env, result.records['weights'][i]) for seed i."
+    )
 
 
 def bandit_measures(theta: Array, report: dict[str, Array], last: Callable[[], Phase]) -> Measures:

@@ -13,6 +13,8 @@ def active_set(mdp: MDP) -> Array | None:
     """The support that the MDP states, or else the one that Definition 2.1 identifies, if any."""
     if mdp.support is not None:
         return mdp.support
+    if not mdp.known.is_finite:
+        return None
     if covariances.has_own_indicators(mdp):
         return mdp.available.reshape(-1)
     if is_traced(mdp):
@@ -22,6 +24,8 @@ def active_set(mdp: MDP) -> Array | None:
 
 
 def _support(mdp: MDP) -> Array:
+    if mdp.support is None and not mdp.known.is_finite:
+        raise ValueError("it must be told the active features, and this simulator does not say")
     if (support := active_set(mdp)) is None:
         cause = (
             "in a family they cannot be worked out"
@@ -36,10 +40,10 @@ def _support(mdp: MDP) -> Array:
 
 def _c_min(mdp: MDP) -> float:
     """A certified lower value. With no known s it is the one that holds for every s."""
-    if is_traced(mdp):
+    if is_traced(mdp) or not mdp.known.is_finite:
         raise ValueError(
-            "c_min is certified on the host, so a family of MDPs has no such oracle: give the "
-            "agent a number"
+            "c_min is certified on the host, so a family of MDPs or a simulator has no such "
+            "oracle: give the agent a number"
         )
     support = active_set(mdp)
     if support is None:

@@ -13,6 +13,7 @@ from jsparserl.common.pytree import Array, static
 from jsparserl.compilation.parts import part
 from jsparserl.evaluation.cumulative import CumulativeRegret
 from jsparserl.evaluation.exact import ExactEvaluator
+from jsparserl.evaluation.rollouts import Estimate
 from jsparserl.evaluation.search import search
 from jsparserl.mdp.model import MDP
 from jsparserl.mdp.planning import optimum
@@ -24,10 +25,10 @@ from jsparserl.runs.simulation import Loop, Outcome
 
 
 class World(NamedTuple):
-    """An MDP with what is worked out once for it."""
+    """An MDP or a simulator, with what is worked out once for it."""
 
-    mdp: MDP
-    evaluator: ExactEvaluator
+    mdp: Any
+    evaluator: Any  # an ExactEvaluator, or a simulator's RolloutEvaluator
     oracles: dict[str, Any]
 
 
@@ -35,6 +36,7 @@ class _Carry(NamedTuple):
     state: Any
     regret: CumulativeRegret
     notes: tuple[Any, ...]
+    noise: Estimate | None  # in a simulator, the sum of the phases' estimates
 
 
 def instance_key(key: Array) -> Array:
@@ -43,7 +45,7 @@ def instance_key(key: Array) -> Array:
 
 
 class PhaseLoop(Loop):
-    """The loop for MDPs."""
+    """The loop for MDPs and simulators."""
 
     world: World | None  # None for a family
     phases: Array
@@ -62,6 +64,7 @@ class PhaseLoop(Loop):
             ),
             CumulativeRegret.open(self.checkpoints),
             tuple(recorder.start(world.mdp) for recorder in self.recorders),
+            None if world.mdp.known.is_finite else Estimate.zero(),
         )
 
         def advance(index: Array | int, carry: _Carry) -> _Carry:
@@ -77,6 +80,8 @@ class PhaseLoop(Loop):
             carry = jax.lax.fori_loop(first, self.phases - 1, advance, carry)
         carry, last = self._phase(world, stream, self.phases - 1, carry, last=True)
 
+        if carry.noise:
+            records = {"evaluation_variance": carry.noise.variance, "fault": carry.noise.fault}
         report = agent.report(carry.state)
         ending = Ending(world.mdp, report, mdp_measures(world.mdp, world.evaluator, report, last))
         return self.conclude(carry.regret.curve, carry.notes, ending, records)
@@ -91,13 +96,13 @@ class PhaseLoop(Loop):
     def _phase(
         self, world: World, stream: Array, index: Array | int, carry: _Carry, last: bool
     ) -> tuple[_Carry, Phase]:
-        (mdp, evaluator, _), (state, regret, notes) = world, carry
-        counters = jnp.asarray(index, jnp.uint32), jnp.arange(4, dtype=jnp.uint32)
+        (mdp, evaluator, _), (state, regret, notes, noise) = world, carry
+        counters = jnp.asarray(index, jnp.uint32), jnp.arange(5, dtype=jnp.uint32)
         keys = jnp.stack(bits.threefry(stream, *counters), axis=-1)
-        planning, playing, learning, recording = keys
+        planning, playing, learning, recording, evaluating = keys
 
         policy, asked = self.agent.build().plan(bits.as_key(planning), state)
-        policy = mdp.known.actions.checked(jax.tree.map(jnp.asarray, policy), mdp.horizon)
+        policy = mdp.known.playable(policy)
         if self.agent.token and mdp.known.is_tabular:  # only a user's agent leaves rows empty
             policy = mdp.with_empty_rows_filled(policy)
         left = self.checkpoints[-1] - regret.played
@@ -111,14 +116,19 @@ class PhaseLoop(Loop):
             length = left if last else jnp.clip(asked, 0, left).astype(left.dtype)
             valid = last | (length <= self.longest)
             data = None if last else self.collect(playing, mdp, policy, length)
-            gaps = self.collect.regret(evaluator, mdp, policy)
+            if noise is None:
+                gaps = self.collect.regret(evaluator, mdp, policy)
+            else:
+                estimate = evaluator.estimate(evaluating, mdp, policy, data)
+                gaps, noise = estimate.mean, noise.plus(estimate, length)
         if not last:
             state = _update(self.agent, learning, state, data)
 
         after = regret.accumulate(self.checkpoints, length, jnp.where(valid, gaps, jnp.nan))
         gap = gaps if gaps.ndim == 0 else (after.total - regret.total) / jnp.maximum(length, 1)
         phase = Phase(policy, regret.played, length, gap, data)
-        return _Carry(state, after, self.observe(bits.as_key(recording), mdp, notes, phase)), phase
+        notes = self.observe(bits.as_key(recording), mdp, notes, phase)
+        return _Carry(state, after, notes, noise), phase
 
 
 def _update(agent: Parameters, key: Array, state: Any, data: Any) -> Any:

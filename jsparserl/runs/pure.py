@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparserl.common import bits, checks
+from jsparserl.common.functions import retraced
 from jsparserl.common.parameters import Configurable, Parameters, attributes
 from jsparserl.common.pytree import Array, is_traced
 from jsparserl.compilation.parts import call_cached
@@ -29,6 +30,7 @@ def regret_function(
     checkpoints: Any = None,
     record: Any = (),
     sampler: str = "auto",
+    rollouts: int | None = None,
 ) -> "RegretFunction":
     """One seed's whole run, as a function for your own `jit`, `vmap` and `shard_map`.
 
@@ -46,9 +48,8 @@ def regret_function(
             "regret_function sets a run up on the host. Call it outside jit and vmap, and give "
             "what varies to the function that it returns: run(key, lam=...) or run(key, env=...)."
         )
-    return RegretFunction(
-        env, agent, Request.checked(episodes, checkpoints, record, sampler, "auto")
-    )
+    request = Request.checked(episodes, checkpoints, record, sampler, "auto", rollouts=rollouts)
+    return RegretFunction(env, agent, request)
 
 
 class RegretFunction:
@@ -89,18 +90,21 @@ class RegretFunction:
             loop, resolved = self._on(loop, env)
             sound &= resolved
         # Each call traces a user's code afresh, as it may read a global that has changed.
-        loop = loop.replace(token=object()) if loop.has_users_code else loop
+        loop = retraced(loop).replace(token=object()) if loop.has_users_code else loop
         loop = loop.replace(agent=Parameters.of(loop.agent.build()))
         outcome = call_cached(_run, loop, bits.key_bits(key), sound)
         return outcome._replace(curve=outcome.curve[: len(self.checkpoints)])
 
     def _on(self, loop: Any, mdp: Any) -> tuple[Loop, Array]:
         """The loop on a traced MDP, and whether the precision resolves that MDP's gaps."""
-        if not (isinstance(loop, PhaseLoop) and loop.world and isinstance(mdp, MDP)):
+        if not (isinstance(loop, PhaseLoop) and loop.world and type(mdp) is type(loop.world.mdp)):
             raise ValueError("a traced env must be an MDP, in place of regret_function's one MDP")
         if _sizes(mdp) != _sizes(loop.world.mdp):
             raise ValueError(f"env must have the sizes of {loop.world.mdp!r}, but is {mdp!r}")
         mdp = jax.tree.map(jnp.asarray, mdp)
+        if not isinstance(mdp, MDP):  # a simulator has nothing to solve
+            world = loop.world._replace(mdp=mdp, oracles=consult(mdp, self._agent.oracles))
+            return loop.replace(world=world), jnp.bool_(True)
         solved = survey(mdp, float(self._request.episodes))
         world = World(mdp, solved.evaluator, consult(mdp, self._agent.oracles))
         return loop.replace(world=world), solved.suits_float32 | (mdp.initial.dtype == np.float64)

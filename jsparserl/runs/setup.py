@@ -1,24 +1,30 @@
 """From an environment and an agent to a simulation."""
 
+import inspect
 from typing import Any
 
+from jsparserl.agents.protocol import Agent
 from jsparserl.agents.round_protocol import BanditAgent
 from jsparserl.bandit.model import Bandit
 from jsparserl.mdp.model import MDP
+from jsparserl.mdp.simulator import Simulator
 from jsparserl.runs.mdp_setup import simulate_mdp
 from jsparserl.runs.simulation import Request, Simulation
 
 
 def simulate(env: Any, agent: Any, request: Request) -> Simulation:
     """Checks that they suit each other, and settles every choice. No loop is compiled."""
+    if request.rollouts and not isinstance(env, Simulator):
+        raise ValueError("rollouts is for simulators. This environment is evaluated exactly.")
     if isinstance(env, Bandit):
         from jsparserl.runs.bandit_setup import simulate_bandit  # MDPs need not wait for it
 
         return simulate_bandit(env, agent, request)
-    if not isinstance(env, MDP) and not callable(env):
+    if not isinstance(env, MDP | Simulator) and not _takes_a_key(env):
         raise ValueError(
             "the environment must come from jsparserl.envs, or be a function from a key to an MDP; "
-            f"got {type(env).__name__}"
+            f"got {type(env).__name__}. To run your own reset and step, pass them to "
+            "jsparserl.envs.from_functions."
         )
     if isinstance(agent, BanditAgent):
         raise ValueError(
@@ -26,4 +32,18 @@ def simulate(env: Any, agent: Any, request: Request) -> Simulation:
             "and do not plan over states. Use an MDP agent such as LassoFQI, or a bandit such "
             "as envs.gaussian_bandit()."
         )
+    if not isinstance(agent, Agent):
+        raise ValueError(f"{agent!r} cannot run on an MDP: it is not an instance of agents.Agent")
+    if isinstance(env, Simulator):
+        from jsparserl.runs.simulator_setup import simulate_simulator
+
+        return simulate_simulator(env, agent, request)
     return simulate_mdp(env, agent, request)
+
+
+def _takes_a_key(family: Any) -> bool:
+    try:
+        inspect.signature(family).bind(None)
+    except TypeError:
+        return False
+    return True

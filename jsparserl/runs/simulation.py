@@ -17,6 +17,7 @@ from jsparserl.runs.fingerprints import plain_values
 from jsparserl.runs.recorders import Ending, Phase, Recorder, as_recorders
 
 SAMPLERS = ("auto", "episodes", "counts")
+METRICS = ("regret", "return")
 HEAVY_BYTES = 16_000  # of one seed's state
 PRECISIONS = ("auto", "float32", "float64")
 
@@ -42,10 +43,19 @@ class Request(NamedTuple):
     recorders: tuple[Recorder, ...]
     sampler: str
     precision: str
+    metric: str
+    rollouts: int | None
 
     @classmethod
     def checked(
-        cls, episodes: Any, checkpoints: Any, record: Any, sampler: str, precision: str
+        cls,
+        episodes: Any,
+        checkpoints: Any,
+        record: Any,
+        sampler: str,
+        precision: str,
+        metric: str = "regret",
+        rollouts: Any = None,
     ) -> "Request":
         """From the arguments of `estimate_regret`."""
         episodes = checks.count("episodes", episodes)
@@ -55,6 +65,8 @@ class Request(NamedTuple):
             as_recorders(record),
             checks.choice("sampler", sampler, SAMPLERS),
             checks.choice("precision", precision, PRECISIONS),
+            checks.choice("metric", metric, METRICS),
+            None if rollouts is None else checks.count("rollouts", rollouts, least=2, most=2**24),
         )
 
 

@@ -1,0 +1,185 @@
+"""`from_functions`: a user's own simulator."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparserl.common import bits, checks
+from jsparserl.common.functions import Function
+from jsparserl.common.pytree import is_traced
+from jsparserl.features.functions import FunctionFeatures, PairFeatures, StateFeatures
+from jsparserl.features.maps import FeatureMap
+from jsparserl.mdp.model import Known
+from jsparserl.mdp.simulator import Simulator
+
+_SIGNATURES = {
+    "reset": "reset(key) -> state",
+    "step": "step(key, state, action) -> (next state, reward, terminated)",
+    "features": "features(state, action) -> [d]",
+    "state_features": "state_features(state) -> [p]",
+    "optimal_q": "optimal_q(stage, state) -> Q*[A]",
+    "exploratory": "exploratory(stage, state) -> probabilities [A]",
+}
+_TRACING_ADVICE = (
+    "It runs under jax.jit, where its arguments have no values yet: use jax.numpy in place of "
+    "NumPy and math, jax.random in place of random, and jnp.where in place of `if`."
+)
+_NUMBER = jax.ShapeDtypeStruct((), np.int32)
+
+
+def from_functions(
+    reset: Callable[..., Any],
+    step: Callable[..., Any],
+    features: Callable[..., Any] | None = None,
+    *,
+    num_actions: int,
+    horizon: int,
+    state_features: Callable[..., Any] | None = None,
+    optimal_q: Callable[..., Any] | None = None,
+    optimal_value: float | None = None,
+    exploratory: Any = None,
+    reward_range: tuple[float, float] | None = None,
+    feature_names: Iterable[str] | None = None,
+    check_optimum: bool = True,
+    name: str = "custom simulator",
+) -> Simulator:
+    """A simulator from pure JAX functions of one state. Learners must estimate its rewards.
+
+    Args:
+        reset: key -> state, which is any pytree of arrays.
+        step: (key, state, action) -> (next state, reward, terminated). An episode that runs for
+            `horizon` steps is cut off, so `terminated` needs no time limit.
+        features: (state, action) -> φ[d].
+        num_actions: A. Actions are numbered from 0.
+        horizon: H.
+        state_features: in place of `features`, state -> [p], such as a map from
+            `jsparserl.features`. Each action then has an unpenalised intercept and p weights.
+        optimal_q: (stage from 0, state) -> Q*[A], if it is known. Regret is then a sum of gaps.
+        optimal_value: V*, the best mean return, if it is known. Regret needs one of the two.
+        exploratory: the policy that agents explore with; uniform by default.
+        reward_range: bounds on the mean rewards. By default learners use the range they have seen.
+        feature_names: one for each entry of the feature function; by default its `.names`.
+        check_optimum: whether a run first tests `optimal_q` and `optimal_value` on rollouts.
+        name: for results and plots.
+
+    Returns:
+        A `Simulator`, for `estimate_regret`, `estimate_return`, `reset`, `step` and `rollout`.
+    """
+    num_actions = checks.count("num_actions", num_actions, most=2**16)
+    horizon = checks.count("horizon", horizon, most=10**6)
+    if (features is None) == (state_features is None):
+        raise ValueError(
+            f"give one of {_SIGNATURES['features']} and {_SIGNATURES['state_features']}"
+        )
+    key = jax.eval_shape(lambda: bits.as_key(0))
+    state = _traced("reset", reset, key)
+    if not jax.tree.leaves(state):
+        raise ValueError(f"reset must return a state of arrays, but gave {state!r}")
+    _check_step(_traced("step", step, key, state, _NUMBER), state)
+
+    actions = _features(features, state_features, reset, state, num_actions, feature_names)
+    if reward_range is not None:
+        lowest, highest = (checks.number("reward_range", end) for end in reward_range)
+        checks.number("the end of reward_range", highest, least=lowest)
+        actions = actions.replace(stated_range=np.array([lowest, highest]))
+    if optimal_q is not None:
+        _check_shape("optimal_q", _traced("optimal_q", optimal_q, _NUMBER, state), (num_actions,))
+    if callable(exploratory):
+        rule = _traced("exploratory", exploratory, _NUMBER, state)
+        _check_shape("exploratory", rule, (num_actions,))
+    if optimal_value is not None and not is_traced(optimal_value):
+        optimal_value = np.asarray(checks.number("optimal_value", optimal_value))  # type: ignore[assignment]
+    return Simulator(
+        Known(actions, horizon),
+        Function.of_user(reset),
+        Function.of_user(step),
+        actions.uniform()
+        if exploratory is None
+        else actions.checked(exploratory, horizon, "exploratory"),
+        None if optimal_q is None else Function.of_user(optimal_q),
+        optimal_value,  # type: ignore[arg-type]
+        checks_optimum=checks.flag("check_optimum", check_optimum),
+    ).named(str(name))
+
+
+def _features(
+    of_pair: Any,
+    of_state: Any,
+    reset: Any,
+    state: Any,
+    num_actions: int,
+    names: Iterable[str] | None,
+) -> FunctionFeatures:
+    role, function = ("state_features", of_state) if of_pair is None else ("features", of_pair)
+    vector = _traced(role, function, *([state] if of_pair is None else [state, _NUMBER]))
+    if len(getattr(vector, "shape", ())) != 1 or not vector.size:
+        raise ValueError(f"{role} must return one vector, but gave {_described(vector)}")
+    if names is None and isinstance(function, FeatureMap):
+        names = function.names_at(state)
+    names = tuple(map(str, (getattr(function, "names", None) or ()) if names is None else names))
+    if names and len(names) != vector.size:
+        raise ValueError(f"{role} has {vector.size} entries, but there are {len(names)} names")
+    kind, width = (
+        (StateFeatures, vector.size + 1) if of_pair is None else (PairFeatures, vector.size)
+    )
+    unstated = np.full(2, np.nan)
+    return kind(
+        Function.of_user(function), unstated, Function.of_user(reset), num_actions, width, names
+    )
+
+
+def _traced(role: str, function: Any, *arguments: Any) -> Any:
+    """The shapes that a function returns, or one message that names it and its fault."""
+    if not callable(function):
+        raise ValueError(f"{role} must be a function, {_SIGNATURES[role]}; got {function!r}")
+    try:
+        return jax.eval_shape(lambda *given: function(*given), *arguments)
+    except Exception as error:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
+            raise ValueError(f"{role} cannot be traced: {cause}. {_TRACING_ADVICE}") from error
+        raise ValueError(
+            f"{role} must work as {_SIGNATURES[role]}, but failed with "
+            f"{type(error).__name__}: {cause}"
+        ) from error
+
+
+def _check_step(answer: Any, state: Any) -> None:
+    if not isinstance(answer, tuple | list) or len(answer) != 3:
+        several = isinstance(answer, tuple | list)
+        found = f"{len(answer)} values" if several else _described(answer)
+        raise ValueError(f"step must return (next state, reward, terminated), but gave {found}")
+    following, reward, terminated = answer
+    if (form := jax.tree.structure(following)) != jax.tree.structure(state):
+        raise ValueError(
+            f"step changes the state's structure: reset gives {jax.tree.structure(state)}, and "
+            f"step gives {form}"
+        )
+    for (path, old), new in zip(
+        jax.tree.leaves_with_path(state), jax.tree.leaves(following), strict=True
+    ):
+        rounded = jnp.issubdtype(new.dtype, jnp.floating) > jnp.issubdtype(old.dtype, jnp.floating)
+        if old.shape != new.shape or rounded or (old.dtype == bool) > (new.dtype == bool):
+            raise ValueError(
+                f"step changes the shape or type of state{jax.tree_util.keystr(path)}: reset gives "
+                f"{_described(old)}, and step gives {_described(new)}"
+            )
+    _check_shape("step, as its reward,", reward, ())
+    _check_shape("step, as terminated,", terminated, ())
+    if jnp.issubdtype(terminated.dtype, jnp.floating) and reward.dtype == bool:
+        raise ValueError("step must return (next state, reward, terminated), in this order")
+
+
+def _check_shape(role: str, value: Any, shape: tuple[int, ...]) -> None:
+    if getattr(value, "shape", None) != shape:
+        wanted = f"shape {list(shape)}, an entry for each action" if shape else "one number"
+        raise ValueError(f"{role} must return {wanted}, but gave {_described(value)}")
+
+
+def _described(value: Any) -> str:
+    if hasattr(value, "shape"):
+        return f"{value.dtype} of shape {list(value.shape)}"
+    return "None" if value is None else f"a {type(value).__name__}"

@@ -1,0 +1,109 @@
+"""From a simulator and an agent to a simulation: evaluator, data, precision and size."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jsparserl.agents.protocol import Agent, Needs, Until
+from jsparserl.common import bits, checks
+from jsparserl.common.functions import has_users_functions, retraced
+from jsparserl.common.pytree import enable_x64, total_bytes
+from jsparserl.evaluation.optimum import checked_optimal_value
+from jsparserl.evaluation.rollouts import RolloutEvaluator
+from jsparserl.mdp.simulator import Simulator
+from jsparserl.runs.collect import Collector, PlayedSteps, PlayedTrajectories
+from jsparserl.runs.fingerprints import fingerprint
+from jsparserl.runs.mdp_setup import first_plan, prepared_with_needs
+from jsparserl.runs.oracles import consult
+from jsparserl.runs.phases import PhaseLoop, World
+from jsparserl.runs.simulation import HEAVY_BYTES, Request, Simulation, choose_precision, describe
+
+
+def simulate_simulator(env: Simulator, agent: Agent, request: Request) -> Simulation:
+    """Sets up the phase loop for an environment that is given by functions."""
+    name, env, episodes = env.name, retraced(env), request.episodes
+    if request.metric == "regret" and env.optimal_q is None and env.optimal_value is None:
+        raise ValueError(
+            "regret is measured against the optimum, and this simulator has neither optimal_q nor "
+            "optimal_value. Give one to from_functions, or use jsparserl.estimate_return, which "
+            "needs none."
+        )
+    if request.sampler == "counts":
+        raise ValueError("sampler='counts' needs a tabular MDP, and this is a simulator")
+    steps = checks.count("episodes × horizon", episodes * env.horizon, most=2**62)
+    try:
+        oracles = consult(env, agent.oracles)
+    except ValueError as error:
+        raise ValueError(f"{type(agent).__name__} cannot run here: {error}") from None
+    prepared, needs = prepared_with_needs(agent, env.known, oracles, episodes)
+    precision = choose_precision(
+        request.precision,
+        impossible={"2³¹ steps or more": steps >= 2**31},
+        unreliable={f"{type(agent).__name__} with these settings": needs.float64},
+    )
+    shared = PhaseLoop.shared_fields(prepared, request, *[object()] * has_users_functions(env))
+    collect = _collector(needs, episodes)
+    with enable_x64(True):
+        state, _, asked = jax.eval_shape(first_plan, shared[0], env, oracles)
+        state_bytes = total_bytes(jax.eval_shape(env.reset, bits.key_bits(0)))
+    if isinstance(asked, Until):
+        raise ValueError(f"{type(agent).__name__} searches for a state, so it needs a finite MDP")
+
+    # A fold's features are stored while it is fitted; those of all actions never are.
+    rows, own_state = collect.width * env.horizon, total_bytes(state)
+    size = collect.drawn_folds * rows * (3 * state_bytes + 64) + 3 * own_state + needs.memory
+    size += 2 * 8 * rows * env.actions.width + 64 * env.horizon * env.dim
+    checks.fits_memory(
+        f"one seed's {collect.drawn_folds * rows:,} transitions and their features",
+        size * (1 if precision[1] else 0.5),
+        "In a simulator every exploring episode is played and kept: lower explore_episodes.",
+    )
+    method = "gaps" if request.metric == "regret" and env.optimal_q is not None else "returns"
+    rollouts = request.rollouts or _default_rollouts(needs, episodes)
+    size += rollouts * (3 * state_bytes + 16 * env.horizon + 8 * env.num_actions * 64)
+    loop = PhaseLoop(
+        *shared,
+        heavy=size > HEAVY_BYTES,
+        world=World(env, RolloutEvaluator(rollouts, method, request.metric), oracles),
+        phases=np.asarray(needs.phases),
+        longest=np.asarray(min(needs.longest or episodes, episodes) if collect.width else episodes),
+        collect=collect,
+        family=None,
+        updates=min(needs.phases - 1, 2),
+        opens_with_search=False,
+    )
+    settings = describe(env, name, _fingerprint(env), prepared, collect.sampler)
+    settings |= {"oracles": list(agent.oracles), "evaluation": method, "rollouts": rollouts}
+    work = size * max(1, needs.phases - 1) * env.horizon
+    with jax.core.eval_context(), enable_x64(precision[1]):
+        optimal_value = checked_optimal_value(env)
+    return Simulation(loop, *precision, size, work, optimal_value, settings)
+
+
+def _collector(needs: Needs, episodes: int) -> Collector:
+    folds = needs.folds, needs.folds - needs.unused_folds
+    if needs.data is None or needs.phases == 1 or folds[1] == 0:
+        return Collector()
+    longest = min(needs.kept or episodes, needs.longest or episodes, episodes)
+    kind = PlayedTrajectories if needs.data == "episodes" else PlayedSteps
+    return kind(*folds, -(-longest // needs.folds))
+
+
+def _default_rollouts(needs: Needs, episodes: int) -> int:
+    """The errors of many phases average out, so each needs few."""
+    return 2 if needs.phases >= episodes else 256 if needs.phases <= 200 else 16
+
+
+def _fingerprint(env: Simulator) -> str:
+    """Of what its functions compute. Results pair only if it is equal."""
+
+    def everything(env: Simulator, key: Any) -> Any:
+        at = env.reset(key)
+        q = env.optimal_q and env.optimal_q(at.time, at.state)
+        return env.step(key, at, at.time), env.actions.row(at.state, at.time), q
+
+    with enable_x64(False):
+        traced = jax.jit(everything).trace(env, bits.key_bits(0))
+        code = np.frombuffer(traced.lower().as_text().encode(), np.uint8)
+    return fingerprint((code, env.horizon, env.num_actions, env))
