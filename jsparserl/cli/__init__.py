@@ -4,6 +4,7 @@ import click
 
 import jsparserl
 from jsparserl.cli.inspect import inspect
+from jsparserl.cli.offline import evaluate, fit
 from jsparserl.cli.plot import plot
 from jsparserl.cli.reproduce import reproduce
 from jsparserl.cli.run import run
@@ -17,5 +18,5 @@ def main() -> None:
     """Exact regret of online reinforcement learning in sparse linear MDPs."""
 
 
-for command in (run, inspect, sweep, plot, reproduce):
+for command in (run, inspect, sweep, plot, reproduce, fit, evaluate):
     main.add_command(command)

@@ -173,7 +173,7 @@ def _assemble(
         next_states = np.roll(states, -1, axis=0)
     steps = table.rows(kept)
     log = from_arrays(
-        states[kept],
+        np.ascontiguousarray(states[kept]),
         steps.labels(roles["action"]),
         steps.numbers(roles["reward"]),
         next_states[kept],

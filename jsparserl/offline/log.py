@@ -90,10 +90,10 @@ def from_arrays(
         raise ValueError(f"next_states must be {[rows, dim]}, got {list(next_states.shape)}")
     ends = np.zeros(rows) if terminated is None else terminated
     ends = np.asarray(mask("terminated", ends, "[n]", (rows,)))
-    if not np.isfinite(next_states).all():
+    if not np.isfinite(states.sum() + next_states.sum()):
         next_states = np.where(ends[:, None], states, next_states)
-    checks.finite("states", states)
-    checks.finite("next_states", next_states)
+        checks.finite("states", states)
+        checks.finite("next_states", next_states)
 
     features = unnamed(dim) if names is None else tuple(Feature(str(name)) for name in names)
     if len(features) != dim or len(set(features)) != dim:
@@ -135,7 +135,17 @@ def _column(name: str, values: Any, rows: int) -> Table:
 
 def _chained(states: np.ndarray, next_states: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """Episode numbers. Among few states, independent rows also meet by chance."""
-    meets, by_chance = ((next_states[:-1] == x).all(axis=1) for x in (states[1:], states[:0:-1]))
+
+    def meet(others: np.ndarray) -> np.ndarray:
+        equal = np.ones(len(others), bool)
+        for first in range(0, states.shape[1], 64):  # independent rows soon differ
+            if equal.any():
+                equal &= (
+                    next_states[:-1, first : first + 64] == others[:, first : first + 64]
+                ).all(1)
+        return equal
+
+    meets, by_chance = meet(states[1:]), meet(states[:0:-1])
     meets &= ~ends[:-1]
     if meets.sum() <= by_chance.sum() + 3 * np.sqrt(by_chance.sum()) and not meets.all():
         return np.arange(len(ends))

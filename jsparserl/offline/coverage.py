@@ -1,0 +1,59 @@
+"""How well a log covers an action in a state."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from jsparserl.common.pytree import namespace
+from jsparserl.offline.log import Log
+
+_FEWEST_ROWS = 5
+_LEAST_SHARE = 0.1  # of what uniform play would log
+
+
+class Leverage(NamedTuple):
+    """φᵀ(ΦᵀΦ + I)⁻¹φ for each action's own rows Φ, on a few standardised columns.
+
+    It is the variance of a least-squares prediction in units of the noise's: 1/m where m rows are
+    like this one, and large far from them all.
+    """
+
+    columns: np.ndarray  # [k]
+    counts: np.ndarray  # [A]
+    centres: np.ndarray  # [A, k]
+    roots: np.ndarray  # [A, k, k]
+
+    @classmethod
+    def of(cls, log: Log, columns: np.ndarray) -> Self:
+        """Measures a log on these columns."""
+        states, centres, roots = log.states[:, columns].astype(float), [], []
+        scales = np.where(np.ptp(states, axis=0) > 0, states.std(axis=0), 1)
+        for action in range(len(log.labels)):
+            own = states[log.actions == action]
+            centres.append(own.mean(axis=0))
+            own = (own - centres[-1]) / scales
+            root = np.linalg.inv(np.linalg.cholesky(own.T @ own + np.eye(len(columns))))
+            roots.append(root.T / scales[:, None])
+        return cls(columns, np.bincount(log.actions), np.array(centres), np.array(roots))
+
+    def at(self, states: np.ndarray) -> np.ndarray:
+        """[n, A], for the columns' values [n, k]."""
+        parts = zip(self.centres, self.roots, strict=True)
+        distances = [(((states - centre[None]) @ root) ** 2).sum(axis=1) for centre, root in parts]
+        return namespace(states).stack(distances, axis=1) + 1 / self.counts[None]
+
+
+def uncovered_share(log: Log, columns: np.ndarray, rule: np.ndarray) -> float:
+    """How much of a policy's probabilities `rule[n, A]` in the log's states has little support.
+
+    A choice lacks it if the action was hardly ever logged where the policy takes it, or if the
+    state lies beyond nearly all of those in which it was logged.
+    """
+    taken = log.actions[:, None] == np.arange(len(log.labels))[None]
+    matches = (rule * taken).sum(axis=0) / np.maximum(rule.max(axis=0), 1e-30)
+    chances = rule.sum(axis=0) / np.maximum(rule.max(axis=0), 1e-30) / len(log.labels)
+    rare = (matches < _FEWEST_ROWS) | (matches < _LEAST_SHARE * chances)
+    leverage = Leverage.of(log, columns).at(log.states[:, columns])
+    edges = np.nanquantile(np.where(taken, leverage, np.nan), 0.99, axis=0, method="higher")
+    covered = ~rare[None] & (leverage <= 1.001 * edges[None])
+    return float(1 - (rule * covered).sum() / len(rule))

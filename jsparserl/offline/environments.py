@@ -1,0 +1,117 @@
+"""Logs from environments, and fits back in them, where their true values are known."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparserl.common import checks
+from jsparserl.features.functions import StateFeatures, uniform_over_best
+from jsparserl.mdp.guards import require_mdp
+from jsparserl.mdp.model import MDP
+from jsparserl.mdp.simulate import rollout
+from jsparserl.mdp.simulator import Simulator
+from jsparserl.offline.columns import check_size
+from jsparserl.offline.fit import Fit, greedy
+from jsparserl.offline.log import Log, from_arrays, state_rows, unnamed
+
+
+def collect(
+    env: Any, episodes: int, policy: Any = None, *, seed: int = 0, state_features: Any = None
+) -> Log:
+    """Plays episodes, and logs them. The horizon cuts an episode off, and does not terminate it.
+
+    A table's episode terminates in a state from which nothing more can be earned.
+
+    Args:
+        env: a table or a simulator.
+        episodes: how many.
+        policy: as for `jsparserl.rollout`; by default the environment's exploratory one.
+        seed: of the episodes.
+        state_features: what is logged of a table's states, [S, p] or a DataFrame. By default its
+            own `state_features`, or else an indicator for each state. A simulator logs its
+            features, with those of all actions side by side if they depend on the action.
+    """
+    describe, names = _columns(env, state_features)
+    episodes = checks.count("episodes", episodes)
+    check_size(episodes * env.horizon, len(names))
+    policy = env.exploratory if policy is None else policy
+    keys = jax.random.split(
+        jax.random.key(checks.count("seed", seed, least=0, most=2**32 - 1)), episodes
+    )
+    played = jax.device_get(jax.vmap(lambda key: rollout(key, env, policy))(keys))
+    if isinstance(env, Simulator):
+        states, ends = (
+            np.asarray(jax.jit(jax.vmap(jax.vmap(describe)))(played.states)),
+            played.terminated,
+        )
+    else:
+        states, ends = describe[played.states], _is_spent(env)[played.states[:, 1:]]
+    live = np.cumsum(ends, axis=1) - ends == 0
+    steps = states[:, :-1], played.actions, played.rewards, states[:, 1:], ends
+    return from_arrays(*(x[live] for x in steps), episodes=np.nonzero(live)[0], names=names)
+
+
+def as_policy(fit: Fit, env: Any, state_features: Any = None) -> Any:
+    """A fit's greedy policy, to play or evaluate in the environment that `collect` logged.
+
+    Args:
+        fit: with a horizon of at least the environment's, or with a discount alone.
+        env: a table or a simulator.
+        state_features: as for `collect`.
+
+    Returns:
+        For a table, probabilities [H, S, A]; for a simulator, a function (stage, state) -> [A].
+    """
+    describe, names = _columns(env, state_features)
+    if names != fit.names or not np.isin(fit.labels, np.arange(env.num_actions)).all():
+        raise ValueError("this fit's features or actions are not those that `collect` logs here")
+    if (fit.settings["horizon"] or env.horizon) < env.horizon:
+        raise ValueError(f"this fit acts for fewer steps than the horizon of {env.horizon}")
+    if not isinstance(env, Simulator):
+        q = np.full((env.horizon, *env.available.shape), np.finfo(np.float32).min, float)
+        q[..., fit.labels] = [fit.q_values(describe, stage) for stage in range(env.horizon)]
+        return np.array([greedy(x) for x in np.where(env.available[None], q, -1e100)])
+
+    def policy(stage: Any, state: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            (q,) = fit._q_values(describe(state)[None, fit._needed()], [stage])
+        return jnp.zeros(env.num_actions).at[fit.labels].set(uniform_over_best(q[0]))
+
+    return policy
+
+
+def _columns(env: Any, state_features: Any) -> tuple[Any, list[str]]:
+    """What is logged of a state, as a function or a table [S, p], and its names."""
+    if isinstance(env, Simulator):
+        if state_features is not None:
+            raise ValueError("a simulator logs its own features: leave `state_features` out")
+        features, actions = env.actions, range(env.num_actions)
+        if isinstance(features, StateFeatures):
+            names = features.given_names or (x.name for x in unnamed(features.width - 1))
+            return lambda state: features.row(state, jnp.int32(0))[1:], list(names)
+        names = [f"{name}[{action}]" for action in actions for name in env.feature_names]
+        return lambda x: jnp.concatenate([features.row(x, jnp.int32(a)) for a in actions]), names
+    features = require_mdp(env).known.require_tabular("a log")
+    if state_features is None and hasattr(features, "state_features"):
+        return np.asarray(features.state_features), list(features.names)
+    if state_features is None:
+        check_size(env.num_states, env.num_states)
+        return np.eye(env.num_states), [f"state {x}" for x in range(env.num_states)]
+    table = state_rows("state_features", state_features)
+    if len(table) != env.num_states:
+        raise ValueError(f"state_features must have S = {env.num_states} rows, got {len(table)}")
+    default = [feature.name for feature in unnamed(table.shape[1])]
+    return table, list(map(str, getattr(state_features, "columns", default)))
+
+
+def _is_spent(mdp: MDP) -> np.ndarray:
+    """The states from which no reward can be reached, [S]."""
+    outcomes, available = mdp.outcomes, np.asarray(mdp.available)
+    possible = (np.asarray(outcomes.probabilities) > 0) & available[..., None]
+    successors = np.arange(mdp.num_states) if outcomes.successors is None else outcomes.successors
+    spent = ~np.any((np.asarray(mdp.rewards) != 0) & available, axis=1)
+    while (leaks := spent & np.any(possible & ~spent[successors], axis=(1, 2))).any():
+        spent &= ~leaks
+    return spent

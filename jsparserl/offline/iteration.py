@@ -1,0 +1,104 @@
+"""Fitted Q-iteration on a log (Ernst, Geurts and Wehenkel, 2005), as one compiled loop.
+
+Each step regresses y = r + γ·clip(V(x′)) on the state, for each action. V is max Q to learn a
+policy, and the policy's mean of Q to evaluate one. A horizon takes H steps, and a discount alone
+repeats the step until V settles.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jsparserl.common.pytree import Array, Node, static
+from jsparserl.offline.regressions import General, Refit, Rows, Sparse
+
+TOLERANCE = 1e-3  # the distance from the fixed point, as a share of the values' size
+
+Method = Sparse | Refit | General
+
+
+class Backup(Node):
+    """How targets are made. V is needed at m states: each row's next one, and then any others."""
+
+    rewards: Array  # [blocks, size]
+    discounts: Array  # [blocks, size]: γ, and 0 where the episode terminated
+    states: Array  # [m, k]
+    bounds: Array  # [stages, 2]: the least and the most that V can be
+    rules: Array | None  # [stages or 1, m, A + 1], in proportion to a policy's probabilities
+    penalties: Array  # [m or 1, A]: taken off Q
+    discount: Array
+    max_steps: Array
+    horizon: int | None = static()
+
+    def values(self, coef: Array, intercepts: Array, stage: Array) -> Array:
+        """V[m]. A rule's last entry is for actions that the log lacks, which count as the worst."""
+        q = self.states @ coef.T + intercepts[None] - self.penalties
+        lowest, highest = self.bounds[stage]
+        if self.rules is None:
+            return jnp.clip(q.max(axis=1), lowest, highest)
+        rule = self.rules[stage % len(self.rules)].astype(q.dtype)
+        total = jnp.sum(rule[:, :-1] * q, axis=1) + rule[:, -1] * lowest
+        return jnp.clip(total / rule.sum(axis=1), lowest, highest)
+
+
+class Stage(NamedTuple):
+    """One fitted Q."""
+
+    coef: Array  # [A, k]
+    intercepts: Array  # [A]
+    targets: Array  # [blocks, size]
+    lam: Array
+    converged: Array
+
+
+class Outcome(NamedTuple):
+    """Where the iteration ended."""
+
+    stages: Stage  # stacked: H of them, or the last one
+    values: Array  # [m], at the first stage
+    steps: Array
+    settled: Array
+
+
+@jax.jit
+def iterate(rows: Rows, backup: Backup, method: Method, guess: Array) -> Outcome:
+    """Runs it. Without a horizon, V starts from `guess[m]`."""
+    (regress, cold), centres = method.on(rows), rows.centres()
+
+    def back_up(carry: tuple[Array, Any], stage: Array) -> tuple[tuple[Array, Any], Stage]:
+        following, warm = carry
+        following = following[: rows.counts.size].reshape(rows.counts.shape)
+        targets = backup.rewards + backup.discounts * following
+        means = rows.mean(targets)
+        coef, lam, converged, warm = regress(targets - (rows.owners @ means)[:, None], stage, warm)
+        intercepts = means - jnp.sum(coef * centres, axis=1)
+        values = backup.values(coef, intercepts, stage)
+        return (values, warm), Stage(coef, intercepts, targets, lam, converged)
+
+    if backup.horizon:
+        start, numbers = (jnp.zeros_like(guess), cold), jnp.arange(backup.horizon)
+        (values, _), stages = jax.lax.scan(back_up, start, numbers, reverse=True)
+        return Outcome(stages, values, jnp.array(backup.horizon), jnp.array(True))
+
+    def size(values: Array) -> Array:
+        values = values.ravel()[: rows.counts.size].reshape(rows.counts.shape)
+        return jnp.sqrt(rows.total(values**2).sum())
+
+    # A constant added to all rewards must not loosen the rule.
+    spread = size(backup.rewards - rows.total(backup.rewards).sum())
+
+    def repeat(state: Any) -> Any:
+        before, _, steps, _ = state
+        after, stage = back_up(before, jnp.array(0))
+        scale = jnp.minimum((1 - backup.discount) * size(after[0]), spread)
+        allowed = TOLERANCE * jnp.maximum(scale, 1e-3 * (1 - backup.discount) * size(after[0]))
+        return after, stage, steps + 1, backup.discount * size(after[0] - before[0]) <= allowed
+
+    blank = Stage(centres, centres[:, 0], backup.rewards, jnp.zeros(()), jnp.array(True))
+    (values, _), stage, steps, settled = jax.lax.while_loop(
+        lambda state: ~state[3] & (state[2] < backup.max_steps),
+        repeat,
+        ((guess, cold), blank, jnp.array(0), jnp.array(False)),
+    )
+    return Outcome(jax.tree.map(lambda leaf: leaf[None], stage), values, steps, settled)

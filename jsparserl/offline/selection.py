@@ -1,0 +1,92 @@
+"""The Lasso's working sets, around the whole iteration, and its λ by cross-validation.
+
+A step on all p columns would read the whole log. So the iteration runs on a few columns, one pass
+then checks the optimality conditions of all the others, and it runs again with those that fail.
+"""
+
+import dataclasses
+import math
+
+import numpy as np
+import scipy.sparse
+
+from jsparserl.common.parameters import Parameters
+from jsparserl.lasso.working_set import TOLERANCE
+from jsparserl.offline.log import Log
+from jsparserl.offline.problem import Problem, Solved
+from jsparserl.offline.regressions import Sparse
+from jsparserl.regressors.sparse import L1Penalised
+
+FIRST_WIDTH = 32
+NOISE_MULTIPLE = 1.7
+
+_ROUNDS_PER_WIDTH = 5
+_CACHED_NUMBERS = 2**16
+_FOLDS = 5
+_MULTIPLES = 2 ** np.arange(1.5, -3.1, -0.5)  # of the default λ
+
+
+def solve_sparse(problem: Problem, regressor: L1Penalised, multiple: float = 1.0) -> Solved:
+    """The iteration with an ℓ₁ penalty, whose default is 1.7·σ·√(2·log(2p)/n) times `multiple`."""
+    log, dim, size = problem.log, len(problem.log.features), problem.counts.sum()
+    level = multiple * NOISE_MULTIPLE * math.sqrt(2 * math.log(2 * dim) / size)
+    method = Sparse(Parameters.of(regressor), np.asarray(level))
+    if dim <= FIRST_WIDTH:
+        return problem.solve(method, np.arange(dim), FIRST_WIDTH)
+
+    sizes = _column_sizes(log, problem.counts)
+    units = np.where(sizes > 0, sizes if np.isnan(regressor.lam[0]) else 1, np.inf)
+
+    def slopes(residuals: np.ndarray) -> np.ndarray:
+        """|gradient| in the penalty's units, [p], for the action where it is largest."""
+        terms = (2 * residuals * problem.counts / size).astype(log.states.dtype)
+        by_action = scipy.sparse.csc_array((terms, log.actions, np.arange(len(terms) + 1)))
+        return np.max(np.abs(by_action @ log.states) / units, axis=0)
+
+    means = np.bincount(log.actions, log.rewards) / np.bincount(log.actions)
+    scores, used = slopes(log.rewards - means[log.actions]), np.zeros(dim, bool)
+    width, rounds, guess = FIRST_WIDTH, 0, None
+    while True:
+        columns = np.sort(np.argsort(np.where(used, -np.inf, -scores), kind="stable")[:width])
+        solved = problem.solve(method, columns, width, guess)
+        lams, guess = np.maximum(solved.outcome.stages.lam, 1e-100), solved.outcome.values
+        scores = np.max([slopes(x) / lam for x, lam in zip(solved.residuals, lams, strict=True)], 0)
+        scores[columns] = np.minimum(scores[columns], 1)
+        if not (violators := np.sum(scores > 1 + TOLERANCE)):
+            return solved
+        used, rounds = np.isin(np.arange(dim), solved.kept), rounds + 1
+        if used.sum() + min(violators, width // 4) > width or rounds == _ROUNDS_PER_WIDTH:
+            width, rounds = min(4 * width, dim), 0
+
+
+def cross_validated(problem: Problem, regressor: L1Penalised, targets: np.ndarray) -> float:
+    """The multiple of the default λ that best predicts `targets[n]` in held-out episodes."""
+    log = problem.log
+    if len(log.first_rows) < _FOLDS:
+        raise ValueError(f"lam='cv' needs at least {_FOLDS} episodes. Leave `lam` out")
+    one_step = Problem.of(dataclasses.replace(log, rewards=targets), 0, None)
+    folds = np.random.default_rng(0).permutation(len(log.first_rows))[log.episodes] % _FOLDS
+    errors: list[float] = []
+    for multiple in _MULTIPLES:
+        errors.append(0)
+        for fold in range(_FOLDS):
+            training = dataclasses.replace(one_step, counts=1.0 * (folds != fold))
+            residuals = solve_sparse(training, regressor, multiple).residuals[0]
+            errors[-1] += np.square(residuals[folds == fold]).sum()
+        if errors[-1] > min(errors):  # a smaller λ is slower, and would only overfit more
+            break
+    return float(_MULTIPLES[np.argmin(errors)])
+
+
+def _column_sizes(log: Log, counts: np.ndarray) -> np.ndarray:
+    """The root mean square of each action's centred columns, [A, p]."""
+    sums, squares = np.zeros((2, len(log.labels), len(log.features)))
+    for action in range(len(log.labels)):
+        own = np.flatnonzero(log.actions == action)
+        for rows in np.array_split(own, 1 + len(own) * len(log.features) // _CACHED_NUMBERS):
+            states = log.states[rows]
+            states -= log.states[own[0]]  # a constant column becomes exactly 0
+            sums[action] += counts[rows].astype(states.dtype) @ states
+            squares[action] += counts[rows].astype(states.dtype) @ np.square(states, out=states)
+    rows = np.maximum(np.bincount(log.actions, counts), 1)[:, None]
+    return np.sqrt(np.maximum(squares - sums**2 / rows, 0) / counts.sum())

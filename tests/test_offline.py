@@ -1,0 +1,198 @@
+"""Fitting and evaluating on logs, against scikit-learn and closed forms."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from sklearn.linear_model import Lasso
+
+import jsparserl as jsr
+from benchmarks import offline_coverage as linear
+from jsparserl.cli import main
+from jsparserl.offline import CoverageWarning, evaluate, fitted_q, from_arrays, load, load_fit
+
+
+@pytest.fixture(scope="module")
+def log():
+    """1,000 transitions with 100 columns. All the tests share its shapes."""
+    return linear.linear_log(seed=0, episodes=100, columns=100)
+
+
+def plain_iteration(log, fit, discount, steps):
+    """The weights [steps, A, p] and intercepts of each step, the last first."""
+    values, found = np.zeros(len(log.rewards)), []
+    for _ in range(steps):
+        targets = log.rewards + discount * np.where(log.terminated, 0, values)
+        fits = [fit(log.states[log.actions == a], targets[log.actions == a]) for a in (0, 1)]
+        found.insert(0, [np.array(part) for part in zip(*fits, strict=True)])
+        values = (log.next_states @ found[0][0].T + found[0][1][None]).max(axis=1)
+    return [np.array(part) for part in zip(*found, strict=True)]
+
+
+def lasso(lam, size):
+    def fit(X, y):
+        model = Lasso(lam / 2 * size / len(y), tol=1e-8).fit(X, y)
+        return model.coef_, model.intercept_
+
+    return fit
+
+
+def test_the_lasso_on_working_sets_is_scikit_learns_on_all_columns(log):
+    ends = np.arange(len(log.rewards)) % 7 == 0
+    log = dataclasses.replace(
+        log, terminated=ends, states=log.states + 5, next_states=log.next_states + 5
+    )
+    weights, intercepts = plain_iteration(log, lasso(0.07, len(ends)), 0.8, 40)
+    fit = fitted_q(log, 0.8, lam=0.07)
+    np.testing.assert_allclose(fit.weights, weights[:1], atol=3e-3)
+    np.testing.assert_allclose(fit.intercepts, intercepts[:1], atol=0.03)
+    assert len(fit.selected) > 3  # noise too, which only the check of all columns finds
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lam", [0.12, 0.005])  # the second needs every column
+def test_each_stage_of_a_horizon_is_scikit_learns(log, lam):
+    weights, _ = plain_iteration(log, lasso(lam, len(log.rewards)), 1, 3)
+    np.testing.assert_allclose(fitted_q(log, horizon=3, lam=lam).weights, weights, atol=2e-3)
+
+
+def test_the_default_finds_the_features_in_any_units_and_cross_validation_agrees(log):
+    fit, scales = fitted_q(log, 0.8), 10.0 ** (np.arange(100) % 9 - 4)[None]
+    assert set(fit.selected[:3]) == {"x0", "x1", "x2"} and len(fit.selected) < 8
+    assert np.mean(fit.act(log.states) == (log.states[:, 1] > 0)) > 0.9
+    states, following = ((x + 1000) * scales for x in (log.states, log.next_states))
+    other = fitted_q(from_arrays(states, log.actions, 50 * log.rewards, following), 0.8)
+    np.testing.assert_allclose(other.q_values(states) / 50, fit.q_values(log.states), atol=1e-3)
+    tuned = fitted_q(log, 0.8, lam="cv")
+    assert 0.3 < tuned.settings["cv_multiple"] < 1.5
+    assert set(tuned.selected[:3]) == {"x0", "x1", "x2"}
+
+
+def test_a_users_regressor_gives_least_squares_iteration(log):
+    def least_squares(X, y, weights):
+        return jnp.linalg.solve((X.T * weights[None]) @ X, X.T @ (weights * y))
+
+    def plain(X, y):
+        coef = np.linalg.lstsq(np.column_stack([X, np.ones(len(y))]), y)[0]
+        return coef[:-1], coef[-1]
+
+    log = from_arrays(log.states[:, :4], log.actions, log.rewards, log.next_states[:, :4])
+    fit = fitted_q(log, horizon=3, regressor=least_squares)
+    weights, intercepts = plain_iteration(log, plain, 1, 3)
+    np.testing.assert_allclose(fit.weights, weights, atol=1e-8)
+    np.testing.assert_allclose(fit.intercepts, intercepts, atol=1e-8)
+
+
+def test_pessimism_avoids_an_action_that_was_lucky_a_few_times(log, tmp_path):
+    actions = np.arange(len(log.rewards)) < 2
+    rewards = np.where(actions, 0.3, log.states[:, 50] - log.states[:, 50].mean())
+    states, following = (np.delete(x, 50, axis=1) for x in (log.states, log.next_states))
+    log = from_arrays(states, np.where(actions, "rare", "usual"), rewards, following)
+    bold, cautious = fitted_q(log, 0.8), fitted_q(log, 0.8, pessimism=1)
+    assert set(bold.act(states)) == {"rare"} and set(cautious.act(states)) == {"usual"}
+    cautious.save(tmp_path / "fit.nc")
+    assert (load_fit(tmp_path / "fit.nc").q_values(states) == cautious.q_values(states)).all()
+
+
+def test_evaluation_is_near_the_truth_with_the_spread_that_new_logs_have(log):
+    value = evaluate(log, linear.policy, linear.DISCOUNT)
+    low, high = value.interval()
+    assert low < linear.linear_value() < high
+    logs = (linear.linear_log(seed, 100, 100) for seed in range(1, 25))
+    means = [evaluate(x, linear.policy, linear.DISCOUNT, resamples=0).mean for x in logs]
+    assert np.mean(means) == pytest.approx(linear.linear_value(), rel=0.03)
+    assert 0.65 < value.resampled.std() / np.std(means) < 1.5
+    rich = np.eye(1, 100).repeat(100, axis=0)
+    richer = evaluate(log, linear.policy, linear.DISCOUNT, start=rich, resamples=0)
+    assert richer.mean > high
+
+
+@pytest.mark.parametrize("logged", ["the opposite", "one action"])
+def test_evaluation_warns_of_choices_that_the_log_lacks(log, logged):
+    actions = 1 * (log.states[:, 1] < 0) * (logged == "the opposite")
+    log = from_arrays(log.states, actions, log.rewards, log.next_states, episodes=log.episodes)
+    with pytest.warns(CoverageWarning, match="hardly covers"):
+        assert evaluate(log, linear.policy, 0.8, resamples=0).uncovered > 0.4
+
+
+@pytest.fixture
+def frame(log):
+    """The log with a text column in place of x1, and actions with names."""
+    frame = log.to_frame().assign(action=np.array(["wait", "treat"])[log.actions])
+    for name in ("x1", "next_x1"):
+        frame[name] = pd.cut(frame[name], 3, labels=["low", "mid", "high"]).astype(str)
+    return frame
+
+
+def test_a_fit_finds_columns_and_categories_by_name(frame):
+    fit = fitted_q(load(frame), 0.8)
+    expected = fit.q_values(load(frame).states)
+    shuffled = frame[frame.columns[::-1]].rename(columns=str.upper)
+    np.testing.assert_allclose(fit.q_values(shuffled), expected)
+    assert set(fit.act(frame[frame.x1 == "high"])) == {"treat"}  # one category alone
+    means = [evaluate(load(x), fit, resamples=0).mean for x in (frame, shuffled)]
+    assert means[0] == pytest.approx(means[1], rel=2e-3)
+    unseen = frame.replace({"x1": {"mid": "medium"}})
+    with pytest.raises(ValueError, match="column 'x1': 'medium' is not among"):
+        fit.act(unseen)
+    with pytest.raises(ValueError, match="never saw the category x1=medium"):
+        evaluate(load(unseen), fit)
+
+
+def test_the_commands_give_pythons_numbers(frame, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    frame.rename(columns={"action": "dose"}).to_csv("log.csv", sep=";", decimal=",")
+
+    def command(line):
+        return CliRunner().invoke(main, line.split(), catch_exceptions=False)
+
+    fit = fitted_q(load(frame), 0.8)
+    assert "x1=high" in command("fit log.csv --action dose --discount 0.8").stdout
+    assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
+    np.testing.assert_allclose(load_fit("fit.nc").weights, fit.weights, atol=1e-8)
+    printed = json.loads(command("evaluate log.csv --action dose --json").stdout)
+    assert printed["interval"] == pytest.approx(evaluate(load(frame), fit).interval())
+    assert "would overwrite the log" in command("fit log.csv --out log.csv").stderr
+    assert "give a `discount`" in command("fit log.csv --action dose").stderr
+
+
+def test_a_fit_of_version_1_opens():
+    fit = load_fit(Path(__file__).parent / "fixtures" / "fit_v1.nc")
+    rows = pd.DataFrame({"ward": ["north", "south"], "age": [40, 70]})
+    assert fit.act(rows, stage=1).tolist() == ["wait", "treat"]
+    np.testing.assert_allclose(fit.q_values(rows), [[-0.4816, 0.373], [1.6979, 0.3792]], atol=1e-4)
+
+
+def test_a_tables_log_ends_where_nothing_can_be_earned_and_gives_the_optimum():
+    # From 0, action 1 leads to 1, where action 0 pays. Everything else leads to 2, for good.
+    transitions, rewards = np.eye(3)[[[2, 1], [2, 1], [2, 2]]], [[0.2, 0], [1, 0], [0, 0]]
+    mdp = jsr.envs.from_arrays(transitions, rewards, 3, initial=[1, 0, 0])
+    log = jsr.offline.collect(mdp, 600)
+    assert (log.terminated == log.next_states[:, 2]).all() and not log.states[:, 2].any()
+    assert len(log.first_rows) == 600 and log.states[log.first_rows, 0].all()
+    fit = fitted_q(log, 0.8)
+    assert jsr.policy_value(mdp, jsr.offline.as_policy(fit, mdp)) == pytest.approx(1)
+    assert evaluate(log, fit, resamples=0).mean == pytest.approx(0.8, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"discount": 1}, "below 1"),
+        ({"discount": 1.2}, "at most 1"),
+        ({"horizon": 0}, "at least 1"),
+        ({"discount": 0.5, "lam": -1}, "at least 0"),
+        ({"discount": 0.5, "lam": "cv", "regressor": "ridge"}, "'cv' for the Lasso"),
+        ({"discount": 0.5, "policy": lambda x: x[:, 0]}, r"probabilities \[n, A\]"),
+        ({"discount": 0.5, "policy": lambda x: x[:, :2] ** 2}, "must sum to 1"),
+        ({"discount": 0.5, "start": np.zeros((2, 3))}, r"must be \[n, 100\]"),
+    ],
+)
+def test_bad_arguments_are_named(log, options, message):
+    with pytest.raises(ValueError, match=message):
+        evaluate(log, **{"policy": "uniform"} | options)
