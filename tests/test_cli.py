@@ -33,6 +33,8 @@ def test_run_gives_pythons_numbers_a_table_a_plot_and_a_file(tmp_path):
     mdp = jsr.envs.random_sparse(4, 8, 32, 3, horizon=3, signal=0.4)
     expected = jsr.estimate_regret(mdp, jsr.agents.LassoFQI(60, 0.1), 2000, 7, batch_size=5)
     assert printed["mean"] == expected.mean == jsr.load_result("run.nc").mean
+    assert set(jsr.load_result("run.nc").checkpoints) == {*expected.checkpoints, 60}
+    assert 60 not in expected.checkpoints
     assert {"interval", "num_seeds", "episodes", "optimal_value"} <= set(printed)
     assert (tmp_path / "run.png").read_bytes().startswith(b"\x89PNG")
     assert command("plot run.nc --log --out curve.pdf").exit_code == 0

@@ -15,10 +15,12 @@ _SECTIONS = {
         "kind": "kind",
         "valid": "valid",
         "states": "states",
+        "state": "a state",
         "contexts": "contexts",
         "actions": "actions",
         "arms": "arms",
         "features": "features",
+        "feature_names": "their names",
         "one_hot": "one-hot",
         "horizon": "horizon",
         "rewards_known": "rewards known",
@@ -39,6 +41,9 @@ _SECTIONS = {
         "optimal_value": "V*",
         "uniform_value": "uniform policy",
         "exploratory_value": "exploratory policy",
+        "standard_error": "their standard error, at most",
+        "terminated": "exploring episodes that terminate",
+        "evaluation": "regret is measured by",
     },
     "Exploration (Definitions 3.1 and 4.2)": {
         "sigma_min": "σ_min, exploratory policy",
@@ -106,6 +111,8 @@ def _report(facts: dict[str, Any]) -> str:
             for name, label in labels.items()
             if name in facts
         }
+        if not rows:
+            continue
         reasons = dict.fromkeys(facts["skipped"][x] for x in labels if x in facts["skipped"])
         lines = [text_table(rows), *(f"Skipped: {why.rstrip('.')}." for why in reasons)]
         blocks.append(f"{title}\n" + textwrap.indent("\n".join(lines), "  "))

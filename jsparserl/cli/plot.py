@@ -14,12 +14,18 @@ from jsparserl.cli import options
 @click.option("--log/--linear", default=None, help="The scale of the axes.")
 @click.option("-x", metavar="AXIS", help="For a study: an axis of its grid, or episode for curves.")
 @options.pairs_option("--fix", help="For a study: show one value of an axis; repeatable.")
+@click.option("--per-episode", is_flag=True, help="For results: learning curves, not totals.")
 @click.option("--bands/--no-bands", default=True, help="Draw the intervals.")
 @click.option("--notes/--no-notes", default=True, help="Draw the title, the key and the marks.")
 def plot(
-    files: tuple[Path, ...], out: Path | None, x: str | None, fix: dict[str, Any], **style: Any
+    files: tuple[Path, ...],
+    out: Path | None,
+    x: str | None,
+    fix: dict[str, Any],
+    per_episode: bool,
+    **style: Any,
 ) -> None:
-    """Draw the regret curves of result files, or a study from its folder or its study.nc."""
+    """Draw the curves of result files, or a study from its folder or its study.nc."""
     from jsparserl.results import netcdf, plots, result
     from jsparserl.studies.dataset import FORMAT as STUDY
     from jsparserl.studies.study import Study
@@ -27,14 +33,15 @@ def plot(
     files = tuple(file / "study.nc" if file.is_dir() else file for file in files)
     out = out or files[0].with_suffix(".png")
     options.check_figure_path(out)
-    kinds = [STUDY] if x or fix else [result.FORMAT, STUDY]
+    kinds = [STUDY] if x or fix else [result.FORMAT] + [STUDY] * (not per_episode)
     if len(files) == 1 and (dataset := netcdf.read(files[0], *kinds)).format == STUDY:
         figure = Study(dataset).figure(x, **style, **fix)
     else:
         results, ax = [result.load_result(file) for file in files], None
         for file, found in zip(files, results, strict=True):
             name = found.settings["agent"].partition("(")[0]
-            ax = found.plot(ax, label=f"{file.stem}: {name}" if len(files) > 1 else None, **style)
+            label = f"{file.stem}: {name}" if len(files) > 1 else None
+            ax = found.plot(ax, label=label, per_episode=per_episode, **style)
             if found.settings["fingerprint"] != results[0].settings["fingerprint"]:
                 ax.set_title("")
             figure = ax.figure

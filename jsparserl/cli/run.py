@@ -18,6 +18,11 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @options.horizon
 @click.option("--agent", default="lasso-fqi", help="A built-in name or module:name.")
 @options.pairs_option("-a", "--agent-param", help="A parameter of the agent; repeatable.")
+@click.option(
+    "--metric",
+    type=click.Choice(["regret", "return"]),
+    help="What to measure.  [default: regret, where the optimum is known]",
+)
 @click.option("--episodes", default="20000", metavar="N", help="Episodes in each run; 1e9 works.")
 @click.option("--num-seeds", default="4096", metavar="COUNT", help="Independent runs.")
 @click.option("--seed", default="0", metavar="INTEGER", help="The root of all randomness.")
@@ -27,6 +32,9 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--sampler", default="auto", metavar="auto|episodes|counts")
 @click.option("--precision", default="auto", metavar="auto|float32|float64")
 @click.option("--batch-size", metavar="COUNT", help="Seeds that run side by side.")
+@click.option(
+    "--rollouts", metavar="COUNT", help="For a simulator: episodes that evaluate a policy."
+)
 @click.option("--out", default="run.nc", type=_FILE, help="The result file.")
 @click.option("--plot", type=_FILE, help="The figure.  [default: OUT, as .png]")
 @click.option("--no-plot", is_flag=True, help="Write no figure.")
@@ -38,6 +46,7 @@ def run(
     horizon: str | None,
     agent: str,
     agent_param: dict[str, Any],
+    metric: str | None,
     checkpoints: str | None,
     out: Path,
     plot: Path | None,
@@ -46,12 +55,13 @@ def run(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Estimate an agent's regret: a table, a plot and a result file. Run it again to resume.
+    """Estimate an agent's regret or return: a table, a plot and a file. Run it again to resume.
 
     \b
     jsparserl run -e signal=0.5 -a explore_episodes=4000 -a lam=0.05
     jsparserl run --env mine.npz --horizon 10 -e irrelevant_features=100
     jsparserl run --env FrozenLake-v1 --horizon 20 -e map_name=4x4
+    jsparserl run --env noisy-chain --metric return --num-seeds 32 -a pool=true
     """
     figure = plot or out.with_suffix(".png")
     options.check_figure_path(figure)
@@ -67,10 +77,13 @@ def run(
         settings["num_seeds"] = checks.count("num_seeds", settings["num_seeds"])
         settings["first_seed"] = checks.count("first_seed", settings["first_seed"], least=0)
         learner = catalog.build(catalog.agent_factory(agent), agent_param, agent)
+        built = options.make_environment(env, env_param, horizon)
         spec = RunSpec(
-            options.make_environment(env, env_param, horizon),
+            built,
             learner,
             checkpoints=None if checkpoints is None else options.parse_value(checkpoints),
+            mark_exploration=checkpoints is None,
+            metric=metric or ("regret" if getattr(built, "has_optimum", True) else "return"),
             **settings,
         )
         result, counts = run_to_file(spec, out, scheduler)
@@ -85,13 +98,16 @@ def _beside_uniform_play(result: Any, env: Any) -> Any:
     """The curve's axes, with uniform play for scale. That may leave them at the top."""
     import jsparserl as jsr
 
-    ax = result.plot()
+    is_return = result.metric == "return"
+    ax = result.plot(per_episode=is_return)  # its total would hide the learning
     if result.settings["agent"] == "Uniform()":
         return ax
     top, seeds = 2 * ax.get_ylim()[1], 1 if isinstance(env, jsr.MDP) else min(result.num_seeds, 64)
     same = {"seed": result.settings["seed"], "checkpoints": result.checkpoints, "progress": False}
-    uniform = jsr.estimate_regret(env, jsr.agents.Uniform(), result.episodes, seeds, **same)
-    uniform.plot(ax, label=f"uniform play (ends at {uniform.mean:,.5g})", bands=False)
-    if uniform.mean > top > 0:
-        ax.set_ylim(0, top)
+    estimate = jsr.estimate_return if is_return else jsr.estimate_regret
+    uniform = estimate(env, jsr.agents.Uniform(), result.episodes, seeds, **same)
+    label = "uniform play" + f" (ends at {uniform.mean:,.5g})" * (not is_return)
+    uniform.plot(ax, label=label, bands=False, per_episode=is_return)
+    if not is_return and uniform.mean > top > 0:
+        ax.set_ylim(min(0, 2 * result.curve.mean(axis=0).min()), top)
     return ax

@@ -70,6 +70,11 @@ class Simulator(Described):
         """A name for each of the d weights."""
         return self.actions.names
 
+    @property
+    def has_optimum(self) -> bool:
+        """Whether it states Q* or V*, without which there is no regret."""
+        return self.optimal_q is not None or self.optimal_value is not None
+
     def checked_policy(self, policy: Any, name: str = "policy") -> Policy:
         """A user's policy as a callable pytree, or a ValueError."""
         return self.actions.checked(policy, self.horizon, name)

@@ -73,7 +73,9 @@ def ticks_at(ax: Any, values: Any, scale: str = "log") -> None:
 
 def set_title(ax: Any, text: str) -> None:
     """A title that is no wider than its axes."""
-    ax.set_title(literal(textwrap.fill(text, _letters(ax, 8))), fontsize=8)
+    ax.set_title(
+        literal(textwrap.fill(text, _letters(ax, 8))), fontsize=8, y=1
+    )  # finding y is slow
 
 
 def legend_below(axes: Sequence[Any], note: str) -> None:

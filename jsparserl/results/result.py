@@ -12,7 +12,7 @@ import numpy as np
 import jsparserl
 from jsparserl.common.files import PathLike
 from jsparserl.common.tables import html_table, text_table
-from jsparserl.results import curves, netcdf, statistics
+from jsparserl.results import curves, metrics, netcdf, statistics
 
 FORMAT = "jsparserl result"
 RECORD = "record_"  # before the name of a record, in files
@@ -20,13 +20,13 @@ RECORD = "record_"  # before the name of a record, in files
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """Each seed's cumulative regret, in the units of the rewards.
+    """Each seed's cumulative regret or return, in the units of the rewards.
 
     Attributes:
         checkpoints: episode numbers [C], ending at N.
-        curve: cumulative regret [seeds, C], in float64.
+        curve: cumulative regret or return [seeds, C], in float64.
         unconverged: the number of failed fits in each seed.
-        optimal_value: V*; for a family, its mean over the seeds.
+        optimal_value: V*; for a family, its mean over the seeds. NaN if it is unknown.
         records: what `record=` asked for, with a first axis of seeds.
         settings: the environment, agent, seed, oracles, sampler, precision and batch size.
         versions: of the libraries that produced it.
@@ -41,9 +41,29 @@ class Result:
     versions: dict[str, str]
 
     @property
+    def metric(self) -> str:
+        """What `curve` holds: "regret" or "return"."""
+        return metrics.metric(self.settings)
+
+    @property
     def final(self) -> np.ndarray:
-        """Each seed's regret after N episodes."""
+        """Each seed's total after N episodes."""
         return self.curve[:, -1]
+
+    @property
+    def per_episode(self) -> np.ndarray:
+        """The learning curve [seeds, C]: the mean of the episodes since the checkpoint before."""
+        return np.diff(self.curve, prepend=0) / np.diff(self.checkpoints, prepend=0)
+
+    @property
+    def evaluation_share(self) -> float:
+        """The share of `final`'s variance that is the noise of rollouts, from 0 to 1.
+
+        The interval holds that noise already. Near 1, more `rollouts` would narrow it; near 0, only
+        more seeds would. It is 0 where evaluation is exact, and otherwise NaN for a single seed.
+        """
+        variances = self.records.get("evaluation_variance")
+        return 0.0 if variances is None else metrics.evaluation_share(self.final, variances)
 
     @property
     def mean(self) -> float:
@@ -62,11 +82,16 @@ class Result:
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """A confidence interval for `mean`, over seeds. It warns if they are too few for it."""
-        estimate = statistics.mean_regret(self.final, level)
+        estimate = self._estimator(self.final, level)
         return estimate.low, estimate.high
 
     def difference(self, other: "Result", level: float = 0.95) -> statistics.Estimate:
         """This mean minus `other`'s, paired seed by seed on the same instances."""
+        if self.metric != other.metric:
+            raise ValueError(
+                f"a {self.metric} and a {other.metric} cannot be compared: run both agents with "
+                "estimate_regret, or both with estimate_return"
+            )
         mine, theirs = ({**r.settings, "num_seeds": r.num_seeds} for r in (self, other))
         for name in ("fingerprint", "episodes", "seed", "first_seed", "num_seeds"):
             if mine[name] != theirs[name]:
@@ -81,16 +106,19 @@ class Result:
     def summary(self) -> dict[str, Any]:
         """The headline numbers and the settings, as JSON values."""
         levels = (0.05, 0.25, 0.5, 0.75, 0.95)
-        estimate = statistics.mean_regret(self.final, warn=False)
+        estimate = self._estimator(self.final, warn=False)
         return {
+            "metric": self.metric,
             "mean": self.mean,
-            "interval": [x if np.isfinite(x) else None for x in (estimate.low, estimate.high)],
+            "interval": [_known(estimate.low), _known(estimate.high)],
             "interval_kind": estimate.kind,
             "interval_caveat": estimate.caveat,
             "quantiles": dict(zip(map(str, levels), self.quantiles(levels).tolist(), strict=True)),
             "num_seeds": self.num_seeds,
-            "optimal_value": self.optimal_value,
+            "optimal_value": _known(self.optimal_value),
             "unconverged": int(self.unconverged.sum()),
+            "evaluation": "exact",
+            "evaluation_share": _known(self.evaluation_share),
             **self.settings,
         }
 
@@ -103,6 +131,7 @@ class Result:
         simultaneous: bool = False,
         bands: bool = True,
         notes: bool = True,
+        per_episode: bool = False,
     ) -> Any:
         """Draws the mean curve with its bands, above a legend.
 
@@ -114,17 +143,18 @@ class Result:
             simultaneous: a 95% band for all checkpoints at once, rather than for each.
             bands: the 95% interval of the mean (dark) and the middle 90% of seeds (light).
             notes: the key to the bands, † on a curve with too few seeds, and a new figure's title.
+            per_episode: draw `per_episode` as steps, in place of the cumulative curve.
 
         Returns:
             The axes.
         """
-        return curves.plot_result(self, ax, label, log, simultaneous, bands, notes)
+        return curves.plot_result(self, ax, label, log, simultaneous, bands, notes, per_episode)
 
     def to_xarray(self) -> Any:
         """The Dataset that `save` writes."""
         import xarray as xr
 
-        variables: dict[str, Any] = {"regret": (("seed", "episode"), self.curve)}
+        variables: dict[str, Any] = {self.metric: (("seed", "episode"), self.curve)}
         variables["unconverged"] = ("seed",), self.unconverged
         for name, values in self.records.items():
             axes = (f"{name}_axis{k}" for k in range(1, values.ndim))
@@ -143,23 +173,34 @@ class Result:
         """Writes a netCDF file, which `jsparserl.load_result` and xarray read."""
         netcdf.write(path, self.to_xarray())
 
+    @property
+    def _estimator(self) -> Any:
+        return metrics.mean_estimator(metrics.is_signed(self.settings))
+
     def _rows(self) -> dict[str, str]:
-        settings, estimate = self.settings, statistics.mean_regret(self.final, warn=False)
+        settings, estimate = self.settings, self._estimator(self.final, warn=False)
         ends = f"{_figure(estimate.low)} to {_figure(estimate.high)}, over seeds"
-        return {
+        evaluation, last = metrics.method(settings), self.episodes - [0, *self.checkpoints][-2]
+        if evaluation and self.num_seeds > 1:
+            evaluation += f"; their noise is {self.evaluation_share:.0%} of the variance over seeds"
+        ending = f"{_figure(self.per_episode[:, -1].mean())}, over the last {last:,}"
+        rows = {
             "environment": settings["environment"],
             "agent": settings["agent"],
             "oracles": ", ".join(settings["oracles"]) or "none",
             "episodes": f"{self.episodes:,}",
             "seeds": f"{self.num_seeds:,}",
-            "optimal value": _figure(self.optimal_value),
-            "mean regret": _figure(self.mean),
+            "optimal value": _figure(self.optimal_value) if np.isfinite(self.optimal_value) else "",
+            f"mean {self.metric}": _figure(self.mean),
             "95% interval of the mean": ends if self.num_seeds > 1 else "needs two seeds",
-            **({"caveat": estimate.caveat} if estimate.caveat and self.num_seeds > 1 else {}),
+            "caveat": (estimate.caveat or "") * (self.num_seeds > 1),
             "5%, 50%, 95% of seeds": " / ".join(map(_figure, self.quantiles())),
+            "return per episode": ending * (self.metric == "return"),
+            "evaluated by": evaluation,
             "unconverged fits": f"{int(self.unconverged.sum()):,}",
             "sampler, precision": f"{settings['sampler']}, {settings['precision']}",
         }
+        return {name: text for name, text in rows.items() if text}
 
     def __repr__(self) -> str:
         return text_table(self._rows())
@@ -170,16 +211,18 @@ class Result:
 
 def from_xarray(dataset: Any) -> Result:
     """The inverse of `Result.to_xarray`."""
-    if dataset["regret"].dims != ("seed", "episode"):
+    settings = json.loads(dataset.attrs["settings"])
+    curve = dataset[metrics.metric(settings)]
+    if curve.dims != ("seed", "episode"):
         raise ValueError("the axes have been rearranged")
     recorded = [name for name in dataset.data_vars if name.startswith(RECORD)]
     return Result(
         checkpoints=dataset["episode"].values,
-        curve=dataset["regret"].values,
+        curve=curve.values,
         unconverged=dataset["unconverged"].values,
         optimal_value=float(dataset.attrs["optimal_value"]),
         records={name.removeprefix(RECORD): dataset[name].values for name in recorded},
-        settings=json.loads(dataset.attrs["settings"]),
+        settings=settings,
         versions=json.loads(dataset.attrs["versions"]),
     )
 
@@ -191,6 +234,11 @@ def load_result(path: PathLike) -> Result:
         return from_xarray(dataset)
     except (KeyError, ValueError):
         raise ValueError(f"{path}: parts of this result have been removed or changed") from None
+
+
+def _known(value: float) -> float | None:
+    """JSON has no NaN."""
+    return value if np.isfinite(value) else None
 
 
 def _figure(value: float) -> str:

@@ -20,7 +20,7 @@ def simulate(env: Any, agent: Any, request: Request) -> Simulation:
         from jsparserl.runs.bandit_setup import simulate_bandit  # MDPs need not wait for it
 
         return simulate_bandit(env, agent, request)
-    if not isinstance(env, MDP | Simulator) and not _takes_a_key(env):
+    if not isinstance(env, MDP | Simulator) and not takes_a_key(env):
         raise ValueError(
             "the environment must come from jsparserl.envs, or be a function from a key to an MDP; "
             f"got {type(env).__name__}. To run your own reset and step, pass them to "
@@ -41,7 +41,8 @@ def simulate(env: Any, agent: Any, request: Request) -> Simulation:
     return simulate_mdp(env, agent, request)
 
 
-def _takes_a_key(family: Any) -> bool:
+def takes_a_key(family: Any) -> bool:
+    """Whether it can be a family, unlike a bare `step`."""
     try:
         inspect.signature(family).bind(None)
     except TypeError:

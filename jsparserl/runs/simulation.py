@@ -13,11 +13,11 @@ from jsparserl.common import checks
 from jsparserl.common.parameters import Parameters, trace_token
 from jsparserl.common.pytree import Array, Node, static
 from jsparserl.evaluation.cumulative import choose_checkpoints, padded
+from jsparserl.results.metrics import METRICS
 from jsparserl.runs.fingerprints import plain_values
 from jsparserl.runs.recorders import Ending, Phase, Recorder, as_recorders
 
 SAMPLERS = ("auto", "episodes", "counts")
-METRICS = ("regret", "return")
 HEAVY_BYTES = 16_000  # of one seed's state
 PRECISIONS = ("auto", "float32", "float64")
 

@@ -23,11 +23,11 @@ from jsparserl.runs.simulation import HEAVY_BYTES, Request, Simulation, choose_p
 def simulate_simulator(env: Simulator, agent: Agent, request: Request) -> Simulation:
     """Sets up the phase loop for an environment that is given by functions."""
     name, env, episodes = env.name, retraced(env), request.episodes
-    if request.metric == "regret" and env.optimal_q is None and env.optimal_value is None:
+    if request.metric == "regret" and not env.has_optimum:
         raise ValueError(
             "regret is measured against the optimum, and this simulator has neither optimal_q nor "
             "optimal_value. Give one to from_functions, or use jsparserl.estimate_return, which "
-            "needs none."
+            'needs none; in a study, that is metric = "return".'
         )
     if request.sampler == "counts":
         raise ValueError("sampler='counts' needs a tabular MDP, and this is a simulator")

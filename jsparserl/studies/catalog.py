@@ -1,5 +1,6 @@
 """Environments and agents by name, for the command line and for study files."""
 
+import functools
 import importlib
 import inspect
 import re
@@ -11,6 +12,7 @@ from typing import Any
 from jsparserl import agents, envs
 from jsparserl.common import checks
 from jsparserl.mdp.model import MDP
+from jsparserl.mdp.simulator import Simulator
 
 IRRELEVANT, REWARD_NOISE = "irrelevant_features", "reward_noise"
 
@@ -35,6 +37,8 @@ def environment_factory(name: str, folder: Path = Path()) -> Callable[..., Any]:
     """The constructor behind a built-in name, an .npz path, a Gymnasium id or `module:name`."""
     if name.lower().endswith((".npz", ".mat")) or (folder / name).is_file():
         return lambda horizon=None: envs.load(folder / name, horizon)
+    if name.startswith("gymnax:"):
+        return functools.partial(envs.from_gymnax, name.removeprefix("gymnax:"))
     gymnasium_id = re.fullmatch(r"gym(?:nasium)?:(.+)|([\w/.-]+-v\d+)", name)
     if gymnasium_id:
         return lambda **options: envs.from_gymnasium(gymnasium_id[1] or gymnasium_id[2], **options)
@@ -111,7 +115,8 @@ def build_environment(factory: Callable[..., Any], values: Mapping[str, Any], ow
     seed = arguments.get("seed", 0) if "seed" in own else arguments.pop("seed", 0)
     env = build(factory, arguments, owner)
     if not isinstance(env, MDP):
-        raise ValueError(f"{IRRELEVANT} needs a single MDP, which {owner} is not")
+        advice = ". Join jsparserl.features.irrelevant to its features" * isinstance(env, Simulator)
+        raise ValueError(f"{IRRELEVANT} needs a single MDP, which {owner} is not{advice}")
     return envs.with_irrelevant_features(env, count, seed=seed) if count else env
 
 
@@ -143,6 +148,7 @@ def _imported(reference: str, folder: Path) -> Callable[..., Any]:
         public = [item for item in vars(module) if not item.startswith("_")]
         name = checks.choice(f"name in {module_name}", name, public)
     found = getattr(module, name)
-    if not callable(found) or list(inspect.signature(found).parameters) == ["key"]:
-        return constant(found)  # an MDP, an agent or a family, rather than a maker of one
+    takes = list(inspect.signature(found).parameters) if callable(found) else ["key"]
+    if takes == ["key"] or takes[1:] == ["state", "action"]:
+        return constant(found)  # no constructor: an environment, an agent, a family or a bare step
     return found

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from jsparserl.common import checks
-from jsparserl.results import statistics
+from jsparserl.results import metrics, statistics
+from jsparserl.results.result import RECORD
 from jsparserl.studies.values import describe, settings_text
 
 Index = dict[str, int]
 CURVES = "episode"  # in place of an axis of the grid
+EVALUATION_VARIANCE = RECORD + "evaluation_variance"
 
 
 class Cells:
@@ -25,6 +27,7 @@ class Cells:
         self.agents = [str(label) for label in dataset["agent"].values]
         self.columns = list(dict.fromkeys(itertools.chain(*self.layout["columns"].values())))
         self.over = "instances" if dataset.sizes["instance"] > 1 else "seeds"
+        self.metric = metrics.metric(dataset.attrs)
 
     def __iter__(self) -> Iterator[Index]:
         for place in np.argwhere(self.dataset["is_cell"].values):
@@ -35,6 +38,29 @@ class Cells:
         variable = self.dataset.variables[name]
         found = variable.values[tuple(index.get(x, slice(None)) for x in variable.dims)]
         return found.item() if isinstance(found, np.generic) else found
+
+    def finals(self, index: Index) -> np.ndarray:
+        """Each run's total regret or return, [instance, seed]."""
+        return self.value(self.metric, index)
+
+    def settings(self, index: Index) -> dict[str, Any]:
+        """Those of the cell's first instance; none if it failed."""
+        return json.loads(self.value("settings", index)[0] or "{}")
+
+    def estimator(self, index: Index) -> Any:
+        """The interval for a mean of this cell's numbers."""
+        return metrics.mean_estimator(metrics.is_signed(self.settings(index)))
+
+    def mean(self, index: Index, level: float = 0.95) -> statistics.Estimate:
+        """The mean of `finals`."""
+        return self._estimate(self.estimator(index), level, self.finals(index))
+
+    def evaluation_share(self, index: Index) -> float:
+        """The share of the variance behind `mean`'s interval that is the noise of rollouts."""
+        finals, variances = self.finals(index), self.value(EVALUATION_VARIANCE, index)
+        if self.over == "seeds":
+            return metrics.evaluation_share(finals[0], variances)
+        return metrics.evaluation_share(finals.mean(axis=1), variances / finals.shape[1])
 
     def point(self, index: Index) -> dict[str, Any]:
         """The cell's values on the axes that its agent has."""
@@ -51,7 +77,7 @@ class Cells:
         return np.asarray(regret) if self.over == "instances" else np.asarray(regret)[0]
 
     def interval(self, regret: Any, level: float = 0.95) -> statistics.Estimate:
-        """The mean of an array [instance, seed]."""
+        """The mean of an array of exact regrets [instance, seed]."""
         return self._estimate(statistics.mean_regret, level, regret)
 
     def difference(self, first: Any, second: Any, level: float = 0.95) -> statistics.Estimate:
@@ -68,7 +94,7 @@ class Cells:
         """The exponent of one of `lines`."""
         if not self.is_numeric(x):
             raise ValueError(f"an exponent needs an axis of numbers, and {x} has text on it")
-        regret = np.stack([self.value("regret", index) for index in line], axis=-1)
+        regret = np.stack([self.finals(index) for index in line], axis=-1)
         if np.isnan(regret).any():
             raise ValueError("an exponent needs every cell of its line, and one failed")
         return self.exponent([self.value(x, index) for index in line], regret, **options)

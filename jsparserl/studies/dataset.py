@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jsparserl.common import checks
-from jsparserl.results import statistics
+from jsparserl.results import metrics
 from jsparserl.results.netcdf import FORMAT_VERSION
 from jsparserl.results.result import RECORD, Result, library_versions
 from jsparserl.studies.grid import Grid
@@ -48,15 +48,16 @@ class DatasetBuilder:
         self._variables: dict[str, tuple[tuple[str, ...], np.ndarray]] = {}
 
     def add(self, cell: Cell, instance: int, result: Result) -> None:
-        """Keeps each seed's final regret, and of the curves their mean and its band."""
+        """Keeps each seed's final value, and of the curves their mean and its band."""
         simultaneous = self._spec.band == "simultaneous"
-        band = statistics.mean_regret(result.curve, simultaneous=simultaneous, warn=False)
+        signed = metrics.is_signed(result.settings)
+        band = metrics.mean_estimator(signed)(result.curve, simultaneous=simultaneous, warn=False)
         if arrays := [name for name, values in result.records.items() if values.ndim > 1]:
             raise ValueError(f"a study records one number for each seed, unlike {arrays[0]!r}")
         at = self._at(cell, instance)
         for name, values in result.records.items():
             self._array(RECORD + name, "instance", "seed")[at] = values
-        self._array("regret", "instance", "seed")[at] = result.final
+        self._array(self._spec.metric, "instance", "seed")[at] = result.final
         curves = {"curve": band.value, "curve_low": band.low, "curve_high": band.high}
         for name, curve in curves.items():
             self._array(name, "instance", "checkpoint")[at] = self._padded(curve)
@@ -69,12 +70,12 @@ class DatasetBuilder:
         self._array("failure", "instance", fill="")[self._at(cell, instance)] = message
 
     def add_tuning(
-        self, cell: Cell, candidates: list[dict[str, Any]], regrets: np.ndarray, best: int | None
+        self, cell: Cell, candidates: list[dict[str, Any]], means: np.ndarray, best: int | None
     ) -> None:
-        """Every trial's mean regret, and the choice."""
+        """Every trial's mean, and the choice."""
         at, texts = self._at(cell), [settings_text(candidate) for candidate in candidates]
         self._array("candidate", "trial", fill="")[at] = np.array(texts, object)
-        self._array("tuning_regret", "trial")[at] = regrets
+        self._array(f"tuning_{self._spec.metric}", "trial")[at] = means
         self._array("tuned", fill="")[at] = "" if best is None else texts[best]
         if best is None:
             self._array("failure", "instance", fill="")[at] = "every trial of tuning failed"
@@ -82,7 +83,7 @@ class DatasetBuilder:
     @property
     def is_empty(self) -> bool:
         """Whether no result has been added."""
-        return "regret" not in self._variables
+        return self._spec.metric not in self._variables
 
     def dataset(self, batches: dict[str, int]) -> Any:
         """The Dataset, with what tables need among its attributes."""
@@ -110,6 +111,7 @@ class DatasetBuilder:
             "format": FORMAT,
             "format_version": FORMAT_VERSION,
             "title": spec.title,
+            "metric": spec.metric,
             "band": spec.band,
             "layout": json.dumps(layout),
             "study": json.dumps(spec.given, default=describe),

@@ -1,4 +1,4 @@
-"""A study's figure: final regret against an axis, or regret curves."""
+"""A study's figure: final regret or return against an axis, or curves."""
 
 import contextlib
 import itertools
@@ -85,7 +85,7 @@ class StudyPlot:
             number = earlier + self._numbers.setdefault(label, len(self._numbers))
             if x != CURVES and cells.is_numeric(x):
                 indices = sorted(indices, key=lambda index: cells.point(index).get(x, 0))
-            means = [cells.interval(cells.value("regret", index)) for index in indices]
+            means = [cells.mean(index) for index in indices]
             xs, *ends = (
                 _curve(cells, indices[0]) if x == CURVES else _finals(cells, x, indices, means)
             )
@@ -97,7 +97,7 @@ class StudyPlot:
                 if self._notes and self._bands and statistics.is_doubt(mean.caveat):
                     plots.mark_doubt(line, point)
         ax.set_xlabel(plots.literal("episodes" if x == CURVES else x))
-        ax.set_ylabel("cumulative regret" if x == CURVES else "final regret")
+        ax.set_ylabel(f"{'cumulative' if x == CURVES else 'final'} {cells.metric}")
 
     def _finish(self, axes: Any) -> None:
         """Scales, which all panels share, and the legend."""
@@ -112,6 +112,10 @@ class StudyPlot:
                 ax.set_xscale("log")
             if x != CURVES and cells.is_numeric(x) and len(xs) <= _MOST_TICKS:
                 plots.ticks_at(ax, xs, ax.get_xscale())
+            for axis in (ax.xaxis, ax.yaxis) if len(axes) > 1 else ():
+                low, high = axis.get_view_interval()
+                if high > 100 * low:  # minor ticks have no labels then, and are slow to draw
+                    axis.set_ticks([], minor=True)
         kind = cells.dataset.attrs["band"] if x == CURVES else "pointwise"
         count = cells.dataset.sizes[cells.over.removesuffix("s")]
         note = f"mean, {kind} 95% interval over {count:,} {cells.over}"
@@ -139,7 +143,7 @@ def _curve(cells: Cells, index: Index) -> tuple[Any, ...]:
         names = ("curve", "curve_low", "curve_high")
         return episodes, *(cells.value(name, index).mean(axis=0) for name in names)
     simultaneous = cells.dataset.attrs["band"] == "simultaneous"
-    band = statistics.mean_regret(curves, simultaneous=simultaneous, warn=False)
+    band = cells.estimator(index)(curves, simultaneous=simultaneous, warn=False)
     return episodes, band.value, band.low, band.high
 
 

@@ -16,8 +16,8 @@ Axis = dict[str, list[Any]]  # columns that move together; the first names the d
 _RESERVED = {
     "agent", "baseline", "candidate", "caveat", "checkpoint", "chosen", "curve", "curve_high",
     "curve_low", "difference", "environment", "episode", "episodes", "failure", "high", "instance",
-    "interval", "is_cell", "low", "mean", "optimal_value", "over", "regret", "seed", "settings",
-    "trial", "tuned", "tuning_regret", "unconverged",
+    "interval", "is_cell", "low", "mean", "optimal_value", "over", "regret", "return", "seed",
+    "settings", "trial", "tuned", "tuning_regret", "tuning_return", "unconverged",
 }  # fmt: skip
 
 

@@ -14,8 +14,11 @@ import scipy.special
 from jsparserl.bandit.model import Bandit, GaussianContexts
 from jsparserl.common import bits, checks
 from jsparserl.common.pytree import in_float64
+from jsparserl.evaluation.optimum import checked_optimal_value
 from jsparserl.mdp.model import MDP
 from jsparserl.mdp.planning import optimal_value, policy_value
+from jsparserl.mdp.simulator import Simulator
+from jsparserl.runs.setup import takes_a_key
 from jsparserl.theory import covariances, formulas, restricted
 from jsparserl.theory.linear_fit import linearity
 
@@ -24,12 +27,13 @@ _STRUCTURED_DIM = 600_000
 _FIT_WORK = 5e9  # rows × columns × the smaller of the two
 _COVARIANCE_WORK = 4e10  # multiplications, for Σ and its eigenvalues
 _DESIGN_WORK = 2e7  # for each of some hundred steps
+_SIMULATED_STEPS = 2**17
 
 Facts = dict[str, Any]
 
 
 def inspect_environment(env: Any, episodes: Any = 20_000, delta: float = 0.05) -> Facts:
-    """The facts that `jsparserl inspect --json` prints, for an MDP, a family or a bandit."""
+    """The facts that `jsparserl inspect --json` prints, for any kind of environment."""
     episodes = checks.count("episodes", episodes)
     delta = checks.number("delta", delta, least=0, most=1, strict=True)
     # Constructors refuse what is not valid, so an environment that exists has passed.
@@ -38,15 +42,22 @@ def inspect_environment(env: Any, episodes: Any = 20_000, delta: float = 0.05) -
         facts |= {"environment": env.name, "kind": "bandit", **env.sizes()}
         _add_bandit(facts, env)
         return facts
+    if isinstance(env, Simulator):
+        facts |= {"environment": env.name, "kind": "simulator"}
+        _add_simulator(facts, env)
+        return facts
     if isinstance(env, MDP):
         mdp, name, kind = jax.device_get(env), env.name, "MDP"
-    elif callable(env):
+    elif takes_a_key(env):
         mdp, name, kind = in_float64(lambda: env(bits.as_key(0))), _family_name(env), "family"
         facts["notes"].append("Each seed draws its own MDP. These are the facts of one of them.")
     else:
         mdp = env
     if not isinstance(mdp, MDP):
-        raise ValueError(f"expected an MDP, a family of them or a bandit, got {type(mdp).__name__}")
+        raise ValueError(
+            f"expected an MDP, a family of them, a bandit or a simulator from "
+            f"envs.from_functions, got {type(mdp).__name__}"
+        )
     facts |= {"environment": name, "kind": kind}
     _add_sizes(facts, mdp)
     _add_linearity(facts, mdp)
@@ -216,6 +227,45 @@ def _add_prescriptions(facts: Facts, episodes: int, delta: float, stated_psi: bo
         facts[name] = formulas.regret_bound(**sizes, **problem, episodes=episodes, rule=rule)
     if length >= episodes:
         facts["notes"].append("The theorem's N1 is not below N, so its bound says nothing here.")
+
+
+def _add_simulator(facts: Facts, env: Simulator) -> None:
+    """What rollouts show. They also test the optimum that it states, as a run would."""
+    keys = np.asarray(bits.random_bits(0, (max(32, _SIMULATED_STEPS // env.horizon), 2)))
+    policies = {"uniform_value": env.actions.uniform(), "exploratory_value": env.exploratory}
+    errors = []
+    for name, policy in policies.items():
+        played = jax.device_get(jax.vmap(env.rollout, (0, None))(keys, policy))
+        returns = played.rewards.sum(axis=1, dtype=float)
+        if not np.isfinite(returns).all():
+            raise ValueError(
+                "step gave a reward that is not finite, or exploratory no distribution"
+            )
+        facts[name] = float(returns.mean())
+        errors.append(float(returns.std(ddof=1) / np.sqrt(len(returns))))
+    # A few of the visited states are enough to catch a broken feature function.
+    seen = jax.tree.map(lambda x: x[:16, :: -(-env.horizon // 8)], played.states)
+    rows = jax.jit(jax.vmap(jax.vmap(lambda state: env.actions.row(state, np.int32(0)))))(seen)
+    if not np.isfinite(rows).all():
+        raise ValueError("the features are NaN or infinite in a state that was visited")
+    leaves = jax.tree.leaves_with_path(played.states)
+    method = "returns" if env.optimal_q is None else "gaps"
+    facts |= {
+        "state": [
+            f"state{jax.tree_util.keystr(k)}: {x.dtype}{list(x.shape[2:])}" for k, x in leaves
+        ],
+        "actions": env.num_actions,
+        "features": env.dim,
+        "feature_names": list(env.feature_names),
+        "horizon": env.horizon,
+        "standard_error": max(errors),
+        "terminated": float(played.terminated[:, -1].mean()),
+    }
+    if env.has_optimum:
+        facts |= {"optimal_value": checked_optimal_value(env), "evaluation": method}
+    else:
+        _skip(facts, "it states no optimum, so runs can measure only returns", "optimal_value")
+    facts["notes"].append(f"Values are means of {len(keys):,} episodes. The theory needs a table.")
 
 
 def _add_bandit(facts: Facts, bandit: Bandit) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jsparserl.common import checks
+from jsparserl.results.metrics import METRICS
 from jsparserl.runs.job import MAX_SEEDS
 from jsparserl.runs.simulation import PRECISIONS, SAMPLERS
 from jsparserl.studies import catalog
@@ -19,6 +20,7 @@ _KEYS: dict[str, Any] = {
     "title": "",
     "environment": None,
     "agents": None,
+    "metric": "regret",
     "episodes": 20_000,
     "num_seeds": 256,
     "instances": 1,
@@ -32,6 +34,7 @@ _KEYS: dict[str, Any] = {
     "sampler": "auto",
     "precision": "auto",
     "batch_size": None,
+    "rollouts": None,
 }
 
 
@@ -55,7 +58,7 @@ def read_spec(study: Any, /, **overrides: Any) -> StudySpec:
 
     budget = {"trials": None, "num_seeds": min(num_seeds, 64), "instances": instances}
     budget |= catalog.spelled(budget, _table("tuning", keys["tuning"]), "key of tuning")
-    trials, batch_size = budget["trials"], keys["batch_size"]
+    trials = budget["trials"]
     tuning_instances = checks.count("tuning.instances", budget["instances"], most=MAX_JOBS)
     if instances == 1 < tuning_instances:
         raise ValueError("tuning.instances must be 1 where instances is 1")
@@ -83,7 +86,12 @@ def read_spec(study: Any, /, **overrides: Any) -> StudySpec:
             "record": [] if keys["record"] is None else as_list(keys["record"]),
             "sampler": checks.choice("sampler", keys["sampler"], SAMPLERS),
             "precision": checks.choice("precision", keys["precision"], PRECISIONS),
-            "batch_size": None if batch_size is None else checks.count("batch_size", batch_size),
+            "metric": checks.choice("metric", keys["metric"], METRICS),
+            **{
+                k: checks.count(k, keys[k])
+                for k in ("batch_size", "rollouts")
+                if keys[k] is not None
+            },
         },
         given=given,
     )

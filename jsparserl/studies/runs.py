@@ -8,6 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from jsparserl.evaluation.cumulative import padded
 from jsparserl.results.result import Result
 from jsparserl.runs.estimate import assemble
 from jsparserl.runs.job import Job
@@ -20,7 +23,7 @@ from jsparserl.studies.digest import Digest, versions
 
 @dataclasses.dataclass(frozen=True)
 class RunSpec:
-    """The arguments of `estimate_regret`."""
+    """The arguments of `estimate_regret`, or of `estimate_return` if that is the `metric`."""
 
     env: Any
     agent: Any
@@ -33,12 +36,24 @@ class RunSpec:
     sampler: str = "auto"
     precision: str = "auto"
     batch_size: int | None = None
+    metric: str = "regret"
+    rollouts: int | None = None
+    mark_exploration: bool = False  # whether to add a checkpoint where exploring ends
 
     def job(self, **choices: Any) -> Job:
         """The job, which makes these choices as an earlier one did."""
-        names = ("checkpoints", "record", "sampler", "precision", "batch_size")
+        names = (
+            "checkpoints",
+            "record",
+            "sampler",
+            "precision",
+            "batch_size",
+            "metric",
+            "rollouts",
+        )
         options = {name: getattr(self, name) for name in names} | choices
-        return Job.create(self.env, self.agent, self.episodes, self.num_seeds, self.seed, **options)
+        job = Job.create(self.env, self.agent, self.episodes, self.num_seeds, self.seed, **options)
+        return _with_end_of_exploring(job) if self.mark_exploration else job
 
     @functools.cached_property
     def code(self) -> Digest:
@@ -48,9 +63,21 @@ class RunSpec:
     def digest(self, job: Job) -> str:
         """Of all that determines a seed's numbers; which seeds are wanted is no part of it."""
         settled = [job.settings[name] for name in ("fingerprint", "episodes", "seed")]
+        settled += [self.metric, self.rollouts]
         options = job.checkpoints, self.sampler, self.precision, self.batch_size
         # The traced program also holds what the code read from files, or imported as it ran.
         return Digest(self.code.text, job.digest, settled, options, versions()).text
+
+
+def _with_end_of_exploring(job: Job) -> Job:
+    """The job with a checkpoint at N1, unless that would change its numbers."""
+    length = job.settings["parameters"].get("explore_episodes")
+    draws_by_checkpoint = getattr(job.loop, "counts", False)  # a bandit's sampled contexts
+    if draws_by_checkpoint or not (isinstance(length, int) and 0 < length < job.checkpoints[-1]):
+        return job
+    points = np.union1d(job.checkpoints, length)
+    loop = job.loop.replace(checkpoints=padded(points))
+    return dataclasses.replace(job, checkpoints=points, loop=loop)
 
 
 class Runner:

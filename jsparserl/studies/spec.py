@@ -67,6 +67,11 @@ class StudySpec:
     options: dict[str, Any]  # for Job.create
     given: dict[str, Any]
 
+    @property
+    def metric(self) -> str:
+        """What its runs measure."""
+        return self.options["metric"]
+
     def build_environment(self, parameters: Mapping[str, Any], instance: int = 0) -> Any:
         """The environment with one value for each parameter; instances differ in its seed."""
         values = _given(parameters)

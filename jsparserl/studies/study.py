@@ -2,14 +2,14 @@
 
 import dataclasses
 import html
-import json
+import itertools
 import warnings
 from pathlib import Path
 from typing import Any
 
 from jsparserl.common import checks
 from jsparserl.common.files import PathLike
-from jsparserl.results import netcdf, statistics
+from jsparserl.results import metrics, netcdf, statistics
 from jsparserl.results.plots import save_figure
 from jsparserl.studies import tables, writing
 from jsparserl.studies.cells import Cells
@@ -29,7 +29,8 @@ class Study:
 
     Attributes:
         dataset: an xarray Dataset with `regret[agent, *axes, instance, seed]`, each run's final
-            regret, and `curve[agent, *axes, instance, checkpoint]`, the mean over seeds.
+            regret, and `curve[agent, *axes, instance, checkpoint]`, the mean over seeds. Where the
+            study's metric is "return", that word takes the place of "regret" throughout.
     """
 
     dataset: Any
@@ -164,8 +165,11 @@ class Study:
                 writing.write_table(folder / name, table)
         if figure:
             drawn = self.figure()
-            for name in ("regret.png", "regret.pdf"):
-                save_figure(folder / name, drawn)
+            for metric, suffix in itertools.product(metrics.METRICS, (".png", ".pdf")):
+                if metric == cells.metric:
+                    save_figure(folder / (metric + suffix), drawn)
+                else:
+                    (folder / (metric + suffix)).unlink(missing_ok=True)
 
     @property
     def _cells(self) -> Cells:
@@ -184,7 +188,13 @@ class Study:
         units = f"{sizes['seed']:,} seeds"
         if cells.over == "instances":
             units = f"{sizes['instance']:,} instances of {units} each"
-        notes = [f"low, high: pointwise 95% interval of the mean over {units}; q: single runs."]
+        mean = "mean" + " cumulative return" * (cells.metric == "return")
+        notes = [f"low, high: pointwise 95% interval of the {mean} over {units}; q: single runs."]
+        if methods := sorted({metrics.method(cells.settings(index)) for index in cells} - {""}):
+            notes.append(
+                f"Evaluated by {' and by '.join(methods)}. evaluation_share: how much of the "
+                f"variance over {cells.over} is their noise."
+            )
         if "tuned" in self.dataset:
             budget = cells.layout["tuning"]
             where = f" on other instances ({budget['instances']:,})" * (sizes["instance"] > 1)
@@ -194,7 +204,7 @@ class Study:
             )
         oracles: dict[str, dict[str, None]] = {}
         for index in cells:
-            for name in json.loads(cells.value("settings", index)[0] or "{}").get("oracles", ()):
+            for name in cells.settings(index).get("oracles", ()):
                 oracles.setdefault(name, {})[cells.agents[index["agent"]]] = None
         notes += [f"Given the oracle {name}: {', '.join(who)}." for name, who in oracles.items()]
         if failed := (summary["caveat"] == "failed").sum():

@@ -127,7 +127,7 @@ class _Sweep:
             raise unknown[0]
 
     def tune(self, runner: Runner) -> list[Cell]:
-        """The cells to report, each tuned one with its candidate of least mean regret."""
+        """The cells to report, each tuned one with its candidate of least regret or most return."""
         instances = range(tuning.FIRST_INSTANCE, tuning.FIRST_INSTANCE + self.spec.tuning_instances)
         trials = {
             cell: [cell.tuned(candidate) for candidate in self.candidates[cell.agent.label]]
@@ -141,9 +141,10 @@ class _Sweep:
         self._run(runner, itertools.chain(*trials.values()), instances, keep)
         cells = [cell for cell in self.grid.cells if cell not in trials]
         for cell, tried in trials.items():
-            regrets = np.mean([[means[trial, i] for i in instances] for trial in tried], axis=1)
-            best = None if np.isnan(regrets).all() else int(np.nanargmin(regrets))
-            self.builder.add_tuning(cell, self.candidates[cell.agent.label], regrets, best)
+            scores = np.mean([[means[trial, i] for i in instances] for trial in tried], axis=1)
+            choose = np.nanargmax if self.spec.metric == "return" else np.nanargmin
+            best = None if np.isnan(scores).all() else int(choose(scores))
+            self.builder.add_tuning(cell, self.candidates[cell.agent.label], scores, best)
             if best is not None:
                 cells.append(tried[best])
         return cells

@@ -9,7 +9,7 @@ import pandas as pd
 
 from jsparserl.results.result import RECORD
 from jsparserl.results.statistics import Estimate
-from jsparserl.studies.cells import Cells, Index
+from jsparserl.studies.cells import EVALUATION_VARIANCE, Cells, Index
 
 
 def _frame(rows: Iterable[dict[str, Any]], cells: Cells) -> Any:
@@ -30,7 +30,7 @@ def tidy(cells: Cells) -> Any:
     table = _frame(map(cells.row, indices), cells)
     table = table.loc[table.index.repeat(len(seed))].reset_index(drop=True)
     table["instance"], table["seed"] = np.tile(instance, len(indices)), np.tile(seed, len(indices))
-    for name in ("regret", *(name for name in dataset.data_vars if name.startswith(RECORD))):
+    for name in (cells.metric, *(name for name in dataset.data_vars if name.startswith(RECORD))):
         table[name] = np.concatenate([cells.value(name, index).ravel() for index in indices])
     return table
 
@@ -45,11 +45,13 @@ def summary(cells: Cells, level: float, quantiles: Any) -> Any:
     """One row for each cell."""
     rows = []
     for index in cells:
-        row, regret = cells.row(index), cells.value("regret", index)
+        row, finals = cells.row(index), cells.finals(index)
         if "tuned" in cells.dataset:
             row["tuned"] = cells.value("tuned", index)
-        row |= columns(cells.interval(regret, level), over=cells.over)
-        row |= {f"q{100 * q:g}": np.quantile(regret, q) for q in np.atleast_1d(quantiles)}
+        row |= columns(cells.mean(index, level), over=cells.over)
+        row |= {f"q{100 * q:g}": np.quantile(finals, q) for q in np.atleast_1d(quantiles)}
+        if EVALUATION_VARIANCE in cells.dataset:
+            row["evaluation_share"] = cells.evaluation_share(index)
         row["unconverged"] = int(cells.value("unconverged", index).sum())
         row["caveat"] = row.pop("caveat")  # the longest column goes last
         rows.append(row)
@@ -78,8 +80,7 @@ def comparison(cells: Cells, baseline: str | None, level: float) -> Any:
             partners.setdefault(tuple(index[name] for name in common), []).append(index)
         for index in indices[first]:
             for partner in partners.get(tuple(index[name] for name in common), ()):
-                regrets = cells.value("regret", index), cells.value("regret", partner)
-                estimate = cells.difference(*regrets, level)
+                estimate = cells.difference(cells.finals(index), cells.finals(partner), level)
                 names = {"agent": cells.agents[first], "baseline": cells.agents[second]}
                 point = dict.fromkeys([*cells.columns, *theirs.values()]) | cells.point(index)
                 point |= {theirs[k]: x for k, x in cells.point(partner).items() if k in theirs}
@@ -114,7 +115,9 @@ def trials(cells: Cells) -> Any:
         | {"candidate": text, "mean": mean, "chosen": text == cells.value("tuned", index)}
         for index in (cells if "tuned" in cells.dataset else ())
         for text, mean in zip(
-            cells.value("candidate", index), cells.value("tuning_regret", index), strict=True
+            cells.value("candidate", index),
+            cells.value(f"tuning_{cells.metric}", index),
+            strict=True,
         )
         if text
     ]
