@@ -2,13 +2,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 
+import jsparserl as jsr
 from jsparserl.common.pytree import enable_x64
 from jsparserl.interop import policy_table, to_gymnax
 from tests import interop_cases as cases
 from tests.interop_cases import HORIZON, VIEWS, ragged
 
 pytest.importorskip("gymnax")
+import gymnax
 from gymnax.wrappers.purerl import LogWrapper
 
 COPIES = 4000
@@ -104,3 +107,88 @@ def test_the_logger_scans_under_x64(observation):
         _, (rewards, returns) = jax.lax.scan(advance, logged.reset(first, params), jnp.stack(keys))
         assert float(returns[-1]) == pytest.approx(float(rewards.sum()))
         assert rewards.any()
+
+
+def assert_steps_as_gymnax_does(name, horizon, action):
+    """Returns gymnax's terminated and truncated at the end of the first episode."""
+    env, params = gymnax.make(name)
+    params = params.replace(max_steps_in_episode=horizon)
+    ours, key = jsr.envs.from_gymnax(name, params=params), jax.random.key(1)
+    at, step = jsr.reset(key, ours), jax.jit(lambda key, at: jsr.step(key, ours, at, action))
+    seen, state = env.reset(key, params)
+    np.testing.assert_allclose(at.state.observation, seen, atol=1e-6)
+    for key in jax.random.split(jax.random.key(2), horizon):
+        _, state, reward, terminated, truncated, info = env.step(key, state, action, params)
+        at, paid, done = step(jax.random.split(key)[0], at)
+        np.testing.assert_allclose(at.state.observation, info["final_observation"], atol=1e-5)
+        np.testing.assert_allclose(paid, reward, atol=1e-6)
+        assert (at.terminated, done) == (terminated, terminated | truncated)
+        if done:
+            return bool(terminated), bool(truncated)
+
+
+def test_from_gymnax_terminates_when_the_pole_falls_and_not_at_the_time_limit():
+    assert assert_steps_as_gymnax_does("CartPole-v1", 30, 1) == (True, False)
+    assert assert_steps_as_gymnax_does("MountainCar-v0", 5, 2) == (False, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["Acrobot-v1", "Catch-bsuite", "DeepSea-bsuite", "FourRooms-misc", "Breakout-MinAtar"]
+)
+def test_other_kinds_of_gymnax_environment(name):
+    assert any(assert_steps_as_gymnax_does(name, 12, 1))
+
+
+def test_exploring_starts_fill_their_ranges_and_features_see_the_observation():
+    bumps = jsr.features.rbf([-1.2, -0.07], [0.6, 0.07], 2)
+    env = jsr.envs.from_gymnax(
+        "MountainCar-v0", state_features=bumps, starts={"velocity": (0, 0.07)}
+    )
+    keys = jax.random.split(jax.random.key(0), 500)
+    first = jax.jit(jax.vmap(lambda key: jsr.reset(key, env).state))(keys)
+    position, velocity = np.transpose(first.observation)
+    np.testing.assert_array_equal(velocity, first.hidden.velocity)
+    assert stats.kstest(velocity / 0.07, "uniform").pvalue > 0.01
+    assert stats.kstest((position + 0.6) / 0.2, "uniform").pvalue > 0.01
+    assert (env.horizon, env.feature_names[1]) == (200, "rbf2(-1.2, -0.07) | action 0")
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "message"),
+    [
+        ("Pendulum-v1", {}, "continuous actions"),
+        ("CartPole-v0", {}, "Did you mean 'CartPole-v1'"),
+        (LogWrapper(gymnax.make("CartPole-v1")[0]), {}, "without wrappers"),
+        ("CartPole-v1", {"params": {"gravty": 1}}, "Did you mean 'gravity'"),
+        ("CartPole-v1", {"starts": {"thet": (0, 1)}}, "Did you mean 'theta'"),
+        ("CartPole-v1", {"starts": {"time": (0, 1)}}, "not a real number"),
+        ("CartPole-v1", {"starts": {"x": (1, 0)}}, "at least 1"),
+    ],
+)
+def test_from_gymnax_names_what_it_cannot_take(env, options, message):
+    with pytest.raises(ValueError, match=message):
+        jsr.envs.from_gymnax(env, **options)
+
+
+@pytest.mark.parametrize(("horizon", "terminates"), [(3, True), (2, False)])
+def test_a_simulator_in_gymnax(horizon, terminates):
+    def count(key, x, action):
+        return x + action, x, x == 2
+
+    simulator = jsr.envs.from_functions(
+        lambda key: 0.0,
+        count,
+        state_features=jsr.features.constant(),
+        num_actions=2,
+        horizon=horizon,
+    )
+    env, params = to_gymnax(simulator)
+    logged, key = LogWrapper(env), jax.random.key(0)
+    seen, state = logged.reset(key, params)
+    for time in range(horizon):
+        assert seen == time and env.observation_space(params).contains(seen)
+        seen, state, _, terminated, truncated, info = logged.step(key, state, 1, params)
+    assert (terminated, truncated) == (terminates, not terminates)
+    assert (seen, info["final_observation"]) == (0, horizon)
+    assert info["returned_episode_returns"] == sum(range(horizon))

@@ -10,6 +10,7 @@ from .dense import low_rank as low_rank
 from .enumeration import to_table as to_table
 from .functions import from_functions as from_functions
 from .gymnasium_table import from_gymnasium as from_gymnasium
+from .gymnax_simulator import from_gymnax as from_gymnax
 from .hard_instance import hard as hard
 from .hard_instance import hard_family as hard_family
 from .irrelevant import with_irrelevant_features as with_irrelevant_features

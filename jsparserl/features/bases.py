@@ -112,12 +112,13 @@ def tiles(
     shifts = np.outer(tiling, 2 * np.arange(len(box[0])) + 1) % tilings
     starts = _columns((places * tilings - shifts).astype(float))
     names = (f"tile{t}({_listed(place)})" for t, place in zip(tiling, places, strict=True))
-    return feature_map(Partial(_inside, box, starts, float(size), float(tilings)), names, of)
+    lengths = np.array(size * tilings, float), np.array(tilings, float)
+    return feature_map(Partial(_inside, box, starts, *lengths), names, of)
 
 
-def _inside(box: Any, starts: Sequence[Array], size: float, side: float, state: Any) -> jax.Array:
+def _inside(box: Any, starts: Sequence[Array], span: Array, side: Array, state: Any) -> jax.Array:
     """Lengths are whole numbers of the smallest shift, so rounding cannot light two tiles."""
-    cells = [jnp.floor(x * (size * side)) for x in _unit(box, state)]
+    cells = [jnp.floor(x * span) for x in _unit(box, state)]
     within = [(x >= at) & (x < at + side) for x, at in zip(cells, starts, strict=True)]
     lit = functools.reduce(operator.and_, within).astype(float)
     return jnp.where(jnp.isnan(sum(cells)), jnp.nan, lit)  # a NaN state must not pass unseen

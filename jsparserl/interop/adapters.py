@@ -4,18 +4,25 @@ from typing import Any
 
 from jsparserl.common import checks
 from jsparserl.mdp.model import MDP
+from jsparserl.mdp.simulator import Simulator
 
 
-def to_gymnasium(mdp: MDP, *, observation: str = "index", with_time: bool = False) -> Any:
-    """An MDP with tabular actions as a `gymnasium.Env`.
+def to_gymnasium(mdp: MDP | Simulator, *, observation: Any = None, with_time: bool = False) -> Any:
+    """An MDP with tabular actions, or a simulator, as a `gymnasium.Env`.
 
-    Every episode is H steps long and ends as `terminated`, since no reward follows. An action
+    An MDP's episode is H steps long and ends as `terminated`, since no reward follows. An action
     that the state lacks is replaced by one that it has, drawn uniformly. `info` holds `state`,
     `time` and `action_mask`.
 
+    A simulator's episode is `terminated` when its `step` says so, or else `truncated` after H
+    steps. `info` holds `time`, and `env.unwrapped.state` is the state that its policies take.
+
     Args:
-        observation: "index" for the state's number, "one-hot" for a vector [S], or "features"
-            for φ of all the state's actions, flattened to [A·d].
+        mdp: the MDP or simulator.
+        observation: for an MDP, "index" (the default) for the state's number, or "one-hot" for a
+            vector [S]. For a simulator, "state" (the default) for its numbers as one vector, or a
+            function of the state. For both, "features": φ of all the state's actions, flattened
+            to [A·d], or the `state_features` [p].
         with_time: also show the steps taken, on which optimal play can depend. An index becomes
             the pair (state, time), and a vector gains the entry time/H.
     """
@@ -26,10 +33,10 @@ def to_gymnasium(mdp: MDP, *, observation: str = "index", with_time: bool = Fals
 
 
 def to_gymnasium_vector(
-    mdp: MDP,
+    mdp: MDP | Simulator,
     num_envs: int,
     *,
-    observation: str = "index",
+    observation: Any = None,
     with_time: bool = False,
     autoreset_mode: Any = "NextStep",
 ) -> Any:
@@ -38,6 +45,7 @@ def to_gymnasium_vector(
     The copies are independent, and draw from one generator that `reset(seed=)` seeds.
 
     Args:
+        mdp: the MDP or simulator.
         num_envs: the number of copies.
         observation: as for `to_gymnasium`.
         with_time: as for `to_gymnasium`.
@@ -49,19 +57,23 @@ def to_gymnasium_vector(
     return MDPVectorEnv(mdp, num_envs, observation, with_time, autoreset_mode)
 
 
-def to_gymnax(mdp: MDP, *, observation: str = "index", with_time: bool = False) -> tuple[Any, Any]:
-    """An MDP with tabular actions as gymnax's `(env, params)`, for use under `jit` and `vmap`.
+def to_gymnax(
+    mdp: MDP | Simulator, *, observation: Any = None, with_time: bool = False
+) -> tuple[Any, Any]:
+    """An MDP with tabular actions, or a simulator, as gymnax's `(env, params)`.
 
     It behaves as `to_gymnasium`'s environment does, with gymnax's reset in the same step. The MDP
     is `params.mdp`, so others of its shape and horizon can be swapped in or vmapped over. An action
     outside 0…A−1 cannot raise under `jit`: its reward is NaN.
 
     Args:
+        mdp: the MDP or simulator.
         observation: as for `to_gymnasium`.
         with_time: as for `to_gymnasium`.
     """
     checks.optional("gymnax", "gymnax")
-    from jsparserl.interop.gymnax_env import MDPEnvironment
+    from jsparserl.interop.gymnax_env import MDPEnvironment, SimulatorEnvironment
 
-    env = MDPEnvironment(mdp, observation, with_time)
+    kind = SimulatorEnvironment if isinstance(mdp, Simulator) else MDPEnvironment
+    env = kind(mdp, observation, with_time)
     return env, env.default_params

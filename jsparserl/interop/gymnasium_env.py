@@ -1,4 +1,4 @@
-"""One MDP as a Gymnasium environment."""
+"""One MDP or simulator as a Gymnasium environment."""
 
 from typing import Any
 
@@ -7,9 +7,8 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
-from jsparserl.interop.host import HostMDP
-from jsparserl.interop.observations import Observer
-from jsparserl.mdp.model import MDP
+from jsparserl.interop.host import checked_actions, host_for
+from jsparserl.interop.observations import observer_for
 
 
 class ResetNeeded(gymnasium.error.ResetNeeded, ValueError):
@@ -19,7 +18,7 @@ class ResetNeeded(gymnasium.error.ResetNeeded, ValueError):
         super().__init__(message)
 
 
-def observation_space(observer: Observer) -> spaces.Space:
+def observation_space(observer: Any) -> spaces.Space:
     """Where one observation lies."""
     if observer.kind != "index":
         low, high = map(float, observer.bounds())
@@ -32,9 +31,9 @@ def observation_space(observer: Observer) -> spaces.Space:
 class MDPEnv(gymnasium.Env):
     """What `to_gymnasium` returns."""
 
-    def __init__(self, mdp: MDP, observation: str, with_time: bool) -> None:
-        self._observer = Observer(mdp, observation, with_time)
-        self.mdp, self._host = mdp, HostMDP(mdp)
+    def __init__(self, mdp: Any, observation: Any, with_time: bool) -> None:
+        self._observer = observer_for(mdp, observation, with_time)
+        self.mdp, self._host = mdp, host_for(mdp)
         self.metadata = {"render_modes": []}
         self.observation_space = observation_space(self._observer)
         self.action_space = spaces.Discrete(mdp.num_actions)
@@ -46,24 +45,29 @@ class MDPEnv(gymnasium.Env):
             kwargs={"mdp": mdp, "observation": observation, "with_time": with_time},
         )
         self._state: Any = None
-        self._time = mdp.horizon
+        self._time, self._over = 0, True
+
+    @property
+    def state(self) -> Any:
+        """The current state, as the environment's own policies take it."""
+        return getattr(self._state, "state", self._state)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self._state, self._time = self._host.start(self.np_random, ()), 0
+        self._state, self._time, self._over = self._host.start(self.np_random, ()), 0, False
         return self._observer(self._state, self._time), self._info()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        if self._time == self._host.horizon:
+        if self._over:
             raise ResetNeeded
-        action = self._host.checked("action", action, ())
+        action = checked_actions("action", action, (), self._host.num_actions)
         self._state, reward = self._host.step(self.np_random, self._state, action)
         self._time += 1
-        over = self._time == self._host.horizon
-        return self._observer(self._state, self._time), float(reward), over, False, self._info()
+        terminated, truncated = map(bool, self._host.ended(self._state, self._time))
+        self._over, seen = terminated or truncated, self._observer(self._state, self._time)
+        return seen, float(reward), terminated, truncated, self._info()
 
     def _info(self) -> dict[str, Any]:
-        mask = self._host.action_mask(self._state)
-        return {"state": int(self._state), "time": self._time, "action_mask": mask}
+        return self._host.info(self._state) | {"time": self._time}

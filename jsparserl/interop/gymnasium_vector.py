@@ -1,4 +1,4 @@
-"""Many copies of an MDP as one Gymnasium vector environment."""
+"""Many copies of an MDP or a simulator as one Gymnasium vector environment."""
 
 import math
 from typing import Any
@@ -10,19 +10,18 @@ from gymnasium.vector.utils import batch_space
 
 from jsparserl.common import checks
 from jsparserl.interop.gymnasium_env import ResetNeeded, observation_space
-from jsparserl.interop.host import HostMDP
-from jsparserl.interop.observations import Observer
-from jsparserl.mdp.model import MDP
+from jsparserl.interop.host import checked_actions, host_for
+from jsparserl.interop.observations import observer_for
 
 
 class MDPVectorEnv(VectorEnv):
     """What `to_gymnasium_vector` returns."""
 
     def __init__(
-        self, mdp: MDP, num_envs: int, observation: str, with_time: bool, autoreset_mode: Any
+        self, mdp: Any, num_envs: int, observation: Any, with_time: bool, autoreset_mode: Any
     ) -> None:
-        self._observer = Observer(mdp, observation, with_time)
-        self.mdp, self._host = mdp, HostMDP(mdp)
+        self._observer = observer_for(mdp, observation, with_time)
+        self.mdp, self._host = mdp, host_for(mdp)
         self.num_envs = checks.count("num_envs", num_envs)
         # A batched Box holds two bounds and two flags for every entry of every copy.
         size = 24 * math.prod(self._observer.shape) + mdp.num_actions + 128
@@ -36,9 +35,14 @@ class MDPVectorEnv(VectorEnv):
         self.single_action_space = spaces.Discrete(mdp.num_actions)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
-        self._states = np.zeros(self.num_envs, np.int64)
+        self._states = self._host.start(np.random.default_rng(0), (self.num_envs,))  # until reset
         self._times = np.zeros(self.num_envs, np.int64)
         self._started = False
+
+    @property
+    def state(self) -> Any:
+        """The copies' current states, along a first axis."""
+        return getattr(self._states, "state", self._states)
 
     def reset(
         self, *, seed: Any = None, options: dict[str, Any] | None = None
@@ -57,21 +61,22 @@ class MDPVectorEnv(VectorEnv):
         return self._observer(self._states, self._times), self._info(chosen)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        waiting = self._times == self._host.horizon
+        waiting = np.logical_or(*self._host.ended(self._states, self._times))
         if not self._started or (self.autoreset_mode is AutoresetMode.DISABLED and waiting.any()):
             raise ResetNeeded
-        actions = self._host.checked("actions", actions, (self.num_envs,))
+        actions = checked_actions("actions", actions, (self.num_envs,), self._host.num_actions)
         self._states, rewards = self._host.step(self.np_random, self._states, actions)
         self._times += 1
         if waiting.any():
             self._restart(waiting)
             rewards[waiting] = 0
-        over, ending = self._times == self._host.horizon, {}
+        terminated, truncated = self._host.ended(self._states, self._times)
+        over, ending = terminated | truncated, {}
         if self.autoreset_mode is AutoresetMode.SAME_STEP and over.any():
             ending = self._ending(over)
             self._restart(over)
         info = self._info(np.ones_like(over)) | ending
-        return self._observer(self._states, self._times), rewards, over, np.zeros_like(over), info
+        return self._observer(self._states, self._times), rewards, terminated, truncated, info
 
     def _one_seed(self, seed: Any) -> int | None:
         """Gymnasium also allows a seed for each copy; together they seed the one generator."""
@@ -84,18 +89,16 @@ class MDPVectorEnv(VectorEnv):
         return seeds[0] if seeds else None
 
     def _restart(self, chosen: np.ndarray) -> None:
-        self._states[chosen] = self._host.start(self.np_random, (int(chosen.sum()),))
+        self._states = self._host.restart(self.np_random, self._states, chosen)
         self._times[chosen] = 0
 
     def _info(self, present: np.ndarray) -> dict[str, Any]:
-        mask = self._host.action_mask(self._states)
-        info = {"state": self._states.copy(), "time": self._times.copy(), "action_mask": mask}
-        return _with_presence(info, present)
+        return _with_presence(self._host.info(self._states) | {"time": self._times.copy()}, present)
 
     def _ending(self, over: np.ndarray) -> dict[str, Any]:
         """The last observations, as Gymnasium keeps them: objects, and None for other copies."""
         last = np.full(self.num_envs, None, object)
-        last[over] = np.fromiter(self._observer(self._states[over], self._times[over]), object)
+        last[over] = np.fromiter(self._observer(self._states, self._times)[over], object)
         return _with_presence({"final_obs": last, "final_info": self._info(over)}, over)
 
 

@@ -1,4 +1,4 @@
-"""An MDP as a gymnax environment."""
+"""An MDP or a simulator as a gymnax environment."""
 
 from typing import Any
 
@@ -7,9 +7,8 @@ import jax.numpy as jnp
 from gymnax.environments import environment, spaces
 
 from jsparserl.common.pytree import Array, Node
-from jsparserl.interop.observations import Observer
+from jsparserl.interop.observations import observer_for
 from jsparserl.mdp import simulate
-from jsparserl.mdp.model import MDP
 
 
 class EnvState(Node):
@@ -20,17 +19,17 @@ class EnvState(Node):
 
 
 class EnvParams(Node):
-    """The MDP, and a time limit that truncates episodes if it is set below H."""
+    """The MDP or simulator, and a time limit that truncates episodes if it is set below H."""
 
-    mdp: MDP
+    mdp: Any
     max_steps_in_episode: int
 
 
 class MDPEnvironment(environment.Environment):
-    """What `to_gymnax` returns."""
+    """What `to_gymnax` returns for an MDP."""
 
-    def __init__(self, mdp: MDP, observation: str, with_time: bool) -> None:
-        observer = Observer(mdp, observation, with_time)
+    def __init__(self, mdp: Any, observation: Any, with_time: bool) -> None:
+        observer = observer_for(mdp, observation, with_time)
         self._view, self._name = (observer.kind, observer.with_time), mdp.name
         self._params = EnvParams(jax.device_put(mdp), mdp.horizon)
 
@@ -53,20 +52,24 @@ class MDPEnvironment(environment.Environment):
     def step_env(
         self, key: Array, state: Any, action: Array, params: Any
     ) -> tuple[Array, EnvState, Array, Array, dict[str, Array]]:
-        mdp, action = params.mdp, jnp.asarray(action)
+        action = jnp.asarray(action)
         if action.shape or not jnp.issubdtype(action.dtype, jnp.integer):
             raise ValueError(f"action must be an integer, got {action.dtype}{list(action.shape)}")
+        following, reward = self._move(key, params.mdp, state, action)
+        info = {"discount": self.discount(following, params)}
+        reward = reward.astype(jnp.float32)  # also under x64: gymnax's wrappers sum in float32
+        over = self.is_terminated(following, params)
+        return self.get_obs(following, params), following, reward, over, info
+
+    def _move(self, key: Array, mdp: Any, state: Any, action: Array) -> tuple[Any, Array]:
         choosing, moving = jax.random.split(key)
         lacking = (jnp.arange(mdp.num_actions) == action) & ~mdp.available[state.index]
         substitute = mdp.known.actions.sample(choosing, mdp.known.actions.uniform(), state.index)
         played = jnp.where(lacking.any(), substitute, action)
-        moved, reward, over = simulate.step(
+        moved, reward, _ = simulate.step(
             moving, mdp, simulate.State(state.index, state.time), played
         )
-        following = EnvState(*moved)
-        info = {"discount": self.discount(following, params)}
-        reward = reward.astype(jnp.float32)  # also under x64: gymnax's wrappers sum in float32
-        return self.get_obs(following, params), following, reward, over, info
+        return EnvState(*moved), reward
 
     def get_obs(self, state: Any, params: Any = None, key: Array | None = None) -> Array:
         return self._observer(params)(state.index, state.time, jnp)
@@ -99,5 +102,32 @@ class MDPEnvironment(environment.Environment):
         sizes = {"index": mdp.num_states, "time": mdp.horizon + 1}
         return spaces.Dict({name: spaces.Discrete(size) for name, size in sizes.items()})
 
-    def _observer(self, params: EnvParams | None) -> Observer:
-        return Observer((params or self._params).mdp, *self._view)
+    def _observer(self, params: EnvParams | None) -> Any:
+        return observer_for((params or self._params).mdp, *self._view)
+
+
+class SimulatorEnvironment(MDPEnvironment):
+    """What `to_gymnax` returns for a simulator. Its states are those of `jsparserl.reset`."""
+
+    def reset_env(self, key: Array, params: Any) -> tuple[Array, Any]:
+        state = params.mdp.reset(key)
+        return self.get_obs(state, params), state
+
+    def _move(self, key: Array, mdp: Any, state: Any, action: Array) -> tuple[Any, Array]:
+        return mdp.step(key, state, action)
+
+    def get_obs(self, state: Any, params: Any = None, key: Array | None = None) -> Array:
+        return self._observer(params)(state, state.time, jnp)
+
+    def action_mask(self, state: Any, params: EnvParams | None = None) -> Array:
+        return jnp.ones(self.num_actions, bool)
+
+    def is_terminated(self, state: Any, params: Any) -> Array:
+        return state.terminated
+
+    def is_truncated(self, state: Any, params: Any) -> Array:
+        limit = jnp.minimum(params.max_steps_in_episode, params.mdp.horizon)
+        return (state.time >= limit) & ~state.terminated
+
+    def state_space(self, params: Any = None) -> spaces.Dict:
+        return spaces.Dict({"time": spaces.Discrete((params or self._params).mdp.horizon + 1)})

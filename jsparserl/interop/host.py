@@ -6,7 +6,29 @@ import jax
 import numpy as np
 
 from jsparserl.common import checks
+from jsparserl.interop.simulators import HostSimulator
 from jsparserl.mdp.model import MDP
+from jsparserl.mdp.simulator import Simulator
+
+
+def host_for(env: MDP | Simulator) -> Any:
+    """What starts and steps this environment's episodes."""
+    return HostSimulator(env) if isinstance(env, Simulator) else HostMDP(env)
+
+
+def checked_actions(name: str, actions: Any, shape: tuple[int, ...], count: int) -> Any:
+    """A user's actions. NumPy would count a negative one from the end."""
+    array = np.asarray(actions)
+    if array.shape != shape or array.dtype.kind not in "iu":
+        wanted = f"{shape[0]} integers" if shape else "an integer"
+        raise ValueError(f"{name} must be {wanted}, got {array.dtype} of shape {array.shape}")
+    stray = (array < 0) | (array >= count)
+    if stray.any():
+        place = checks.first_place(stray)
+        raise ValueError(
+            f"{checks.entry(name, place)} must be from 0 to {count - 1}, got {array[place]}"
+        )
+    return array.astype(np.int64)[()]
 
 
 class _Rows:
@@ -40,24 +62,14 @@ class HostMDP:
         self._starts, self._outcomes = _Rows(initial), _Rows(self._dynamics.probabilities)
         self._substitutes = None if self._masks.all() else _Rows(self._masks)
 
-    def checked(self, name: str, actions: Any, shape: tuple[int, ...]) -> Any:
-        """A user's actions. NumPy would count a negative one from the end."""
-        array = np.asarray(actions)
-        if array.shape != shape or array.dtype.kind not in "iu":
-            wanted = f"{shape[0]} integers" if shape else "an integer"
-            raise ValueError(f"{name} must be {wanted}, got {array.dtype} of shape {array.shape}")
-        stray = (array < 0) | (array >= self.num_actions)
-        if stray.any():
-            place = checks.first_place(stray)
-            raise ValueError(
-                f"{checks.entry(name, place)} must be from 0 to {self.num_actions - 1}, "
-                f"got {array[place]}"
-            )
-        return array.astype(np.int64)[()]
-
     def start(self, random: np.random.Generator, shape: tuple[int, ...]) -> Any:
         """First states."""
         return self._starts.draw(random, np.zeros(shape, np.int64))
+
+    def restart(self, random: np.random.Generator, states: Any, chosen: np.ndarray) -> Any:
+        """The states, with first ones where `chosen`."""
+        states[chosen] = self.start(random, (int(chosen.sum()),))
+        return states
 
     def step(self, random: np.random.Generator, states: Any, actions: Any) -> tuple[Any, Any]:
         """Next states and realised rewards."""
@@ -70,6 +82,11 @@ class HostMDP:
             rewards = rewards + self._hidden.noise * random.standard_normal(rewards.shape)
         return following.astype(np.int64), rewards.astype(np.float64)
 
-    def action_mask(self, states: Any) -> np.ndarray:
-        """A new array, in the form that Gymnasium's `Discrete.sample(mask=)` takes."""
-        return np.take(self._masks, states, axis=0)
+    def ended(self, states: Any, times: Any) -> tuple[Any, Any]:
+        """Terminated and truncated. An MDP's value ends at H, so nothing is ever cut off."""
+        return times >= self.horizon, times < 0
+
+    def info(self, states: Any) -> dict[str, Any]:
+        """New values. The mask has the form that Gymnasium's `Discrete.sample(mask=)` takes."""
+        state = states.copy() if states.ndim else int(states)
+        return {"state": state, "action_mask": np.take(self._masks, states, axis=0)}

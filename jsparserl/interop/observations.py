@@ -6,8 +6,17 @@ import numpy as np
 
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
+from jsparserl.interop.simulators import SimulatorObserver
 from jsparserl.mdp.guards import require_mdp
 from jsparserl.mdp.model import MDP
+from jsparserl.mdp.simulator import Simulator
+
+
+def observer_for(env: MDP | Simulator, observation: Any, with_time: bool) -> Any:
+    """An `Observer`, or its like for a simulator. None is each one's default observation."""
+    if isinstance(env, Simulator):
+        return SimulatorObserver(env, observation, with_time)
+    return Observer(env, observation or "index", with_time)
 
 
 class Observer:
