@@ -4,12 +4,8 @@ import dataclasses
 import math
 from typing import Any
 
-import jax.numpy as jnp
-
-from jsparserl.agents import value_iteration as vi
-from jsparserl.agents.lsvi import LSVI, LSVIState
+from jsparserl.agents.lsvi import LSVI
 from jsparserl.agents.optimistic import Optimistic
-from jsparserl.common.pytree import Array, matmul
 from jsparserl.mdp.model import Known
 
 
@@ -22,12 +18,14 @@ class LSVIUCB(LSVI, Optimistic):
 
         Q_h = min(r + φᵀw_h + β_h·√(φᵀΛ⁻¹φ), H − h + 1).
 
-    The paper learns the rewards and has a Λ for each stage. Here the rewards are known and all
-    stages have the same dynamics, so the sums run over the steps of all stages.
+    The paper has a Λ for each stage. Here all stages have the same dynamics, so the sums run over
+    the steps of all stages. An unknown r, as in the paper and in a simulator, is added to the
+    regression's target instead.
 
     Args:
-        bonus: c in β_h = c·(H − h): a practical choice with no theorem. "paper" is
-            β_h = d·H·√log(2·d·N·H/δ), with the paper's unspecified constant set to 1. Both are
+        bonus: c in β_h = c·(H − h): a practical choice with no theorem. Unknown rewards add c·ρ,
+            with ρ = 1 + 2·sd(r). "paper" is
+            β_h = d·H·√log(2·d·N·H/δ), with the paper's unspecified constant set to 1. All are
             in units of the rewards' range.
         ridge: λ. By default (c·max |φⱼ|)², so that every value starts at its bound; with
             "paper", max ‖φ‖².
@@ -42,21 +40,8 @@ class LSVIUCB(LSVI, Optimistic):
         LSVI.__post_init__(self)
         Optimistic.__post_init__(self)
 
-    def exploration(self, known: Known, episodes: int) -> tuple[float | str, float]:
+    def exploration(self, known: Known, episodes: int) -> tuple[bool, float]:
+        if not isinstance(self.bonus, str):
+            return False, self.bonus
         size = known.dim * known.horizon
-        return self.bonus, size * math.sqrt(math.log(2 * size * episodes / self.delta))
-
-    def perturbation(self, key: Array, state: LSVIState) -> Array:
-        return jnp.sqrt(state.fit.leverage)
-
-    def report(self, state: LSVIState) -> dict[str, Array]:
-        values = self.solve(None, state).values
-        following = jnp.concatenate([values[1:], jnp.zeros_like(values[:1])])
-        rewards, known = state.rewards, state.known
-        after, constant = vi.steps_after(known.horizon), known.actions.constant_weights()
-        weights = matmul(following, state.fit.psi)
-        if state.fit.theta is not None:
-            weights, after = weights + state.fit.theta[None], after + 1
-        shift = jnp.outer(jnp.asarray(after), jnp.asarray(constant))
-        weights = rewards.span * weights + rewards.origin * shift
-        return {"values": rewards.restore(values), "weights": weights}
+        return True, size * math.sqrt(math.log(2 * size * episodes / self.delta))

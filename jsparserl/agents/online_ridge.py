@@ -4,14 +4,13 @@ With Λ = λI + Σ φφᵀ, the weights are Λ⁻¹·Σ φ·V(x′). They are li
 the weights of each next state's indicator. Unknown rewards are one more target, with weights θ.
 """
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
 from jsparserl.common.pytree import Array, Node, matmul
-from jsparserl.datasets.transitions import Transitions
 
 
 class DiagonalRidge(Node):
@@ -41,6 +40,28 @@ class DiagonalRidge(Node):
         return normals * jnp.sqrt(self.leverage)[None]
 
 
+class Totals(NamedTuple):
+    """Sums over the steps so far, which are all that a fit needs."""
+
+    gram: Array  # [d, d]: Σ φφᵀ
+    by_next_state: Array  # [S, d]: Σ φ over the steps that led to x′
+    by_reward: Any  # [d]: Σ r·φ; None if the rewards are known
+
+    @classmethod
+    def of(cls, columns: Array, counts: jax.Array, earned: Array | None) -> Self:
+        """From a table's `counts[S, S·A]` and `earned[S·A]`."""
+        return cls(
+            matmul(columns * counts.sum(axis=0)[None], columns.T),
+            matmul(counts.astype(float), columns.T),
+            None if earned is None else matmul(columns, earned),
+        )
+
+
+def leverages(root: Array, columns: Array) -> jax.Array:
+    """φᵀΛ⁻¹φ for each of the `columns[d, n]`."""
+    return jnp.square(matmul(root, columns)).sum(axis=0)
+
+
 class DenseRidge(Node):
     """For any features. It keeps a square root of Λ⁻¹, which rounding cannot make indefinite."""
 
@@ -58,18 +79,18 @@ class DenseRidge(Node):
         return cls(jnp.eye(dim) / jnp.sqrt(ridge), jnp.zeros((states, dim)), theta, leverage)
 
     @classmethod
-    def fit(cls, columns: Array, counts: jax.Array, earned: Array | None, ridge: Array) -> Self:
-        """From all the data, `counts[S, S·A]` and `earned[S·A]`, by one Cholesky factorisation."""
-        identity = jnp.eye(len(columns))
-        gram = ridge * identity + matmul(columns * counts.sum(axis=0)[None], columns.T)
-        root = solve_triangular(jnp.linalg.cholesky(gram), identity, lower=True)
-        sums = matmul(counts.astype(float), columns.T)
-        leverage = jnp.square(matmul(root, columns)).sum(axis=0)
-        theta = None if earned is None else matmul(matmul(root, matmul(columns, earned)), root)
-        return cls(root, matmul(matmul(sums, root.T), root), theta, leverage)
+    def fit(cls, columns: Array, totals: Totals, ridge: Array) -> Self:
+        """From all the data, by one Cholesky factorisation."""
+        identity, (gram, sums, earned) = jnp.eye(len(columns)), totals
+        root = solve_triangular(jnp.linalg.cholesky(ridge * identity + gram), identity, lower=True)
+        theta = None if earned is None else matmul(matmul(root, earned), root)
+        return cls(root, matmul(matmul(sums, root.T), root), theta, leverages(root, columns))
 
-    def updated(self, columns: Array, steps: Transitions, actions: int) -> Self:
-        """After one rank-one update for each step: recursive least squares in Potter's form."""
+    def updated(self, columns: Array, rows: Array, following: Array, rewards: Array | None) -> Self:
+        """After one rank-one update for each step: recursive least squares in Potter's form.
+
+        The steps have the features `rows[n, d]`, and lead to the states `following[n]`.
+        """
 
         def include(carry: Any, step: Any) -> tuple[Any, Array]:
             (root, psi, theta), (feature, following, reward) = carry, step
@@ -87,10 +108,8 @@ class DenseRidge(Node):
                 theta,
             ), direction / deviation
 
-        features = columns.T[steps.states * actions + steps.actions]
-        (root, psi, theta), drops = jax.lax.scan(
-            include, (self.root, self.psi, self.theta), (features, steps.next_states, steps.rewards)
-        )
+        start = self.root, self.psi, self.theta
+        (root, psi, theta), drops = jax.lax.scan(include, start, (rows, following, rewards))
         leverage = self.leverage - jnp.square(matmul(drops, columns)).sum(axis=0)
         return type(self)(root, psi, theta, jnp.maximum(leverage, 0))
 

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from typing import Any
 
-import jax
+import jax.numpy as jnp
 
 from jsparserl.agents import value_iteration as vi
 from jsparserl.agents.lsvi import LSVI, LSVIState
@@ -22,11 +22,13 @@ class RLSVI(LSVI):
 
         w_h ~ N(Λ⁻¹·Σ φ·V_{h+1}(x′), σ_h²·Λ⁻¹),  Q_h = r + φᵀw_h,
 
-    and clips Q_h to [0, H − h + 1].
+    and clips Q_h to [0, H − h + 1]. An unknown r, as in a simulator, is added to the regression's
+    target instead.
 
     Args:
-        noise: c in σ_h = c·(H − h): a practical choice with no theorem. "paper" is
-            σ_h² = S·H³·log(2·H·S·A·N)/2, after the tabular analysis of Russo (2019). Both are
+        noise: c in σ_h = c·(H − h): a practical choice with no theorem. Unknown rewards add c·ρ,
+            with ρ = 1 + 2·sd(r). "paper" is
+            σ_h² = S·H³·log(2·H·S·A·N)/2, after the tabular analysis of Russo (2019). All are
             in units of the rewards' range.
         ridge: λ. By default (c·max |φⱼ|)², so that the first draws span the values' range; with
             "paper", max ‖φ‖².
@@ -40,11 +42,17 @@ class RLSVI(LSVI):
         super().__post_init__()
         self._set(noise=vi.scale_or_paper("noise", self.noise))
 
-    def exploration(self, known: Known, episodes: int) -> tuple[float | str, float]:
+    def exploration(self, known: Known, episodes: int) -> tuple[bool, float]:
+        if not isinstance(self.noise, str):
+            return False, self.noise
+        if not known.is_finite:
+            raise ValueError(
+                "RLSVI's noise='paper' grows with the number of states, so in a simulator give a "
+                "number"
+            )
         logarithm = math.log(2 * known.horizon * known.available.size * episodes)
-        return self.noise, math.sqrt(known.num_states * known.horizon**3 * logarithm / 2)
+        return True, math.sqrt(known.num_states * known.horizon**3 * logarithm / 2)
 
-    def perturbation(self, key: Array, state: LSVIState) -> Array:
-        known = state.known
-        normals = bits.normals(key, (known.horizon, known.dim))
-        return jax.vmap(known.actions.design(None).predict)(state.fit.spread(normals))
+    def noise_weights(self, key: Array | None, state: LSVIState) -> Array:
+        shape = state.known.horizon, state.known.dim
+        return jnp.zeros(shape) if key is None else state.fit.spread(bits.normals(key, shape))

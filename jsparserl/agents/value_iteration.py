@@ -100,19 +100,23 @@ def steps_after(horizon: int) -> np.ndarray:
 
 
 def value_iteration(
-    rewards: UnitRewards, factors: Sequence[Array], *extras: tuple[Array, Array]
+    rewards: UnitRewards,
+    factors: Sequence[Array],
+    *extras: tuple[Array, Array],
+    large: bool = False,
 ) -> Greedy:
     """Greedy for Q_h = r + P̂·V_{h+1} + extras, clipped to stage h's own range.
 
     Args:
         factors: matrices whose product is P̂ᵀ, [S, S·A].
         extras: pairs of scales [H] and a table, [S·A] or [H, S·A], whose products are added.
+        large: whether each seed has long factors of its own, so that seeds should stay first.
     """
     bounds = rewards.lower_bounds, rewards.upper_bounds
-    return _value_iteration(rewards.table, rewards.available, bounds, factors, extras)
+    solve = (lanes.one_lane if large else lanes.seeds_last)(_value_iteration)
+    return solve(rewards.table, rewards.available, bounds, factors, extras)
 
 
-@lanes.seeds_last
 def _value_iteration(
     rewards: Array, available: Array, bounds: Any, factors: Any, extras: Any
 ) -> Greedy:

@@ -15,17 +15,23 @@ from jsparserl.common.pytree import matmul
 _SHORT = 8
 
 
+def one_lane(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`seeds_last` without its batching rule: under `vmap` the seeds come first, as usual."""
+
+    def one_seed(*trees: Any) -> Any:
+        results = function(*jax.tree.map(lambda leaf: jnp.expand_dims(leaf, -1), trees))
+        return jax.tree.map(lambda leaf: leaf[..., 0], results)
+
+    return one_seed
+
+
 def seeds_last(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function of one seed's arrays, from one whose arrays all end in an axis of seeds.
 
     That axis has length 1 in an array that the seeds share. The result has no reverse-mode
     derivative.
     """
-
-    @jax.custom_batching.custom_vmap
-    def one_seed(*trees: Any) -> Any:
-        results = function(*jax.tree.map(lambda leaf: jnp.expand_dims(leaf, -1), trees))
-        return jax.tree.map(lambda leaf: leaf[..., 0], results)
+    one_seed = jax.custom_batching.custom_vmap(one_lane(function))
 
     @one_seed.def_vmap
     def many_seeds(seeds: int, batched: Any, *trees: Any) -> tuple[Any, Any]:
