@@ -87,14 +87,15 @@ class LSVI(Agent):
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
         growth = 2.0 if self.schedule == "doubling" else self.schedule
         prepared = self._with(lengths=None if growth == "episode" else _lengths(growth, episodes))
-        if not known.is_finite or _columns(known) is not None:
+        if known.is_finite:
+            super().prepare(known, oracles, episodes)
+        if _is_dense(known):
             checks.fits_memory(
                 f"{type(self).__name__}'s d×d matrices for one seed, with d = {known.dim:,},",
                 (3 if known.is_finite else 16) * 8 * known.dim**2,
                 "The Lasso-FQI agents need none.",
             )
         if known.is_finite:
-            super().prepare(known, oracles, episodes)
             columns = _columns(known)
         else:
             prepared = prepared._with(capacity=prepared._capacity(known, episodes))
@@ -113,7 +114,7 @@ class LSVI(Agent):
         return prepared._with(ridge=ridge, scales=scales)
 
     def needs(self, known: Known, episodes: int) -> Needs:
-        dense = not known.is_finite or _columns(known) is not None
+        dense = _is_dense(known)
         float64 = dense or vi.UnitRewards.of(known, linear=True).need_float64(episodes)
         if self.lengths is None:
             needs = Agent.needs(self, known, episodes)
@@ -199,11 +200,16 @@ class LSVI(Agent):
         if self.lengths is None and (kept * known.horizon) ** 2 * row > _SLOW_WORK:
             warnings.warn(
                 f"{name} plans over all stored steps before each episode, so in a simulator its "
-                f"time grows with N², and {episodes:,} episodes take minutes or more for each seed. "
+                f"time grows with N², and {episodes:,} episodes take minutes for each seed. "
                 "With schedule=1.05 it plans only when the data have grown by 5%.",
                 stacklevel=2,
             )
         return max(1, kept * known.horizon)
+
+
+def _is_dense(known: Known) -> bool:
+    """Whether Λ is a full matrix."""
+    return not known.is_finite or _columns(known) is not None
 
 
 def _columns(known: Known) -> Any:
