@@ -17,7 +17,7 @@ from jsparserl.common.functions import Function
 from jsparserl.common.pytree import Array, Node, static
 from jsparserl.features.base import Features, Policy
 from jsparserl.features.columns import chosen_entries
-from jsparserl.lasso.centred import Centred, constant_column
+from jsparserl.lasso.centred import Centred, for_rows
 
 _CHUNK = 8  # features that are computed together, of those that a sparse fit uses
 _FEW = 64  # so few features are always computed in full
@@ -151,11 +151,13 @@ class FunctionFeatures(Features):
             return jax.tree_util.Partial(_greedy, self, policy.weights)
         return policy if isinstance(policy, jax.tree_util.Partial) else Function.of_user(policy)
 
-    def _design(self, fold: Any, member: Array, find_constant: Any) -> Centred:
-        rows = jax.vmap(self.row)(fold.states, fold.actions)
-        rows = jax.lax.optimization_barrier(rows)  # computed once, so that equal stays equal
-        shares = fold.weights() / jnp.maximum(fold.weights().sum(), 1).astype(rows.dtype)
-        return Centred.of(rows, member.astype(rows.dtype), shares, find_constant(rows, shares))
+    def _design(self, fold: Any, member: Array, choose_constant: Any) -> Centred:
+        counts, pairs = fold.weights(), (fold.states, fold.actions)
+        firsts = jnp.argmax(member & (counts > 0)[None], axis=1)
+        references = jax.vmap(self.row)(*jax.tree.map(lambda leaf: leaf[firsts], pairs))
+        rows = jax.vmap(self.row)(*pairs) - for_rows(references, member)
+        shares = counts / jnp.maximum(counts.sum(), 1).astype(rows.dtype)
+        return Centred.of(rows, references, member.astype(rows.dtype), shares, choose_constant)
 
     def __str__(self) -> str:
         return str(self.num_actions)
@@ -182,11 +184,10 @@ class PairFeatures(FunctionFeatures):
     def design(self, fold: Any, regressor: Any = None) -> Centred:
         """A regressor with a default penalty gets a constant column as a free intercept."""
 
-        def find_constant(rows: Array, shares: Array) -> Array:
-            constant = constant_column(rows, shares)
+        def choose_constant(constant: Array) -> Array:
             return constant * (regressor is not None and regressor.ignores_units(constant))
 
-        return self._design(fold, jnp.ones((1, len(fold.actions))), find_constant)
+        return self._design(fold, jnp.ones((1, len(fold.actions)), bool), choose_constant)
 
 
 class StateFeatures(FunctionFeatures):
@@ -211,7 +212,7 @@ class StateFeatures(FunctionFeatures):
 
     def design(self, fold: Any, regressor: Any = None) -> Centred:
         member = jnp.arange(self.num_actions)[:, None] == fold.actions[None]
-        return self._design(fold, member, lambda *_: jnp.eye(1, self.width)[0])
+        return self._design(fold, member, lambda _: jnp.eye(1, self.width)[0])
 
 
 def _fixed(probabilities: Array, stage: Array, state: Any) -> Array:

@@ -1,8 +1,8 @@
 """A design with a row for each sample, and an unpenalised intercept for each group of rows."""
 
+from collections.abc import Callable
 from typing import Self
 
-import jax
 import jax.numpy as jnp
 
 from jsparserl.common.pytree import Array, matmul
@@ -13,33 +13,59 @@ class Centred(Design):
     """G groups of rows, each with its own p coefficients: the columns are [G, p], flattened.
 
     Within each group the columns and the targets are centred. That gives any regressor an
-    intercept, which `restore` puts on the constant column.
+    intercept, which `restore` puts on the constant column. It holds for one set of row weights.
     """
 
-    rows: Array  # [n, p]
+    rows: Array  # [n, p]: less a row of their group, so that a large mean costs no precision
     member: Array  # [G, n]: 1 where the row is in the group
-    means: Array  # [G, p]: what was taken from the rows
-    constant: Array  # [p]: c with rowsᵀc = 1; zeros if nothing is centred
-    squares: Array  # [G·p]: the columns' mean squares
+    offsets: Array  # [G, p]: the matrix is (rows − offsets)·kept
+    kept: Array  # [G, p]: 0 for a column that centring leaves empty
+    means: Array  # [G, p]: what centring took from the raw rows
+    constant: Array  # [p]: c with rawᵀc = 1; zeros if nothing is centred
+    squares: Array  # [G, p]: the columns' mean squares
 
     @classmethod
-    def of(cls, rows: Array, member: Array, weights: Array, constant: Array) -> Self:
-        """From raw rows, with each one's share of the samples."""
-        moves = constant.any() & (constant == 0)
-        centred, means = _centred(rows, member, weights, moves)
-        squares = matmul(member * weights[None], centred**2).reshape(-1)
-        return cls(centred, member, means, constant, squares)
+    def of(
+        cls,
+        rows: Array,
+        references: Array,
+        member: Array,
+        weights: Array,
+        choose_constant: Callable[[Array], Array],
+    ) -> Self:
+        """From raw rows less their group's row of `references[G, p]`, with each one's weight.
+
+        `choose_constant` gets the c of the first constant column, or zeros, and returns c.
+        """
+        shares = member * weights[None]
+        totals = shares.sum(axis=1, keepdims=True)
+        # With a single row of shares, XLA on a CPU computes the features again in a scalar loop.
+        shares = jnp.pad(shares, ((0, 1), (0, 0)))
+        shifts = matmul(shares, rows)[:-1] / jnp.where(totals > 0, totals, 1)
+        spreads = matmul(shares, (rows - for_rows(shifts, member)) ** 2)[:-1]
+        means = references + shifts
+        level = spreads <= totals * (4 * jnp.finfo(rows.dtype).eps * means) ** 2
+        found = level[0] & (means[0] != 0)
+        first = found & (jnp.arange(len(found)) == jnp.argmax(found))
+        constant = choose_constant(first / jnp.where(found, means[0], 1))
+        moves = (constant.any() & (constant == 0))[None]
+        kept = (~(moves & level)).astype(rows.dtype)
+        squares = kept * spreads + ~moves * totals * means**2
+        offsets = jnp.where(moves, shifts, -references)
+        return cls(rows, member, offsets, kept, moves * means, constant, squares)
 
     def centre(self, targets: Array, weights: Array) -> tuple[Array, Array]:
         """The centred targets [n], and each group's level [G]. An empty group gets the lowest."""
-        free = self.constant.any()
-        centred, means = _centred(targets[:, None], self.member, weights, free[None])
+        free, shares = self.constant.any(), self.member * weights[None]
         lowest = free * jnp.min(targets, where=weights > 0, initial=targets.max())
-        return centred[:, 0], jnp.where(matmul(self.member, weights) > 0, means[:, 0], lowest)
+        # Measured from the lowest, equal targets become exact zeros, and their actions stay tied.
+        totals, targets = shares.sum(axis=1), targets - lowest
+        means = free * matmul(shares, targets) / jnp.where(totals > 0, totals, 1)
+        return targets - matmul(means, self.member), lowest + means
 
     def restore(self, levels: Array, coef: Array) -> Array:
         """The weights of the raw rows, from a fit to the centred ones. A NaN in a row shows."""
-        coef = coef.reshape(self.means.shape)
+        coef = coef.reshape(self.means.shape) * self.kept
         intercepts = levels - jnp.sum(self.means * coef, axis=1) + 0 * self.squares.sum()
         return (coef + jnp.outer(intercepts, self.constant)).reshape(-1)
 
@@ -48,43 +74,29 @@ class Centred(Design):
         return self.means.size
 
     def correlate(self, residual: Array) -> Array:
-        return matmul(self.member * residual[None], self.rows).reshape(-1)
+        parts = self.member * residual[None]
+        products = matmul(parts, self.rows) - parts.sum(axis=1, keepdims=True) * self.offsets
+        return (products * self.kept).reshape(-1)
 
     def predict(self, coef: Array) -> Array:
-        return jnp.sum(matmul(self.rows, coef.reshape(self.means.shape).T).T * self.member, axis=0)
+        coef = coef.reshape(self.means.shape) * self.kept
+        products = matmul(self.rows, coef.T).T - jnp.sum(self.offsets * coef, axis=1)[:, None]
+        return jnp.sum(products * self.member, axis=0)
 
     def columns(self, indices: Array) -> Array:
         group, column = jnp.divmod(indices, self.rows.shape[1])
-        return jnp.take(self.rows, column, axis=1, mode="clip").T * jnp.asarray(self.member)[group]
+        offsets, kept = (jnp.ravel(x)[indices][:, None] for x in (self.offsets, self.kept))
+        picked = jnp.take(self.rows, column, axis=1, mode="clip").T
+        return (picked - offsets) * kept * jnp.asarray(self.member)[group]
 
     def mean_squares(self, weights: Array) -> Array:
-        return matmul(self.member * weights[None], self.rows**2).reshape(-1)
-
-    def magnitudes(self, weights: Array) -> Array:
-        return jnp.sqrt(self.squares)
+        return self.squares.reshape(-1)
 
     def dense(self) -> Array:
-        return (self.member.T[:, :, None] * self.rows[:, None]).reshape(-1, self.dim)
+        blocks = (self.rows[:, None] - self.offsets[None]) * self.kept[None]
+        return (blocks * self.member.T[:, :, None]).reshape(-1, self.dim)
 
 
-def constant_column(rows: Array, weights: Array) -> jax.Array:
-    """The c[p] with rowsᵀc = 1 that uses the first constant column, or zeros if there is none."""
-    first = jnp.asarray(rows)[jnp.argmax(weights > 0)]
-    level = jnp.all((rows == first[None]) | (weights == 0)[:, None], axis=0) & (first != 0)
-    return (level & (jnp.arange(len(first)) == jnp.argmax(level))) / jnp.where(level, first, 1)
-
-
-def _centred(rows: Array, member: Array, weights: Array, moves: Array) -> tuple[Array, Array]:
-    """The rows without their group's mean in the columns that `moves`, and those means [G, p].
-
-    Measuring from one of the group's own rows turns a column of equal values into exact zeros.
-    """
-    shares, group = member * weights[None], jnp.argmax(member, axis=0)
-    firsts = jnp.asarray(rows)[jnp.argmax(shares > 0, axis=1)] * moves[None]
-
-    def of_row(table: Array) -> Array:
-        return table if len(table) == 1 else table[group]
-
-    shifted, totals = rows - of_row(firsts), shares.sum(axis=1, keepdims=True)
-    means = matmul(shares / jnp.where(totals > 0, totals, 1), shifted) * moves[None]
-    return shifted - of_row(means), firsts + means
+def for_rows(table: Array, member: Array) -> Array:
+    """Each row's entry of `table[G, p]`, as [n, p] or [1, p]."""
+    return table if len(table) == 1 else jnp.asarray(table)[jnp.argmax(member, axis=0)]

@@ -146,7 +146,8 @@ class General(Node):
         """The step on these rows, and its cold start."""
         size, (_, length, dim) = rows.counts.sum(), rows.states.shape
         shares, member = rows.counts.ravel() / size, jnp.repeat(rows.owners.T, length, axis=1)
-        design = Centred.of(rows.centred().reshape(-1, dim), member, shares, jnp.zeros(dim))
+        centred, zeros = rows.centred().reshape(-1, dim), jnp.zeros((len(member), dim))
+        design = Centred.of(centred, zeros, member, shares, jnp.zeros_like)
 
         def regress(targets: Array, stage: Array, warm: Solution) -> Step:
             regression = Regression(design, shares, shares * targets.ravel())
