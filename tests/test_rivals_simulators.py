@@ -101,10 +101,15 @@ def _replay(parameters, known, data, keys):
 
 def replay(agent, env, episodes, plans=1):
     """The next policies at the probes, and the weights."""
-    parts = *experience(episodes)[:4], np.ones(episodes, bool)
-    data = Trajectories(*(part[:, None, None] for part in parts))
+    agent = agent.prepare(env.known, {}, episodes + 1)
+    lengths = np.ones(episodes, int) if agent.lengths is None else agent.lengths[:-1]
+    assert lengths.sum() == episodes
+    played = np.arange(lengths.max()) < lengths[:, None]
+    numbers = np.cumsum(played).reshape(played.shape) - 1  # the padding repeats an episode
+    parts = *(part[numbers] for part in experience(episodes)[:4]), played
+    data = Trajectories(*(part[:, None] for part in parts))
     with enable_x64(True):
-        parameters = Parameters.of(agent.prepare(env.known, {}, 100))
+        parameters = Parameters.of(agent)
         keys = jax.random.split(jax.random.key(0), plans)
         return jax.device_get(_replay(parameters, env.known, data, keys))
 
@@ -123,8 +128,8 @@ def greedy(q):
     ids=["rank-one, seen range", "refit, stated range"],
 )
 def test_lsvi_ucb_matches_numpy(schedule, options, rows_of):
-    policies, weights = replay(LSVIUCB(SCALE, ridge=RIDGE, schedule=schedule), walk(**options), 30)
-    expected, q = numpy_lsvi(rows_of, 30, options.get("reward_range"))
+    policies, weights = replay(LSVIUCB(SCALE, ridge=RIDGE, schedule=schedule), walk(**options), 32)
+    expected, q = numpy_lsvi(rows_of, 32, options.get("reward_range"))
     np.testing.assert_allclose(weights, expected, atol=1e-9)
     np.testing.assert_allclose(policies[0], greedy(q), atol=1e-12)
 

@@ -144,7 +144,7 @@ class LSVI(Agent):
         return LSVIState(known, rewards, fit, counts, earned)
 
     def plan(self, key: Array, state: LSVIState) -> tuple[Policy, Array | int]:
-        length = 1 if self.lengths is None else jnp.asarray(self.lengths)[state.phase]
+        length = self._length(state)
         (greedy, weights), (known, rewards, fit, *_) = self.solve(key, state), state
         if known.is_finite:
             return greedy.policy, length
@@ -158,7 +158,9 @@ class LSVI(Agent):
             totals = vi.counted(fit.counts, data), vi.earned(fit.earned, data, rewards)
             fit = DiagonalRidge.fit(*totals, self.ridge)
         elif stored:
-            stored, fit = stored.including(known, data.fold(0), fit, self.ridge)
+            stored, fit = stored.including(
+                known, data.fold(0), self._length(state), fit, self.ridge
+            )
             rewards = stored.rewards(known)
         elif counts is None:
             columns, steps = (
@@ -180,6 +182,9 @@ class LSVI(Agent):
         report = {"weights": rewards.span * weights + rewards.origin * shift}
         return report if state.stored else report | {"values": rewards.restore(greedy.values)}
 
+    def _length(self, state: LSVIState) -> Array | int:
+        return 1 if self.lengths is None else jnp.asarray(self.lengths)[state.phase]
+
     def _scales(self, state: LSVIState) -> Array:
         return self.scales + self.reward_scale * state.rewards.uncertainty
 
@@ -189,7 +194,9 @@ class LSVI(Agent):
         each = (
             8 * known.horizon * _COPIES * (row + 2 * known.dim + known.horizon * known.num_actions)
         )
-        kept = episodes - (1 if self.lengths is None else int(self.lengths[-1]))
+        kept = episodes - 1
+        if self.lengths is not None:  # each phase's data are padded to the longest
+            kept = int(self.lengths[:-2].sum() + self.lengths[:-1].max(initial=0))
         checks.fits_memory(
             f"{name} keeps the features of every state that it meets in a simulator, and for one "
             f"seed's {kept * known.horizon:,} steps that",
@@ -204,7 +211,7 @@ class LSVI(Agent):
                 "With schedule=1.05 it plans only when the data have grown by 5%.",
                 stacklevel=2,
             )
-        return max(1, kept * known.horizon)
+        return max(1, kept) * known.horizon
 
 
 def _is_dense(known: Known) -> bool:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jsparserl.agents import value_iteration as vi
 from jsparserl.agents.online_ridge import DenseRidge, Totals, leverages
@@ -19,12 +18,13 @@ from jsparserl.features.functions import FunctionFeatures, uniform_over_best
 from jsparserl.mdp.model import Known
 
 _SAMPLED_STATES = 64
+_write = jax.lax.dynamic_update_slice_in_dim
 
 
 class StoredSteps(NamedTuple):
     """Room for S next states."""
 
-    ahead: jax.Array  # [S, A, d]: the features of all their actions
+    columns: jax.Array  # [d, S·A]: the features of all their actions
     size: Array  # how many are stored
     seen: Array  # [2]: the range of the rewards so far, widened to hold 0
     totals: Totals | None  # for refits; None where the fit is updated in place
@@ -34,13 +34,8 @@ class StoredSteps(NamedTuple):
         """Before any data."""
         dim = known.dim
         totals = Totals(jnp.zeros((dim, dim)), jnp.zeros((states, dim)), jnp.zeros(dim))
-        ahead = jnp.zeros((states, known.num_actions, dim))
-        return cls(ahead, jnp.int32(0), jnp.zeros(2), totals if refits else None)
-
-    @property
-    def columns(self) -> jax.Array:
-        """The same features as [d, S·A]."""
-        return self.ahead.reshape(-1, self.ahead.shape[-1]).T
+        columns = jnp.zeros((dim, states * known.num_actions))
+        return cls(columns, jnp.int32(0), jnp.zeros(2), totals if refits else None)
 
     def rewards(self, known: Known) -> vi.UnitRewards:
         """In units of the stated range, or else of the one seen.
@@ -51,7 +46,8 @@ class StoredSteps(NamedTuple):
         lowest, highest = jnp.where(jnp.isnan(stated), self.seen, stated)
         lowest, highest = jnp.minimum(lowest, 0), jnp.maximum(highest, 0)
         span = jnp.where(highest > lowest, highest - lowest, 1)  # optimistic before any reward
-        steps, shape = vi.steps_after(known.horizon) + 1, self.ahead.shape[:2]
+        steps, actions = vi.steps_after(known.horizon) + 1, known.num_actions
+        shape = self.columns.shape[1] // actions, actions
         return vi.UnitRewards(
             table=jnp.zeros(shape),
             available=jnp.ones(shape, bool),
@@ -63,32 +59,33 @@ class StoredSteps(NamedTuple):
         )
 
     def including(
-        self, known: Known, steps: Steps, fit: DenseRidge, ridge: Array
+        self, known: Known, steps: Steps, episodes: Array | int, fit: DenseRidge, ridge: Array
     ) -> tuple[Self, DenseRidge]:
-        """Itself and the fit after more steps. The fit's θ is in the user's units."""
-        happened = steps.counts > 0
+        """Itself and the fit after a phase of so many episodes. The fit's θ is in the user's units.
+
+        Every step gets a place, even after a termination. All seeds then write to the same places,
+        which XLA does without copying what is stored.
+        """
+        happened, first_pair = steps.counts > 0, self.size * known.num_actions
+        goes_on = happened & ~steps.terminated  # otherwise nothing leads there, and V(x′) is 0
         rows = jax.vmap(known.actions.feature)(steps.states, steps.actions)
         rows, paid = jnp.where(happened[:, None], rows, 0), jnp.where(happened, steps.rewards, 0)
-        # A step that terminates leads to no stored state, so its V(x′) is 0.
-        goes_on = happened & ~steps.terminated
-        count = self.size + jnp.cumsum(goes_on, dtype=jnp.int32)
-        places = jnp.where(goes_on, count - 1, len(self.ahead))
         ahead = jax.vmap(all_actions, (None, 0))(known.actions, steps.next_states)
+        columns = jnp.where(goes_on[:, None, None], ahead, 0).reshape(-1, known.dim).T
         stored = self._replace(
-            ahead=self.ahead.at[places].set(ahead, mode="drop"),
-            size=count[-1],
+            columns=_write(self.columns, columns, first_pair, axis=1),
+            size=self.size + jnp.int32(episodes * known.horizon),
             seen=jnp.stack([paid.min(initial=self.seen[0]), paid.max(initial=self.seen[1])]),
         )
         if self.totals is None:
-            new = jax.vmap(leverages, (None, 0))(fit.root, ahead.mT)
-            leverage = (
-                jnp.reshape(fit.leverage, self.ahead.shape[:2]).at[places].set(new, mode="drop")
+            leverage = _write(fit.leverage, leverages(fit.root, columns), first_pair, axis=0)
+            places = jnp.where(goes_on, self.size + jnp.arange(len(rows)), -1)
+            return stored, fit.replace(leverage=leverage).updated(
+                stored.columns, rows, places, paid
             )
-            fit = fit.replace(leverage=leverage.reshape(-1))
-            return stored, fit.updated(stored.columns, rows, places, paid)
         totals = Totals(
             self.totals.gram + matmul(rows.T, rows),
-            jnp.asarray(self.totals.by_next_state).at[places].set(rows, mode="drop"),
+            _write(self.totals.by_next_state, rows * goes_on[:, None], self.size, axis=0),
             self.totals.by_reward + matmul(paid, rows),
         )
         return stored._replace(totals=totals), DenseRidge.fit(stored.columns, totals, ridge)
@@ -103,8 +100,8 @@ def all_actions(features: FunctionFeatures, state: Any) -> jax.Array:
 @jax.jit
 def sampled_columns(features: FunctionFeatures) -> Array:
     """The features of some first states, [d, n], from which their size is judged."""
-    keys = jax.vmap(bits.as_key)(np.arange(_SAMPLED_STATES))
-    rows = jax.vmap(lambda key: all_actions(features, features.example(key)))(keys)
+    keys = bits.random_bits(0, (_SAMPLED_STATES, 2))
+    rows = jax.vmap(lambda key: all_actions(features, features.example(bits.as_key(key))))(keys)
     return rows.reshape(-1, features.dim).T
 
 
