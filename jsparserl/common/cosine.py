@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jsparserl.common.pytree import Array
 
 
+@jax.jit
 def cos_of_turns(turns: Array) -> jax.Array:
     """cos(2π·turns), to within a few units of rounding."""
     angle = 2 * math.pi * (0.25 - jnp.abs(turns - jnp.round(turns)))  # its sine is that cosine

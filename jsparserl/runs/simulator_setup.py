@@ -103,7 +103,8 @@ def _fingerprint(env: Simulator) -> str:
         q = env.optimal_q and env.optimal_q(at.time, at.state)
         return env.step(key, at, at.time), env.actions.row(at.state, at.time), q
 
-    with enable_x64(False):
-        traced = jax.jit(everything).trace(env, bits.key_bits(0))
-        code = np.frombuffer(traced.lower().as_text().encode(), np.uint8)
-    return fingerprint((code, env.horizon, env.num_actions, env))
+    code = ""
+    if has_users_functions(env):
+        with enable_x64(False):
+            code = jax.jit(everything).lower(env, bits.key_bits(0)).as_text()
+    return fingerprint((np.frombuffer(code.encode(), np.uint8), env.horizon, env.num_actions, env))
