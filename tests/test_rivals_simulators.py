@@ -157,7 +157,7 @@ def test_rlsvis_policies_have_numpys_distribution():
     ids=repr,
 )
 def test_the_defaults_learn_the_continuous_family(agent):
-    env = jsr.envs.continuous_sparse(num_actions=4, dim=8, sparsity=2, horizon=3)
+    env = jsr.envs.continuous_sparse(actions=4, dim=8, sparsity=2, horizon=3)
     result = jsr.estimate_regret(env, agent, 600, 4, checkpoints=[1, 300, 600], record="weights")
     first, half, whole = result.curve.mean(axis=0)
     assert whole - half < 0.15 * 300 * first

@@ -32,7 +32,7 @@ _CHOICES = ", ".join(f"{number} {name}" for number, name in enumerate(FIGURES, 1
 )
 @click.option("--full", is_flag=True, help="Larger studies, for an accelerator.")
 def reproduce(out: Path, figures: tuple[str, ...], full: bool) -> None:
-    """Measure the paper's claims: six figures, their data and a report.
+    """Measure the paper's claims: seven figures, their data and a report.
 
     Run it again to resume. Each figure's study file is copied into the folder, where you may edit
     it, or run it with `jsparserl sweep`.

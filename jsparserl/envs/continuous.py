@@ -38,7 +38,7 @@ class Model(NamedTuple):
 
 
 def continuous_sparse(
-    num_actions: int = 8,
+    actions: int = 8,
     dim: int = 512,
     sparsity: int = 4,
     horizon: int = 4,
@@ -55,7 +55,7 @@ def continuous_sparse(
     0.5 + 0.4·φ₁ + 0.1·φ_j, where j is the first of those. The first state is uniform.
 
     Args:
-        num_actions: A.
+        actions: A.
         dim: d. A seed gives the same dynamics and rewards at every d.
         sparsity: s, with feature 0. Feature 1 comes on top, so Q* has s + 1 nonzero weights.
         horizon: H.
@@ -67,7 +67,7 @@ def continuous_sparse(
         A `Simulator` with `optimal_q`, `optimal_value` and `support`.
     """
     settings: dict[str, Any] = dict(locals())
-    num_actions = checks.count("num_actions", num_actions, most=2**16)
+    num_actions = checks.count("actions", actions, most=2**16)
     sparsity = checks.count("sparsity", sparsity, least=2)
     dim, horizon = checks.count("dim", dim, least=sparsity + 1), checks.count("horizon", horizon)
     signal = checks.number("signal", signal, least=0, most=1)
@@ -90,12 +90,12 @@ def continuous_sparse(
     )
     weights, value = _solve(model, horizon)
     reset = Function(jax.tree_util.Partial(_reset))
-    actions = PairFeatures(Function(features), np.array([0.0, 1.0]), reset, num_actions, dim)
+    pairs = PairFeatures(Function(features), np.array([0.0, 1.0]), reset, num_actions, dim)
     return Simulator(
-        Known(actions, horizon),
+        Known(pairs, horizon),
         reset,
         Function(jax.tree_util.Partial(_step, model)),
-        actions.uniform(),
+        pairs.uniform(),
         Function(jax.tree_util.Partial(_optimal_q, model.active, weights)),
         np.asarray(value),
         np.isin(np.arange(dim), active),

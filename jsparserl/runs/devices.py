@@ -22,8 +22,6 @@ from jsparserl.runs.simulation import Loop, Outcome, Simulation
 
 Devices = tuple[Any, ...]
 
-_SMALLEST_BATCH = 16  # unless memory forbids it: fewer seeds leave vector units idle
-
 
 def choose_devices(float64: bool) -> Devices:
     """All local devices of the default backend, if they have the precision."""
@@ -61,7 +59,7 @@ def choose_batch_size(devices: Devices, simulation: Simulation, num_seeds: int) 
     checks.fits_memory("a single seed of this job", shared + own, limit=memory)
     fitting = min((memory - shared) / (2 * lanes), choices.most_bytes) / own
     # Reading the shared features is paid once for each batch, so larger ones want larger batches.
-    efficient = max(max(choices.comfortable_bytes, shared / 2) / own, _SMALLEST_BATCH)
+    efficient = max(max(choices.comfortable_bytes, shared / 2) / own, simulation.smallest_batch)
     share = -(-num_seeds // (len(devices) * lanes))
     useful = max(choices.idle_work / (scale * simulation.work), 2 * share - 1)
     size = int(min(fitting, efficient, useful, choices.largest_batch))

@@ -64,7 +64,7 @@ def simulate_mdp(env: MDP | Callable[[Array], MDP], agent: Agent, request: Reque
     own_state = max(0, total_bytes(state) - total_bytes(mdp.known))
     loop = PhaseLoop(
         *shared,
-        heavy=needs.phases > _MANY_PHASES and own_state > HEAVY_BYTES,
+        heavy=is_heavy(needs, own_state),
         world=None if family else World(mdp, solved.evaluator, oracles),
         phases=np.asarray(needs.phases),
         longest=np.asarray(longest),
@@ -115,6 +115,11 @@ def prepared_with_needs(
     needs = prepared.needs(known, episodes)
     _check_needs(needs, type(agent).__name__)
     return prepared, needs
+
+
+def is_heavy(needs: Needs, state_bytes: int) -> bool:
+    """Whether a state too large for a CPU's cache is updated many times."""
+    return needs.phases > _MANY_PHASES and state_bytes > HEAVY_BYTES
 
 
 def first_plan(parameters: Parameters, mdp: Any, oracles: dict[str, Any]) -> tuple[Any, ...]:

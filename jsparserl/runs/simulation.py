@@ -130,6 +130,8 @@ class Simulation:
     work: float  # roughly, the bytes that one seed's run touches
     optimal_value: float
     settings: dict[str, Any]  # JSON values that determine the numbers
+    # Fewer seeds leave vector units idle, unless each has long rows of its own.
+    smallest_batch: int = dataclasses.field(default=16, kw_only=True)
 
 
 def choose_precision(

@@ -14,10 +14,10 @@ from jsparserl.evaluation.rollouts import RolloutEvaluator
 from jsparserl.mdp.simulator import Simulator
 from jsparserl.runs.collect import Collector, PlayedSteps, PlayedTrajectories
 from jsparserl.runs.fingerprints import fingerprint
-from jsparserl.runs.mdp_setup import first_plan, prepared_with_needs
+from jsparserl.runs.mdp_setup import first_plan, is_heavy, prepared_with_needs
 from jsparserl.runs.oracles import consult
 from jsparserl.runs.phases import PhaseLoop, World
-from jsparserl.runs.simulation import HEAVY_BYTES, Request, Simulation, choose_precision, describe
+from jsparserl.runs.simulation import Request, Simulation, choose_precision, describe
 
 
 def simulate_simulator(env: Simulator, agent: Agent, request: Request) -> Simulation:
@@ -64,7 +64,7 @@ def simulate_simulator(env: Simulator, agent: Agent, request: Request) -> Simula
     size += rollouts * (3 * state_bytes + 16 * env.horizon + 8 * env.num_actions * 64)
     loop = PhaseLoop(
         *shared,
-        heavy=size > HEAVY_BYTES,
+        heavy=is_heavy(needs, own_state),
         world=World(env, RolloutEvaluator(rollouts, method, request.metric), oracles),
         phases=np.asarray(needs.phases),
         longest=np.asarray(min(needs.longest or episodes, episodes) if collect.width else episodes),
@@ -78,7 +78,7 @@ def simulate_simulator(env: Simulator, agent: Agent, request: Request) -> Simula
     work = size * max(1, needs.phases - 1) * env.horizon
     with jax.core.eval_context(), enable_x64(precision[1]):
         optimal_value = checked_optimal_value(env)
-    return Simulation(loop, *precision, size, work, optimal_value, settings)
+    return Simulation(loop, *precision, size, work, optimal_value, settings, smallest_batch=1)
 
 
 def _collector(needs: Needs, episodes: int) -> Collector:

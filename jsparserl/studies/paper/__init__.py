@@ -1,3 +1,11 @@
-"""The paper's six figures: for each, a study file and a module that draws its results."""
+"""The paper's figures: for each, a study file and a module that draws its results."""
 
-FIGURES = ("rate", "dimension", "sparsity-horizon", "chicken-egg", "theorem", "bandits")
+FIGURES = (
+    "rate",
+    "dimension",
+    "sparsity-horizon",
+    "chicken-egg",
+    "theorem",
+    "bandits",
+    "simulator",
+)

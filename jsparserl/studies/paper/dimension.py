@@ -12,11 +12,24 @@ TITLE = "Dependence on dimension"
 
 
 def find(experiment: Experiment) -> Finding:
+    """Each agent's final regret against d, beside the theorem's."""
+    dims = np.array(experiment.axis("dim"))
+    logarithm = np.polyfit(np.log(dims), np.log(np.log(2 * dims)) / 3, 1)[0]
+    finding = against_dimension(
+        experiment,
+        "Theorem 4.3's bound depends on d only through a logarithm's cube root; over this range, "
+        f"(log 2d)^⅓ has the exponent {logarithm:.2f}. {drawing.tuning(experiment)}",
+    )
+    tuned, cells = experiment.dataset["tuned"], finding.table[["agent", "dim"]].to_numpy()
+    finding.table.insert(2, "tuned", [tuned.sel(agent=x, dim=d).item() for x, d in cells])
+    return finding
+
+
+def against_dimension(experiment: Experiment, introduction: str) -> Finding:
     """Each agent's final regret against d."""
     dims, labels = experiment.axis("dim"), experiment.axis("agent")
-    tuned = experiment.dataset["tuned"]
     table = pd.DataFrame(
-        {"agent": label, "dim": dim, "tuned": tuned.sel(agent=label, dim=dim).item()}
+        {"agent": label, "dim": dim}
         | columns(experiment.interval(experiment.regret(label, dim=dim)))
         for label in labels
         for dim in dims
@@ -44,10 +57,8 @@ def find(experiment: Experiment) -> Finding:
         )
         for other in labels[1:]
     ]
-    logarithm = np.polyfit(np.log(dims), np.log(np.log(2 * np.array(dims))) / 3, 1)[0]
     paragraphs = [
-        "Theorem 4.3's bound depends on d only through a logarithm's cube root; over this range, "
-        f"(log 2d)^⅓ has the exponent {logarithm:.2f}. {drawing.tuning(experiment)}",
+        introduction,
         "\n".join(bullets),
         f"At d = {dims[-1]:,}: {' '.join(comparisons)}",
         "Each d has its own features, and intervals over seeds leave out that variation."

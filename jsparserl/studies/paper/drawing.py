@@ -1,4 +1,4 @@
-"""What the six figures and their paragraphs share."""
+"""What the figures and their paragraphs share."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -40,7 +40,7 @@ def reproduce(
 
     Args:
         out: the folder. A study file that is already there is run as it stands.
-        figures: numbers from 1 to 6, or names; all of them by default.
+        figures: numbers from 1 to 7, or names; all of them by default.
         full: the size for accelerators. Its files' names end in -full.
         announce: is told each figure's name as it ends.
         mapper: such as a process pool's `imap_unordered`, to make figures side by side.
