@@ -186,7 +186,7 @@ class LSVI(Agent):
         return 1 if self.lengths is None else jnp.asarray(self.lengths)[state.phase]
 
     def _scales(self, state: LSVIState) -> Array:
-        return self.scales + self.reward_scale * state.rewards.uncertainty
+        return cast(Array, self.scales) + self.reward_scale * state.rewards.uncertainty
 
     def _capacity(self, known: Known, episodes: int) -> int:
         """The next states to keep of a simulator, if they fit. No fit follows the last phase."""

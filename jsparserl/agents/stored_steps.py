@@ -91,7 +91,7 @@ class StoredSteps(NamedTuple):
         return stored._replace(totals=totals), DenseRidge.fit(stored.columns, totals, ridge)
 
 
-def all_actions(features: FunctionFeatures, state: Any) -> jax.Array:
+def all_actions(features: FunctionFeatures, state: Any) -> Array:
     """φ(state, ·), [A, d]."""
     actions = jnp.arange(features.num_actions, dtype=jnp.int32)
     return jax.vmap(features.feature, (None, 0))(state, actions)

@@ -168,7 +168,7 @@ def earned(totals: Any, data: Episodes | Counts, rewards: UnitRewards, power: in
     (states, actions), fold = rewards.table.shape, data.fold(0)
     if not isinstance(fold, Transitions):
         return totals + fold.total(jnp.full(states, -rewards.origin)) / rewards.unit
-    amounts = fold.weights() * rewards.scaled(fold.rewards) ** power
+    amounts = fold.weights() * rewards.scaled(jnp.asarray(fold.rewards)) ** power
     return totals.at[fold.states * actions + fold.actions].add(amounts)
 
 

@@ -74,7 +74,7 @@ class Counts(Dataset):
         return jnp.sum(cells if self.rewards is None else cells + self.rewards, axis=0).reshape(-1)
 
     def squares(self, values: Array, centre: Array) -> Array:
-        if self.rewards is None:
+        if self.rewards is None or self.reward_squares is None:
             return self.total((values - centre) ** 2).sum()
         mean = self._mean_reward()  # y − centre = (r − mean) + rest
         rest, excess = self._landed(values - centre + mean), self.rewards - self.tallies * mean

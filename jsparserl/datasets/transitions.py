@@ -58,7 +58,7 @@ class Episodes(Dataset):
     actions: Any  # [F, R, H]
     rewards: Array  # [F, R, H]
     played: Array  # [F, R], bool: False for the padding after a short phase
-    rewards_known: bool = static(True)  # if so, `transitions` leaves them out
+    rewards_known: bool = static(default=True)  # if so, `transitions` leaves them out
 
     @classmethod
     def cut(cls, episodes: Any, folds: int) -> "Episodes":

@@ -48,7 +48,7 @@ class PerAction(Design):
 class PerActionTable(TableFeatures):
     """A table whose `matrix` is a `PerAction`. The last of a state's numbers is the intercept."""
 
-    names: tuple[str, ...] = static(())
+    names: tuple[str, ...] = static(default=())
 
     @property
     def dim(self) -> int:

@@ -19,7 +19,7 @@ from jsparserl.evaluation.single_episodes import checked_gap, play_episode
 from jsparserl.features.base import Policy
 from jsparserl.mdp import count_sampling, sampling
 from jsparserl.mdp.model import MDP
-from jsparserl.mdp.simulate import rollout
+from jsparserl.mdp.simulate import Episode, rollout
 from jsparserl.mdp.simulator import play_trajectory
 
 
@@ -74,7 +74,7 @@ class PlayedEpisodes(Collector):
 
     def draw(self, key: Array, mdp: MDP, policy: Policy, lengths: Array) -> Any:
         keys = jax.random.split(key, (self.drawn_folds, self.width))
-        episodes = jax.vmap(jax.vmap(lambda key: rollout(key, mdp, policy)))(keys)
+        episodes: Episode = jax.vmap(jax.vmap(lambda key: rollout(key, mdp, policy)))(keys)
         played = jnp.arange(self.width)[None] < lengths[:, None]
         return Episodes(*episodes, played, mdp.known.rewards_known)
 
@@ -113,9 +113,8 @@ class OneEpisode(PlayedEpisodes):
     """Phases of a single episode, of a table that all seeds share."""
 
     def draw(self, key: Array, mdp: MDP, policy: Policy, lengths: Array) -> Dataset:
-        parts = *play_episode(key, mdp, policy), lengths[0] > 0
-        stacked = Episodes(*(leaf[None, None] for leaf in parts))
-        return stacked.replace(rewards_known=mdp.known.rewards_known)
+        episode = Episodes(*play_episode(key, mdp, policy), lengths[0] > 0, mdp.known.rewards_known)
+        return jax.tree.map(lambda leaf: leaf[None, None], episode)
 
     def regret(self, evaluator: ExactEvaluator, mdp: MDP, policy: Policy) -> Array:
         return checked_gap(mdp, evaluator.gaps, policy)
