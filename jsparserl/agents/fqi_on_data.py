@@ -8,25 +8,26 @@ import jax
 import numpy as np
 
 from jsparserl.agents.fqi import FittedQ, backward_pass
+from jsparserl.common.functions import retraced
 from jsparserl.common.parameters import Parameters
 from jsparserl.common.pytree import enable_x64, is_traced
 from jsparserl.compilation.parts import call_cached
 from jsparserl.datasets.base import Dataset
 from jsparserl.datasets.folds import as_folds
 from jsparserl.lasso.solve import ConvergenceWarning
-from jsparserl.mdp.model import MDP, Known
+from jsparserl.mdp.model import Known
 from jsparserl.regressors.function import as_regressor
 from jsparserl.regressors.sparse import Lasso
 
 
-def fitted_q(known: Known | MDP, data: Any, lam: Any = None, *, regressor: Any = None) -> FittedQ:
+def fitted_q(known: Any, data: Any, lam: Any = None, *, regressor: Any = None) -> FittedQ:
     """Fitted Q-iteration on any transitions.
 
     It fits in float64, except on a TPU and on traced arguments, and returns JAX's precision.
     `.weights` and `.values` are differentiable in λ, the counts, the rewards and the features.
 
     Args:
-        known: `mdp.known`.
+        known: `mdp.known`, or a simulator's.
         data: vmapped `rollout`s, whose episodes are cut into H folds; or `Transitions` or counts
             [S, A, S], either with a first axis of H folds, or without one to serve every stage.
             Counts may be any weights: `mdp.transitions` gives the exact expected targets.
@@ -41,7 +42,7 @@ def fitted_q(known: Known | MDP, data: Any, lam: Any = None, *, regressor: Any =
         raise ValueError(
             "give lam to the regressor, as in regressors.Ridge(lam), and not beside it"
         )
-    known = known.known if isinstance(known, MDP) else known
+    known = retraced(known if isinstance(known, Known) else known.known)
     regressor = (Lasso(lam) if regressor is None else as_regressor(regressor)).prepare(
         known.horizon
     )
@@ -55,7 +56,7 @@ def fitted_q(known: Known | MDP, data: Any, lam: Any = None, *, regressor: Any =
     if not is_traced(learned) and not np.all(learned.converged):
         stages = (np.flatnonzero(~np.asarray(learned.converged)) + 1).tolist()
         warnings.warn(f"the fit did not converge at stages {stages}", ConvergenceWarning, 2)
-    return learned
+    return learned if known.is_finite else learned._replace(policy=known.playable(learned.policy))
 
 
 @jax.jit

@@ -11,19 +11,19 @@ from jsparserl.common.arrays import real_array, shaped
 from jsparserl.common.pytree import Array, is_traced, namespace
 from jsparserl.datasets.base import Dataset
 from jsparserl.datasets.counts import Counts, Visits
+from jsparserl.datasets.steps import Steps, Trajectories
 from jsparserl.datasets.transitions import Episodes, Transitions
 from jsparserl.mdp.model import Known
 from jsparserl.mdp.simulate import Episode
+from jsparserl.mdp.simulator import Trajectory
 
 
 def as_folds(known: Known, data: Any) -> Dataset:
     """H stacked folds, or a single one that serves every stage."""
+    if not known.is_finite:
+        return _from_simulator(known, data)
     if isinstance(data, Episode):
-        if data.states.ndim != 2 or len(data.states) % known.horizon:
-            raise ValueError(
-                f"rollouts are cut into H = {known.horizon} folds, so their number must be a "
-                f"multiple of H; got states of shape {list(data.states.shape)}"
-            )
+        _check_number(known, data.rewards)
         data = Episodes.cut(data, known.horizon)
     if isinstance(data, Episodes):
         data = data.replace(rewards_known=known.rewards_known).transitions()
@@ -45,6 +45,24 @@ def as_folds(known: Known, data: Any) -> Dataset:
     if (folds := data.num_folds) not in (1, known.horizon):
         raise ValueError(f"data must have one fold or H = {known.horizon}, got {folds}")
     return data
+
+
+def _check_number(known: Known, rewards: Array) -> None:
+    if rewards.ndim != 2 or len(rewards) % known.horizon:
+        raise ValueError(
+            f"rollouts are cut into H = {known.horizon} folds, so their number must be a "
+            f"multiple of H; got rewards of shape {list(rewards.shape)}"
+        )
+
+
+def _from_simulator(known: Known, data: Any) -> Steps:
+    if isinstance(data, Trajectory):
+        _check_number(known, data.rewards)
+        cut = jax.tree.map(lambda x: x.reshape(known.horizon, -1, *x.shape[1:]), data)
+        data = Trajectories(*cut, jnp.ones(cut.rewards.shape[:2], bool))
+    if not isinstance(data, Steps | Trajectories):
+        raise ValueError(f"a simulator's data must be vmapped rollouts, got {type(data).__name__}")
+    return data.transitions() if isinstance(data, Trajectories) else data
 
 
 def _from_counts(known: Known, data: Counts) -> Counts:
