@@ -11,6 +11,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
 from sybil import Sybil
 from sybil.parsers.markdown import CodeBlockParser, PythonCodeBlockParser
@@ -36,11 +37,16 @@ def first_example(page: str, language: str) -> str:
 def readers_folder(tmp_path_factory):
     """The working folder, with the files that the manual calls the reader's own."""
     import matplotlib.pyplot as plt
+    import pandas as pd
 
     folder = tmp_path_factory.mktemp("reader")
     jsr.envs.save(folder / "mine.npz", jsr.envs.random_sparse(4, 4, 8, 3))
     (folder / "mine.py").write_text(first_example("agents.md", "python"), encoding="utf-8")
     (folder / "study.toml").write_text(first_example("studies.md", "toml"), encoding="utf-8")
+    log = pd.DataFrame(np.random.default_rng(0).normal(size=(400, 3)), columns=["x", "y", "reward"])
+    log["episode"], log["action"] = log.index // 4, log.index % 3
+    log["reward"] += log["x"] * log["action"]
+    log.assign(terminated=False).to_csv(folder / "log.csv", index=False)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.syspath_prepend(folder)
