@@ -72,7 +72,7 @@ def peer(gram):
                 kept = X[:, model.coef_ != 0].astype(float)
                 squares += np.sum((y - kept @ np.linalg.lstsq(kept.T @ kept, y @ kept)[0]) ** 2)
             for action, (own, X, centre, scale, model) in enumerate(groups):
-                level = squares / ROWS * 2 * np.log(2 * COLUMNS) / len(X)
+                level = squares / ROWS * 2 * np.log(4 * COLUMNS) / len(X)
                 model.alpha = NOISE_MULTIPLE / 2 * np.sqrt(level)
                 weights[:, action] = model.fit(X, centred[action], check_input=False).coef_ / scale
                 intercepts[action] = targets[own].mean() - centre @ weights[:, action]

@@ -26,7 +26,7 @@ class Backup(Node):
     states: Array  # [m, k]
     bounds: Array  # [stages, 2]: the least and the most that V can be
     rules: Array | None  # [stages or 1, m, A + 1], in proportion to a policy's probabilities
-    penalties: Array  # [m or 1, A]: taken off Q
+    penalties: Array  # [m, A]: taken off Q
     discount: Array
     max_steps: Array
     horizon: int | None = static()

@@ -18,7 +18,7 @@ from jsparserl.offline.regressions import Sparse
 from jsparserl.regressors.sparse import L1Penalised
 
 FIRST_WIDTH = 32
-NOISE_MULTIPLE = 1.7
+NOISE_MULTIPLE = 1.6
 
 _ROUNDS_PER_WIDTH = 5
 _CACHED_NUMBERS = 2**16
@@ -27,12 +27,12 @@ _MULTIPLES = 2 ** np.arange(1.5, -3.1, -0.5)  # of the default λ
 
 
 def solve_sparse(problem: Problem, regressor: L1Penalised, multiple: float = 1.0) -> Solved:
-    """The iteration with an ℓ₁ penalty, whose default is 1.7·σ·√(2·log(2p)/n) times `multiple`."""
+    """The iteration with an ℓ₁ penalty, whose default is 1.6·σ·√(2·log(2Ap)/n) times `multiple`."""
     log, dim, size = problem.log, len(problem.log.features), problem.counts.sum()
-    level = multiple * NOISE_MULTIPLE * math.sqrt(2 * math.log(2 * dim) / size)
+    level = multiple * NOISE_MULTIPLE * math.sqrt(2 * math.log(2 * len(log.labels) * dim) / size)
     method = Sparse(Parameters.of(regressor), np.asarray(level))
-    if dim <= FIRST_WIDTH:
-        return problem.solve(method, np.arange(dim), FIRST_WIDTH)
+    if dim <= 2 * FIRST_WIDTH:
+        return problem.solve(method, np.arange(dim), max(dim, FIRST_WIDTH))
 
     sizes = _column_sizes(log, problem.counts)
     units = np.where(sizes > 0, sizes if np.isnan(regressor.lam[0]) else 1, np.inf)
