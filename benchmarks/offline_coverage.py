@@ -1,15 +1,17 @@
 """How often `offline.evaluate`'s 95% interval holds the true value, over independent logs.
 
-Both problems log uniform play for 10 steps an episode, and evaluate another policy at γ = 0.8.
+Each has 200 columns. All log uniform play for 10 steps an episode, and evaluate another policy at γ = 0.8.
 
 - Linear: all columns are uniform on [−1, 1], except that x0 is ±1. The next x0 is 1 with
   probability ½ + ¼·(x2 ± x1), with + for action 1. The reward is 1 + x0, plus standard normal noise
   times ½. Every policy's Q is linear. The policy takes action 1 where x1 > 0.
-- Not linear: the noisy chain, whose five bumps cannot express the reward at its two ends. The
-  policy walks to the nearer end.
+- Chain: the noisy chain, whose five bumps come near Q but cannot express it. The policy walks to
+  the nearer end.
+- Crude chain: the same with the position in place of the bumps, although Q is shaped like a U.
 """
 
 import argparse
+from functools import partial
 
 import numpy as np
 
@@ -43,7 +45,7 @@ def linear_value():
     return (1 + DISCOUNT / 4) / (1 - DISCOUNT)
 
 
-def chain_log(seed, episodes, columns):
+def chain_log(seed, episodes, columns, crude=False):
     random = np.random.default_rng(seed)
     actions, places = (
         random.integers(2, size=(episodes, STEPS)),
@@ -54,7 +56,9 @@ def chain_log(seed, episodes, columns):
     places = np.transpose(places)
     x = random.standard_normal((episodes, STEPS + 1, columns))
     bumps = np.exp(-((places[..., None] - np.linspace(0, 20, 5)) ** 2) / 50)
-    x[..., :5] = bumps / bumps.sum(axis=-1, keepdims=True)
+    x[..., 0] = places
+    if not crude:
+        x[..., :5] = bumps / bumps.sum(axis=-1, keepdims=True)
     return as_log(x, actions, 1.0 * (places[:, :-1] % 19 == 0))
 
 
@@ -75,6 +79,7 @@ def chain_value():
 PROBLEMS = {
     "linear": (linear_log, policy, linear_value),
     "chain": (chain_log, chain_policy, chain_value),
+    "crude": (partial(chain_log, crude=True), lambda x: np.eye(2)[1 * (x[:, 0] > 9)], chain_value),
 }
 
 
@@ -83,7 +88,7 @@ def main():
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--logs", type=int, default=200)
-    parser.add_argument("--episodes", type=int, nargs="+", default=[100, 400])
+    parser.add_argument("--episodes", type=int, nargs="+", default=[100, 1000])
     parser.add_argument("--problems", nargs="+", default=list(PROBLEMS), choices=PROBLEMS)
     arguments, rows = parser.parse_args(), []
     for name in arguments.problems:

@@ -19,15 +19,14 @@ from jsparserl.offline.fit import Fit, greedy
 from jsparserl.offline.iteration import Backup, Method, iterate
 from jsparserl.offline.learning import as_fit, choose_regressor, solve
 from jsparserl.offline.log import Log
-from jsparserl.offline.problem import Problem, Solved
-from jsparserl.offline.regressions import General, Refit, Rows
-from jsparserl.offline.selection import FIRST_WIDTH
+from jsparserl.offline.problem import Problem
+from jsparserl.offline.regressions import General, Rows
+from jsparserl.offline.selection import refit_after
 from jsparserl.offline.states import encode, realign
 from jsparserl.regressors.sparse import L1Penalised
 
 _MOST_UNCOVERED = 0.1
 _FEWEST_EPISODES = 10
-_ROWS_PER_WEIGHT = 10
 _BATCH_NUMBERS = 4e6
 
 
@@ -119,7 +118,7 @@ def evaluate(
     method: Method = General(Parameters.of(regressor.prepare(problem.horizon or 1)))
     columns, width = np.arange(dim), dim
     if isinstance(regressor, L1Penalised):
-        method, columns, width = _refit(log, solved)
+        method, columns, width = refit_after(log, solved)
         solved = problem.solve(method, columns, width, solved.outcome.values)
     q = as_fit(problem, solved, regressor, multiple)
 
@@ -146,21 +145,6 @@ def evaluate(
 def _resample(rows: Rows, backup: Backup, method: Method, guess: Array, counts: Array) -> Array:
     """V for each resample. They differ only in the rows' counts, and share the states."""
     return jax.vmap(lambda x: iterate(rows.replace(counts=x), backup, method, guess).values)(counts)
-
-
-def _refit(log: Log, selected: Solved) -> tuple[Refit, np.ndarray, int]:
-    """Least squares after the Lasso, its columns, and their number with padding.
-
-    A weak feature that is left out biases the value. So an action with enough rows takes those
-    that any action selected, or all the features if they are few.
-    """
-    dim, rows = len(log.features), np.bincount(log.actions)[:, None]
-    support = selected.weights.any(axis=0)
-    support |= support.any(axis=0) & (rows >= _ROWS_PER_WEIGHT * len(selected.kept))
-    support |= (dim <= FIRST_WIDTH) & (rows >= _ROWS_PER_WEIGHT * dim)
-    columns = np.flatnonzero(support.any(axis=0))
-    width = 16 * (len(columns) // 16 + 1)
-    return Refit(np.pad(support[:, columns], [(0, 0), (0, width - len(columns))])), columns, width
 
 
 def _rules(problem: Problem, policy: Any, states: np.ndarray) -> np.ndarray:

@@ -109,7 +109,9 @@ class Problem:
             states=padded(following[order]),
             bounds=self._bounds(),
             rules=None if self.rules is None else self.rules[:, order],
-            penalties=np.zeros((len(order), actions)) if self.penalties is None else self.penalties[order],
+            penalties=np.zeros((len(order), actions))
+            if self.penalties is None
+            else self.penalties[order],
             discount=np.asarray(self.discount),
             max_steps=np.asarray(self.horizon or min(20_000, int(100 + 50 / (1 - self.discount)))),
             horizon=self.horizon,

@@ -1,4 +1,4 @@
-"""The Lasso's working sets, around the whole iteration, and its λ by cross-validation.
+"""The Lasso's working sets, around the whole iteration, its cross-validation, and its refit.
 
 A step on all p columns would read the whole log. So the iteration runs on a few columns, one pass
 then checks the optimality conditions of all the others, and it runs again with those that fail.
@@ -14,7 +14,7 @@ from jsparserl.common.parameters import Parameters
 from jsparserl.lasso.working_set import TOLERANCE
 from jsparserl.offline.log import Log
 from jsparserl.offline.problem import Problem, Solved
-from jsparserl.offline.regressions import Sparse
+from jsparserl.offline.regressions import Refit, Sparse
 from jsparserl.regressors.sparse import L1Penalised
 
 FIRST_WIDTH = 32
@@ -22,6 +22,8 @@ NOISE_MULTIPLE = 1.6
 
 _ROUNDS_PER_WIDTH = 5
 _CACHED_NUMBERS = 2**16
+_ROWS_PER_WEIGHT = 10
+_MOST_PREDICTORS = 16
 _FOLDS = 5
 _MULTIPLES = 2 ** np.arange(1.5, -3.1, -0.5)  # of the default λ
 
@@ -76,6 +78,42 @@ def cross_validated(problem: Problem, regressor: L1Penalised, targets: np.ndarra
         if errors[-1] > min(errors):  # a smaller λ is slower, and would only overfit more
             break
     return float(_MULTIPLES[np.argmin(errors)])
+
+
+def refit_after(log: Log, selected: Solved) -> tuple[Refit, np.ndarray, int]:
+    """Least squares after the Lasso, its columns, and their number with padding.
+
+    A weak feature that is left out biases a value. So an action with enough rows also takes those
+    that other actions selected, those that predict them, and all the features if they are few.
+    """
+    dim, rows = len(log.features), np.bincount(log.actions)[:, None]
+    support, kept = selected.weights.any(axis=0), selected.kept
+    for wider in (
+        kept,
+        np.union1d(kept, _predictors(log, kept)),
+        range(dim * (dim <= FIRST_WIDTH)),
+    ):
+        support[:, wider] |= rows >= _ROWS_PER_WEIGHT * len(wider)
+    columns = np.flatnonzero(support.any(axis=0))
+    width = 16 * (len(columns) // 16 + 1)
+    return Refit(np.pad(support[:, columns], [(0, 0), (0, width - len(columns))])), columns, width
+
+
+def _predictors(log: Log, kept: np.ndarray) -> np.ndarray:
+    """The few other columns whose correlation with a kept one's next value is clearest."""
+    if not len(kept):
+        return kept
+    following = log.next_states[:, kept].astype(float)
+    following = np.where(log.terminated[:, None], following.mean(axis=0), following)
+    following -= following.mean(axis=0)
+    following /= np.maximum(np.linalg.norm(following, axis=0), 1e-100)
+    one_action = dataclasses.replace(log, actions=0 * log.actions, labels=log.labels[:1])
+    (sizes,) = _column_sizes(one_action, np.ones(len(following)))
+    products = following.T.astype(log.states.dtype) @ log.states
+    scores = np.abs(products).max(axis=0) / np.where(sizes > 0, sizes, np.inf)  # in standard errors
+    scores[kept] = 0
+    best = np.argsort(-scores)[:_MOST_PREDICTORS]
+    return best[scores[best] > math.sqrt(2 * math.log(2 * products.size))]
 
 
 def _column_sizes(log: Log, counts: np.ndarray) -> np.ndarray:
