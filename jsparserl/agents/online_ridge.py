@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
 from jsparserl.common.pytree import Array, Node, matmul
+from jsparserl.lasso.recursive import ridge_step
 
 
 class DiagonalRidge(Node):
@@ -92,21 +93,14 @@ class DenseRidge(Node):
         The steps have the features `rows[n, d]`, and lead to the states `following[n]`.
         """
 
-        def include(carry: Any, step: Any) -> tuple[Any, Array]:
-            (root, psi, theta), (feature, following, reward) = carry, step
+        def include(carry: Any, row: Any) -> tuple[Any, Array]:
+            (root, psi, theta), (feature, following, reward) = carry, row
             whitened = jnp.sum(root * feature[None], axis=1)
             direction = jnp.sum(root * whitened[:, None], axis=0)  # Λ⁻¹φ
-            variance = 1 + jnp.sum(whitened**2)
-            deviation = jnp.sqrt(variance)
-            error = (jnp.arange(len(psi)) == following) - jnp.sum(psi * feature[None], axis=1)
-            root -= jnp.outer(whitened / (variance + deviation), direction)
-            if theta is not None:
-                theta += (reward - jnp.sum(theta * feature)) / variance * direction
-            return (
-                root,
-                psi + jnp.outer(error / variance, direction),
-                theta,
-            ), direction / deviation
+            step = ridge_step(feature, whitened, direction)
+            psi = step.updated(psi, jnp.arange(len(psi)) == following)
+            theta = None if theta is None else step.updated(theta, reward)
+            return (root + jnp.outer(step.root_change, direction), psi, theta), step.drop
 
         start = self.root, self.psi, self.theta
         (root, psi, theta), drops = jax.lax.scan(include, start, (rows, following, rewards))

@@ -1,5 +1,6 @@
 """Ridge and least squares by conjugate gradients, with no d×d matrix."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -30,28 +31,43 @@ def solve_ridge(regression: Regression, l2: Array | float) -> Solution:
     return differentiable(_iterate)(regression, zeros, (zeros + l2).astype(zeros.dtype), None)
 
 
-def _iterate(regression: Regression, _: Array, l2: Array, __: Any) -> Solution:
-    design, weights, sums = regression
-    squares = design.mean_squares(weights)
-    inverse = jnp.where(squares > 0, 1 / jnp.where(squares > 0, squares + l2, 1), 0)
-    eps = float(jnp.finfo(sums.dtype).eps)
-    allowed = eps**0.7 * jnp.sqrt(squares) * regression.target_size()
+def allowed_residual(scale: Array) -> Array:
+    """What the normal equations may be off by, where |column|·|target| is `scale`."""
+    return float(jnp.finfo(scale.dtype).eps) ** 0.7 * scale
+
+
+def conjugate_gradients(
+    times: Callable[[Array], Array], moments: Array, diagonal: Array, allowed: Array
+) -> tuple[Array, Array]:
+    """Solves times(w) = moments, from 0; returns w and the steps. A `diagonal` of 0 keeps a 0."""
+    inverse = jnp.where(diagonal > 0, 1 / jnp.where(diagonal > 0, diagonal, 1), 0)
 
     def pending(at: _Search) -> Array:
         return jnp.any(jnp.abs(at.residual) > allowed / 4) & (at.steps < MAX_STEPS)
 
     def advance(at: _Search) -> _Search:
-        product = design.correlate(weights * design.predict(at.direction)) + l2 * at.direction
+        product = times(at.direction)
         size = jnp.sum(inverse * at.residual**2)
         length = size / jnp.sum(at.direction * product)
         residual = at.residual - length * product
         direction = inverse * residual + jnp.sum(inverse * residual**2) / size * at.direction
         return _Search(at.coef + length * at.direction, residual, direction, at.steps + 1)
 
-    moments = design.correlate(sums)  # Xᵀy
     first = _Search(jnp.zeros_like(moments), moments, inverse * moments, jnp.int32(0))
     last = jax.lax.while_loop(pending, advance, first)
-    fitted = design.predict(last.coef)
-    gradient = regression.gradient(fitted) + 2 * l2 * last.coef
-    converged = jnp.all(jnp.abs(gradient) <= 2 * allowed)
-    return Solution(last.coef, fitted, gradient, last.steps, converged)
+    return last.coef, last.steps
+
+
+def _iterate(regression: Regression, _: Array, l2: Array, __: Any) -> Solution:
+    design, weights, sums = regression
+    squares = design.mean_squares(weights)
+    allowed = allowed_residual(jnp.sqrt(squares) * regression.target_size())
+    coef, steps = conjugate_gradients(
+        lambda w: design.correlate(weights * design.predict(w)) + l2 * w,
+        design.correlate(sums),
+        jnp.where(squares > 0, squares + l2, 0),
+        allowed,
+    )
+    fitted = design.predict(coef)
+    gradient = regression.gradient(fitted) + 2 * l2 * coef
+    return Solution(coef, fitted, gradient, steps, jnp.all(jnp.abs(gradient) <= 2 * allowed))
