@@ -4,17 +4,20 @@ import jax
 import numpy as np
 import pytest
 
-from jsparserl.bandit.online_lasso import empty_lasso, least_squares, refit_lasso
+from jsparserl.bandit.online_lasso import OnlineLasso
 from jsparserl.common.pytree import enable_x64
 
 
 @functools.partial(jax.jit, static_argnums=4)
 def scan_rows(X, y, lams, supports, stored):
     def step(lasso, data):
-        lasso = refit_lasso(lasso, *data[:3])
-        return lasso, (lasso.coef, lasso.converged, least_squares(lasso, data[3]))
+        row, target, lam, support = data
+        lasso = lasso.refit(0, row, target, lam * (lasso.rows + 1) / 2, 0.01)
+        refit, solved = lasso.least_squares(support[None], np.ones(1, bool), lasso.coef)
+        return lasso, (lasso.coef[0], lasso.converged, refit[0], solved)
 
-    return jax.lax.scan(step, empty_lasso(X.shape[1], stored), (X, y, lams, supports))[1]
+    empty = OnlineLasso.empty((1, X.shape[1]), stored)
+    return jax.lax.scan(step, empty, (X, y, lams, supports))[1]
 
 
 def fit_each_row(*arguments):
@@ -38,9 +41,9 @@ def problem(kind, rows, dim):
 @pytest.mark.parametrize(("rows", "dim", "stored"), [(60, 30, 0), (9, 20, 9)])
 def test_every_fit_is_optimal_and_every_support_is_refitted(kind, rows, dim, stored):
     X, y, lams, supports = problem(kind, rows, dim)
-    coefs, converged, refits = fit_each_row(X, y, lams, supports, stored)
+    coefs, converged, refits, solved = fit_each_row(X, y, lams, supports, stored)
     assert converged.all()
-    assert refits.converged.all()
+    assert solved.all()
     for t, (coef, lam, support) in enumerate(zip(coefs, lams, supports, strict=True), start=1):
         slope = 2 * X[:t].T @ (X[:t] @ coef - y[:t]) / t
         violations = np.where(coef == 0, np.abs(slope) - lam, np.abs(slope + lam * np.sign(coef)))
@@ -48,13 +51,13 @@ def test_every_fit_is_optimal_and_every_support_is_refitted(kind, rows, dim, sto
 
         scale = support / np.linalg.norm(X[:t], axis=0).clip(1e-100) * X[:t].any(axis=0)
         expected = scale * np.linalg.lstsq(X[:t] * scale, y[:t], rcond=1e-9)[0]
-        np.testing.assert_allclose(refits.coef[t - 1], expected, rtol=1e-6, atol=1e-8)
+        np.testing.assert_allclose(refits[t - 1], expected, rtol=1e-6, atol=1e-8)
 
 
 def test_fits_beyond_the_precision_say_so():
     X, y, lams, supports = problem("gaussian", 60, 30)
     X[:, 1] = X[:, 0] + 1e-7 * y
-    _, converged, refits = fit_each_row(X, y, np.append(lams[:-1], 1e-17), supports, 0)
+    _, converged, _, solved = fit_each_row(X, y, np.append(lams[:-1], 1e-17), supports, 0)
     assert converged[:-1].all()
     assert not converged[-1]
-    assert not refits.converged[-1]
+    assert not solved[-1]

@@ -11,7 +11,7 @@ from jsparserl import theory
 from jsparserl.agents.exploration import default_length, within_run
 from jsparserl.agents.round_protocol import BanditAgent, BanditNeeds
 from jsparserl.bandit.model import Context, Contexts, FiniteContexts
-from jsparserl.bandit.policies import linear_greedy, uniform
+from jsparserl.bandit.policies import greedy, uniform
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
 from jsparserl.lasso import working_set
@@ -39,7 +39,7 @@ class ESTC(BanditAgent):
         lam: λ in mean((y − φᵀw)²) + λ‖w‖₁. By default 1.4·σ·√(2·log(2d)/N1) times each column's
             root mean square, where σ is the noise level, and at least 1% of the rewards' size.
         explore: "design", the policy that maximises σ_min, or "uniform". By default the design
-            on finitely many contexts, and uniform on Gaussian ones.
+            on finitely many contexts, and uniform on Gaussian ones and on data.
     """
 
     explore_episodes: Any = None
@@ -61,10 +61,10 @@ class ESTC(BanditAgent):
 
     def act(self, key: Array, state: ESTCState, context: Context) -> Array:
         if state.fit is not None:
-            return linear_greedy(context.features, state.fit.coef)
+            return greedy(context, state.fit.coef)
         if self.explore == "design":
             return self.design[context.number]
-        return uniform(context.features)
+        return uniform(context)
 
     def commit(self, key: Array, state: ESTCState, data: Regression) -> ESTCState:
         penalty = self._default_penalty(state.known, data) if self.lam is None else self.lam
@@ -87,7 +87,7 @@ class ESTC(BanditAgent):
     def needs(self, known: Contexts, episodes: int) -> BanditNeeds:
         length = int(self.explore_episodes)
         lam = 5 * known.noise / math.sqrt(length) if self.lam is None else self.lam
-        return BanditNeeds(length, isinstance(known, FiniteContexts) or bool(lam < _FLOAT32_LAM))
+        return BanditNeeds(length, not known.sums_suit_float32(0) or bool(lam < _FLOAT32_LAM))
 
     def _default_penalty(self, known: Contexts, data: Regression) -> Array:
         size = data.target_size()
@@ -101,7 +101,7 @@ def _design(known: Contexts) -> np.ndarray:
     if not isinstance(known, FiniteContexts):
         raise ValueError(
             "explore='design' needs fixed arms or finitely many contexts; on Gaussian contexts "
-            "use explore='uniform'"
+            "and on data, use explore='uniform'"
         )
     try:
         design = theory.optimal_design(known.features, probabilities=known.probabilities)

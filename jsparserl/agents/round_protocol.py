@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Self
 
 import jax
 
-from jsparserl.bandit.model import Context, Contexts
+from jsparserl.bandit.model import Context, Contexts, Pull
 from jsparserl.common.parameters import Configurable
 from jsparserl.common.pytree import Array
 from jsparserl.lasso.design import Regression
@@ -44,12 +44,16 @@ class BanditAgent(Configurable):
         raise NotImplementedError(f"{type(self).__name__} must define init")
 
     def act(self, key: Array, state: Any, context: Context) -> Array:
-        """The probability of playing each arm, [K]."""
+        """The probability of playing each arm, [K]: 0 where `context.available` is false."""
         raise NotImplementedError(f"{type(self).__name__} must define act")
 
     def update(self, key: Array, state: Any, features: jax.Array, reward: Array) -> Any:
         """The state, in the same shapes, after the arm with these features [d] paid `reward`."""
         return state
+
+    def observe(self, key: Array, state: Any, pull: Pull) -> Any:
+        """`update`, for a learner that needs the whole round: its context, arm and probability."""
+        return self.update(key, state, pull.features, pull.reward)
 
     def commit(self, key: Array, state: Any, data: Regression) -> Any:
         """The state after the first `commit_after` rounds, given all of them."""

@@ -32,4 +32,4 @@ class UniformArms(BanditAgent):
         return None
 
     def act(self, key: Array, state: None, context: bandit.Context) -> Array:
-        return uniform(context.features)
+        return uniform(context)

@@ -4,21 +4,70 @@ import abc
 import math
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jsparserl.common import bits, categorical
 from jsparserl.common.described import Described
-from jsparserl.common.pytree import Array, Node, static
+from jsparserl.common.pytree import Array, Node, matmul, static
 
 _VALUE_SAMPLES = 2**21
+_FLOAT32_ROUNDS = 4096
 
 
-class Context(NamedTuple):
+class Context(Node):
     """What a round shows."""
 
-    features: Array  # [K, d]
+    vectors: Array  # [K, p]
     number: Array | None  # its place among finitely many contexts
+    offered: Array | None = None  # [K], if an arm may be unavailable
+    own_weights: bool = static(False)  # whether arm a's φ is its vector in block a of K
+
+    @property
+    def available(self) -> Array:
+        """Which arms may be played, [K]."""
+        return jnp.ones(len(self.vectors), bool) if self.offered is None else self.offered
+
+    @property
+    def features(self) -> Array:
+        """φ of every arm, [K, d]."""
+        arms = jnp.eye(len(self.vectors))
+        return jax.vmap(self.mean)(arms) if self.own_weights else self.vectors
+
+    def mean(self, shares: Array) -> jax.Array:
+        """Σₐ sharesₐ·φₐ, [d]."""
+        if self.own_weights:
+            return jnp.reshape(shares[:, None] * self.vectors, -1)
+        return matmul(shares, self.vectors)
+
+    def terms(self, weights: Array) -> Array:
+        """The terms of each arm's φᵀw, [K, p], for weights in one block or in K."""
+        return self.vectors * weights.reshape(-1, self.vectors.shape[1])
+
+    # Agents may treat it as the named tuple (features, number).
+    def __getitem__(self, index: int) -> Any:
+        return (self.features, self.number)[index]
+
+    def _replace(self, **changes: Any) -> "Context":
+        pair = {"features": self.features, "number": self.number} | changes
+        return Context(pair["features"], pair["number"], self.offered)
+
+
+class Pull(NamedTuple):
+    """A round as it was played."""
+
+    time: Array  # from 0
+    context: Context
+    arm: Array
+    probability: Array  # that the agent gave this arm
+    reward: Array
+
+    @property
+    def features(self) -> jax.Array:
+        """φ of the arm, [d]."""
+        # A product, not an index: XLA would fuse that, and redraw the arm for each use of an entry.
+        return self.context.mean(jax.nn.one_hot(self.arm, len(self.context.vectors), dtype=float))
 
 
 class Contexts(Node, abc.ABC):
@@ -41,6 +90,24 @@ class Contexts(Node, abc.ABC):
     def dim(self) -> int:
         """d."""
 
+    @property
+    def blocks(self) -> tuple[int, int]:
+        """d as B·p: one block of weights that the arms share, or one for each arm."""
+        return 1, self.dim
+
+    @property
+    def feature_unit(self) -> float:
+        """What default penalties take for the size of φ's entries."""
+        return 1.0
+
+    def largest_square(self) -> float:
+        """About the largest ‖φ‖²."""
+        return self.dim
+
+    def sums_suit_float32(self, rounds: int) -> bool:
+        """Not where arms repeat: their sums round the same way each time, and columns collide."""
+        return False
+
     @abc.abstractmethod
     def draw(self, key: Array) -> Context:
         """One round's context."""
@@ -59,6 +126,9 @@ class FiniteContexts(Contexts):
     @property
     def dim(self) -> int:
         return self.features.shape[2]
+
+    def largest_square(self) -> float:
+        return float((self.features**2).sum(axis=2).max())
 
     def draw(self, key: Array) -> Context:
         number = categorical.draw(bits.random_bits(key, (1,))[0], self.probabilities)
@@ -80,8 +150,13 @@ class GaussianContexts(Contexts):
     def dim(self) -> int:
         return self.shape[1]
 
+    def sums_suit_float32(self, rounds: int) -> bool:
+        return rounds <= _FLOAT32_ROUNDS
+
     def draw(self, key: Array) -> Context:
-        return Context(self._features(bits.normals(key, self.shape), jnp), None)
+        # Without the barriers XLA draws the numbers anew for each of their uses.
+        independent = jax.lax.optimization_barrier(bits.normals(key, self.shape))
+        return Context(jax.lax.optimization_barrier(self._features(independent, jnp)), None)
 
     def best_projection(self) -> float:
         """E maxₐ φₐᵀu for any unit vector u, to about 0.1%, from a fixed sample."""
@@ -127,7 +202,16 @@ class Bandit(Described):
         """The distribution of finitely many contexts, [C]."""
         return self._finite().probabilities
 
-    def draw_theta(self, key: Array) -> Array:
+    @property
+    def added_noise(self) -> Array | float:
+        """The standard deviation of a reward around its mean."""
+        return self.known.noise
+
+    def means(self, context: Context, theta: Any) -> Array:
+        """Each arm's mean reward, [K], given the seed's θ."""
+        return context.terms(theta).sum(axis=1)
+
+    def draw_theta(self, key: Array) -> Array | None:
         """A seed's θ."""
         if self.theta is not None:
             return jnp.asarray(self.theta)
@@ -162,7 +246,10 @@ class Bandit(Described):
 
     def _finite(self) -> FiniteContexts:
         if not isinstance(self.known, FiniteContexts):
-            raise ValueError("this bandit draws new Gaussian arms each round, so it has no table")
+            raise ValueError(
+                "this needs a linear_bandit or a contextual_bandit: Gaussian contexts and rows of "
+                "data have no table of arms"
+            )
         return self.known
 
 

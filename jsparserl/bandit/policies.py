@@ -1,23 +1,20 @@
-"""Probabilities of a round's arms."""
+"""Probabilities of a round's arms. An arm that is not available gets none."""
 
 import jax.numpy as jnp
 
+from jsparserl.bandit.model import Context
 from jsparserl.common import ties
 from jsparserl.common.pytree import Array
 
 
-def uniform(features: Array) -> Array:
+def uniform(context: Context) -> Array:
     """Every arm alike."""
-    return jnp.full(len(features), 1 / len(features))
+    return ties.uniform_over(context.available.astype(float))
 
 
-def greedy(scores: Array, size: Array) -> Array:
-    """Uniform over the best arms. `size` is that of the terms that were summed into a score."""
-    tied = ties.is_tied(scores.max() - scores, 2 * size.max())
-    return ties.uniform_over(tied.astype(scores.dtype))
-
-
-def linear_greedy(features: Array, weights: Array) -> Array:
-    """Uniform over the arms that maximise φᵀw."""
-    terms = features * weights[None]
-    return greedy(terms.sum(axis=1), jnp.abs(terms).sum(axis=1))
+def greedy(context: Context, weights: Array, bonus: Array | float = 0.0) -> Array:
+    """Uniform over the arms that maximise φᵀw + bonus."""
+    terms = context.terms(weights)
+    scores = jnp.where(context.available, terms.sum(axis=1) + bonus, -jnp.inf)
+    size = jnp.max(jnp.abs(terms).sum(axis=1) + bonus)
+    return ties.uniform_over(ties.is_tied(scores.max() - scores, 2 * size).astype(scores.dtype))

@@ -1,4 +1,6 @@
 from .arrays import from_arrays as from_arrays
+from .bandit_data import from_labels as from_labels
+from .bandit_data import from_rewards as from_rewards
 from .bandits import contextual_bandit as contextual_bandit
 from .bandits import gaussian_bandit as gaussian_bandit
 from .bandits import linear_bandit as linear_bandit

@@ -10,7 +10,7 @@ import numpy as np
 
 from jsparserl.agents.protocol import Agent, Needs, Until
 from jsparserl.agents.round_protocol import BanditAgent, BanditNeeds
-from jsparserl.bandit.model import Bandit
+from jsparserl.bandit.model import Bandit, Pull
 from jsparserl.common import bits, checks
 from jsparserl.common.arrays import distribution, shaped
 from jsparserl.common.parameters import Parameters
@@ -120,22 +120,26 @@ def _method(loop: Any, name: str) -> Callable[..., Any]:
 def _check_rounds(name: str, loop: Any) -> Any:
     """Returns the last state."""
     bandit, key, random = loop.bandit, bits.as_key(0), np.random.default_rng(0)
-    act, update, draw = _method(loop, "act"), _method(loop, "update"), jax.jit(bandit.known.draw)
+    act, update, draw = _method(loop, "act"), _method(loop, "observe"), jax.jit(bandit.known.draw)
     with _blame(name, "init"):
         state = _method(loop, "init")(key, bandit.known)
-    theta, rows, rewards = np.asarray(bandit.draw_theta(key)), [], []
+    theta, rows, rewards = bandit.draw_theta(key), [], []
     rounds = min(int(loop.checkpoints[-1]), _MOST_PHASES)
     for time in range(rounds):
         drawing, acting, learning = (bits.as_key(3 * time + i) for i in (1, 2, 3))
         context = draw(drawing)
         with _blame(name, f"act, in round {time + 1}"):
             choice = shaped("its result", act(acting, state, context), "[K]", (bandit.num_arms,))
+            if (choice * ~np.asarray(context.available)).any():
+                raise ValueError("it gives weight to an arm that context.available rules out")
             arm = random.choice(bandit.num_arms, p=distribution("its result", choice))
-        rows.append(np.asarray(context.features)[arm])
-        rewards.append(rows[-1] @ theta + float(bandit.known.noise) * random.normal())
+        reward = bandit.means(context, theta)[arm] + bandit.added_noise * random.normal()
+        pull = Pull(np.asarray(time), context, np.asarray(arm), choice[arm], reward)
+        rows.append(np.asarray(pull.features))
+        rewards.append(float(reward))
         if loop.learns == "always":
             with _blame(name, f"update, after round {time + 1}"):
-                before, state = state, update(learning, state, rows[-1], rewards[-1])
+                before, state = state, update(learning, state, pull)
                 _check_same_form(before, state)
         elif loop.learns == "once" and time + 1 == min(int(loop.commit_after), rounds - 1):
             shares = np.full(len(rows), 1 / len(rows))

@@ -8,7 +8,8 @@ import numpy as np
 from jsparserl.agents.protocol import Agent
 from jsparserl.agents.round_protocol import BanditAgent
 from jsparserl.agents.uniform import Uniform, UniformArms
-from jsparserl.bandit.model import Bandit, GaussianContexts
+from jsparserl.bandit.data import DataBandit
+from jsparserl.bandit.model import Bandit, Contexts, FiniteContexts, GaussianContexts
 from jsparserl.common import bits, checks
 from jsparserl.common.pytree import enable_x64, total_bytes
 from jsparserl.evaluation.exact import float32_suits_arms
@@ -25,8 +26,8 @@ def simulate_bandit(bandit: Bandit, agent: Any, request: Request) -> Simulation:
     if isinstance(learner, Agent):
         raise ValueError(
             f"{agent!r} cannot run on a bandit: MDP agents know the rewards and learn the "
-            "transitions, and a bandit has unknown rewards and no transitions. Use ESTC, "
-            "ThresholdedLasso, LinUCB, Uniform or your own agents.BanditAgent."
+            "transitions, and a bandit has unknown rewards and no transitions. Use a bandit "
+            "agent such as ESTC, SALasso or LinUCB, Uniform, or your own agents.BanditAgent."
         )
     if not isinstance(learner, BanditAgent):
         raise ValueError(
@@ -35,11 +36,12 @@ def simulate_bandit(bandit: Bandit, agent: Any, request: Request) -> Simulation:
     name, bandit = bandit.name, jax.device_get(bandit)
     known, episodes = bandit.known, request.episodes
     gaussian = known if isinstance(known, GaussianContexts) else None
+    finite = isinstance(known, FiniteContexts)
     prepared = learner.prepare(known, episodes)
     needs = prepared.needs(known, episodes)
     learns, commit_after = _schedule(needs.commit_after, episodes)
-    counts = _samples_counts(agent, request, possible=gaussian is None and learns != "always")
-    gaps = None if gaussian else bandit.gaps()
+    counts = _samples_counts(agent, request, possible=finite and learns != "always")
+    gaps = bandit.gaps() if finite else None
     resolved = gaps is None or float32_suits_arms(bandit, gaps, episodes)
     precision = choose_precision(
         request.precision,
@@ -47,15 +49,17 @@ def simulate_bandit(bandit: Bandit, agent: Any, request: Request) -> Simulation:
         unreliable={
             f"{type(agent).__name__} with these settings": needs.float64,
             "gaps between arms this small beside their means": not resolved,
+            "a table of rewards": isinstance(bandit, DataBandit),
         },
     )
 
-    shared, stored = RoundLoop.shared_fields(prepared, request), commit_after if gaussian else 0
+    shared, stored = RoundLoop.shared_fields(prepared, request), 0 if finite else commit_after
     with enable_x64(True):
         state = jax.eval_shape(
             lambda agent, known: agent.build().init(bits.as_key(0), known), shared[0], known
         )
-    own_state = max(0, total_bytes(state) - total_bytes(known))
+    parts = jax.tree.leaves(state, is_leaf=lambda part: isinstance(part, Contexts))
+    own_state = total_bytes([part for part in parts if not isinstance(part, Contexts)])
     loop = RoundLoop(
         *shared,
         bandit=bandit,
@@ -67,7 +71,7 @@ def simulate_bandit(bandit: Bandit, agent: Any, request: Request) -> Simulation:
         stored_rounds=stored,
         heavy=learns == "always" and own_state > HEAVY_BYTES,
     )
-    contexts = 1 if gaussian else len(bandit.features)
+    contexts = len(bandit.features) if finite else 1
     cells = (known.num_arms + 32) * (known.dim + contexts) + contexts * len(loop.checkpoints)
     size = 4 * own_state + 24 * stored * known.dim + 64 * cells
     digest = fingerprint((bandit, known.num_arms, known.dim, bandit.sparsity))

@@ -58,8 +58,12 @@ def _no_policy() -> Array:
     )
 
 
-def bandit_measures(theta: Array, report: dict[str, Array], last: Callable[[], Phase]) -> Measures:
-    """The same names for a bandit, and the seed's θ."""
+def bandit_measures(
+    theta: Array | None, report: dict[str, Array], last: Callable[[], Phase]
+) -> Measures:
+    """The same names for a bandit, and the seed's θ. A bandit on data has none of them."""
+    if theta is None:
+        return {}
     return {
         "theta": lambda: theta,
         "gap": lambda: last().gap,

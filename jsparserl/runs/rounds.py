@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jsparserl.agents.round_protocol import BanditAgent
-from jsparserl.bandit.model import Bandit, Context
+from jsparserl.bandit.model import Bandit, Context, Pull
 from jsparserl.common import bits, categorical, tuning
 from jsparserl.common.multinomial import multinomial
 from jsparserl.common.pytree import Array, matmul, static
@@ -27,16 +27,6 @@ class RoundKeys(NamedTuple):
     arm: Array
     acting: Array
     learning: Array
-
-
-class Pull(NamedTuple):
-    """A round as it was played."""
-
-    time: Array
-    context: Context
-    arm: Array
-    reward: Array
-    key: Array
 
 
 def theta_key(key: Array) -> Array:
@@ -60,7 +50,7 @@ class RoundLoop(Loop):
     commit_after: Array
     learns: str = static()  # "always", "once" or "never"
     counts: bool = static()  # whether a fixed policy's rounds are drawn all at once
-    stored_rounds: int = static()  # the rows of a commit's data, on Gaussian contexts
+    stored_rounds: int = static()  # the rows of a commit's data, where there are no `gaps`
 
     def run(self, key: Array) -> Outcome:
         if self.heavy and tuning.for_platform().one_heavy_seed:
@@ -77,7 +67,7 @@ class RoundLoop(Loop):
         )
 
         if self.learns == "always":
-            past, state = seed.play(past, 0, stop, state, lambda x: x, partial(_update, agent))
+            past, state = seed.play(past, 0, stop, state, lambda x: x, agent.observe)
         else:
             if self.learns == "once":
                 past, data = self._explore(seed, past, state)
@@ -129,7 +119,7 @@ class _Seed(NamedTuple):
     key: Array
     agent: BanditAgent
     loop: RoundLoop
-    theta: Array
+    theta: Any
 
     def play(
         self,
@@ -138,7 +128,7 @@ class _Seed(NamedTuple):
         stop: Array,
         memory: Any,
         state_of: Callable[[Any], Any],
-        remember: Callable[[Any, Pull], Any],
+        remember: Callable[[Array, Any, Pull], Any],
     ) -> tuple[_Past, Any]:
         """Plays rounds one by one, folding each into `memory`."""
         bandit, table, one = self.loop.bandit, self.loop.gaps, jnp.ones_like(stop)
@@ -148,16 +138,16 @@ class _Seed(NamedTuple):
             regret, notes, memory = carry
             keys = round_keys(self.key, time)
             context = bandit.known.draw(keys.context)
-            means = jnp.sum(context.features * self.theta[None], axis=1)
+            means = bandit.means(context, self.theta)
             gaps = means.max() - means if table is None else table[context.number]
             choice = self._choice(keys.acting, state_of(memory), context)
             arm = categorical.draw(bits.random_bits(keys.arm, (1,))[0], choice)
-            reward = means[arm] + bandit.known.noise * bits.normals(keys.noise, (1,))[0]
-            pull, gap = Pull(time, context, arm, reward, keys.learning), jnp.sum(choice * gaps)
+            reward = means[arm] + bandit.added_noise * bits.normals(keys.noise, (1,))[0]
+            pull, gap = Pull(time, context, arm, choice[arm], reward), jnp.sum(choice * gaps)
             return (
                 regret.accumulate(checkpoints, one, gap),
                 self._observe(notes, Phase(choice, time, one, gap, pull)),
-                remember(memory, pull),
+                remember(keys.learning, memory, pull),
             )
 
         first = CumulativeRegret.open(checkpoints), past.notes, memory
@@ -197,30 +187,23 @@ class _Seed(NamedTuple):
         return self.loop.observe(key, self.loop.bandit, notes, phase)
 
     def _choice(self, key: Array, state: Any, context: Context) -> Array:
-        """The agent's probabilities, or NaN if they are not a distribution."""
+        """The agent's probabilities, or NaN if they are not a distribution over available arms."""
         choice = jnp.asarray(self.agent.act(key, state, context), float)
-        if choice.shape != context.features.shape[:1]:
+        if choice.shape != context.available.shape:
             raise ValueError(
                 f"{type(self.agent).__name__}.act must return a probability for each of the "
-                f"{len(context.features)} arms, got shape {choice.shape}"
+                f"{len(context.available)} arms, got shape {choice.shape}"
             )
         total = choice.sum()
-        return jnp.where((choice.min() >= 0) & (jnp.abs(total - 1) < 1e-4), choice / total, jnp.nan)
+        allowed = jnp.where(context.available, choice >= 0, choice == 0).all()
+        return jnp.where(allowed & (jnp.abs(total - 1) < 1e-4), choice / total, jnp.nan)
 
 
-def _update(agent: BanditAgent, state: Any, pull: Pull) -> Any:
-    # A product, not an index: XLA would fuse that, and redraw the arm for each use of an entry.
-    features = pull.context.features
-    played = matmul(jax.nn.one_hot(pull.arm, len(features), dtype=features.dtype), features)
-    return agent.update(pull.key, state, played, pull.reward)
-
-
-def _store(memory: tuple[jax.Array, jax.Array], pull: Pull) -> tuple[Array, Array]:
+def _store(_: Array, memory: tuple[jax.Array, jax.Array], pull: Pull) -> tuple[Array, Array]:
     rows, rewards = memory
-    features = pull.context.features[pull.arm]
-    return rows.at[pull.time].set(features), rewards.at[pull.time].set(pull.reward)
+    return rows.at[pull.time].set(pull.features), rewards.at[pull.time].set(pull.reward)
 
 
-def _tally(memory: tuple[jax.Array, jax.Array], pull: Pull) -> tuple[Array, Array]:
+def _tally(_: Array, memory: tuple[jax.Array, jax.Array], pull: Pull) -> tuple[Array, Array]:
     (pulls, sums), cell = memory, (pull.context.number, pull.arm)
     return pulls.at[cell].add(1), sums.at[cell].add(pull.reward)

@@ -5,12 +5,13 @@ It is meant to be quick: a fact that would be slow, or that does not exist, is N
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
 import scipy.special
 
+from jsparserl.bandit.data import DataBandit, DataContexts
 from jsparserl.bandit.model import Bandit, GaussianContexts
 from jsparserl.common import bits, checks
 from jsparserl.common.pytree import in_float64
@@ -273,6 +274,10 @@ def _add_bandit(facts: Facts, bandit: Bandit) -> None:
     _skip(
         facts, "Theorem 4.3 is about MDPs; Section 5 gives a rate without constants", "n1_theorem"
     )
+    if isinstance(bandit, DataBandit):
+        offered = cast(DataContexts, bandit.known).available
+        facts["uniform_value"] = float(bandit.rewards.mean(axis=1, where=offered).mean())
+        return _skip(facts, "a bandit on data is not linear", "sigma_min")
     if not isinstance(bandit.known, GaussianContexts):
         return _add_tabular_bandit(facts, bandit)
     # By symmetry Σ is a multiple of I, with trace E min(χ²_d, max_norm²).
