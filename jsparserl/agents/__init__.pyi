@@ -1,10 +1,13 @@
 from .anytime import AnytimeLassoFQI as AnytimeLassoFQI
+from .dr_lasso import DRLasso as DRLasso
 from .estc import ESTC as ESTC
 from .fqi import FQI as FQI
 from .gate_search import GateSearch as GateSearch
+from .lasso_bandit import LassoBandit as LassoBandit
 from .lasso_fqi import LassoFQI as LassoFQI
 from .lasso_fqi import OracleFQI as OracleFQI
 from .lasso_fqi import RidgeFQI as RidgeFQI
+from .lin_ts import LinTS as LinTS
 from .lin_ucb import LinUCB as LinUCB
 from .lsvi_ucb import LSVIUCB as LSVIUCB
 from .protocol import Agent as Agent
@@ -16,6 +19,7 @@ from .q_learning import QLearningUCB as QLearningUCB
 from .rlsvi import RLSVI as RLSVI
 from .round_protocol import BanditAgent as BanditAgent
 from .round_protocol import BanditNeeds as BanditNeeds
+from .sa_lasso import SALasso as SALasso
 from .thresholded_lasso import ThresholdedLasso as ThresholdedLasso
 from .ucbvi import UCBVI as UCBVI
 from .uniform import Uniform as Uniform

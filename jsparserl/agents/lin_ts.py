@@ -1,0 +1,33 @@
+"""Linear Thompson sampling (Agrawal and Goyal, 2013)."""
+
+import dataclasses
+
+from jsparserl.agents.round_ridge import RidgeState, RoundRidge
+from jsparserl.bandit.model import Context
+from jsparserl.bandit.policies import greedy
+from jsparserl.common import bits, checks
+from jsparserl.common.pytree import Array
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class LinTS(RoundRidge):
+    """Draws weights from N(w, v²·V⁻¹) each round, and plays greedily by them.
+
+    V = XᵀX + ridge·I over the arms played so far, and w = V⁻¹Xᵀy. It makes no use of sparsity.
+
+    Args:
+        v: the scale of the draws; 0 plays greedily. By default that of `LinUCB`'s bonus.
+        ridge: the penalty on ‖w‖².
+    """
+
+    v: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.v is not None:
+            self._set(v=checks.number("v", self.v, least=0))
+
+    def act(self, key: Array, state: RidgeState, context: Context) -> Array:
+        v = self._uncertainty(state) if self.v is None else self.v
+        error = state.root.times(bits.normals(key, state.weights.shape), transpose=True)
+        return greedy(context, state.weights + v * error)
