@@ -78,3 +78,17 @@ def test_a_number_for_lambda_is_the_papers_objective_on_raw_columns():
     rows = np.column_stack([np.ones(300), x[:, 1:] + actions[:, None]])
     theirs = Lasso(0.25, fit_intercept=False, tol=1e-10, max_iter=10**5).fit(rows, y)
     np.testing.assert_allclose(ours, theirs.coef_, atol=0.01)
+
+
+@pytest.mark.parametrize("regressor", ["lasso", "ridge"])
+def test_features_too_faint_for_float32_are_left_out(regressor):
+    faint = np.float32(10.0 ** -np.arange(17, 21, 0.125))
+
+    def features(x):
+        return jnp.concatenate([x[:1], faint * (x[0] - 100 + 0.3 * x[1:33])])
+
+    env, episodes = one_step(state_features=features)
+    fit = jax.jit(lambda data: jsr.fitted_q(env, data, regressor=regressor))(episodes)
+    weights = np.asarray(fit.weights).reshape(2, -1)
+    np.testing.assert_allclose(weights[:, 1], [-1, 1], atol=0.5)
+    assert fit.converged.all() and not weights[:, 2:].any()

@@ -19,7 +19,7 @@ class Centred(Design):
     rows: Array  # [n, p]: less a row of their group, so that a large mean costs no precision
     member: Array  # [G, n]: 1 where the row is in the group
     offsets: Array  # [G, p]: the matrix is (rows − offsets)·kept
-    kept: Array  # [G, p]: 0 for a column that centring leaves empty
+    kept: Array  # [G, p]: 0 for a column that is empty, or that centring leaves so
     means: Array  # [G, p]: what centring took from the raw rows
     constant: Array  # [p]: c with rawᵀc = 1; zeros if nothing is centred
     squares: Array  # [G, p]: the columns' mean squares
@@ -44,13 +44,16 @@ class Centred(Design):
         shifts = matmul(shares, rows)[:-1] / jnp.where(totals > 0, totals, 1)
         spreads = matmul(shares, (rows - for_rows(shifts, member)) ** 2)[:-1]
         means = references + shifts
-        level = spreads <= totals * (4 * jnp.finfo(rows.dtype).eps * means) ** 2
-        found = level[0] & (means[0] != 0)
+        eps, tiny = jnp.finfo(rows.dtype).eps, jnp.finfo(rows.dtype).tiny
+        level = spreads <= totals * (4 * eps * means) ** 2
+        # A bump far from all the data is so faint that a solver's step on it would overflow.
+        visible = ~(spreads + totals * means**2 < tiny / eps)
+        found = level[0] & visible[0]
         first = found & (jnp.arange(len(found)) == jnp.argmax(found))
         constant = choose_constant(first / jnp.where(found, means[0], 1))
         moves = (constant.any() & (constant == 0))[None]
-        kept = (~(moves & level)).astype(rows.dtype)
-        squares = kept * spreads + ~moves * totals * means**2
+        kept = (visible & ~(moves & level)).astype(rows.dtype)
+        squares = kept * (spreads + ~moves * totals * means**2)
         offsets = jnp.where(moves, shifts, -references)
         return cls(rows, member, offsets, kept, moves * means, constant, squares)
 
