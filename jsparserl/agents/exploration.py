@@ -71,7 +71,7 @@ class Exploring(Agent):
         return ("exploratory",) * (self.explore == "exploratory") + asked
 
     def exploration_length(self, known: Known, oracles: Oracles, episodes: int) -> int:
-        """N1, rounded up to a multiple of H."""
+        """N1, rounded up to a multiple of H, unless a simulator's episodes are pooled."""
         length = self.explore_episodes or default_length(known.dim, episodes)
         if isinstance(length, str):
             if ({"sparsity", "c_min"} & set(self.oracles)) - set(oracles):
@@ -85,4 +85,15 @@ class Exploring(Agent):
                 delta=self.delta,
                 rule=length,
             )
-        return within_run(self, -(-math.ceil(length) // known.horizon) * known.horizon, episodes)
+        if self.pool and not known.is_finite:
+            return within_run(self, math.ceil(length), episodes)
+        each = -(-math.ceil(length) // known.horizon)
+        length = within_run(self, each * known.horizon, episodes)
+        if not known.is_finite and length < episodes and 4 * each < known.horizon:
+            warnings.warn(
+                f"{type(self).__name__} cuts its {length:,} exploring episodes into H = "
+                f"{known.horizon} folds, so each stage is fitted on only {each} of them. Pass "
+                "pool=True to fit every stage on all of them.",
+                stacklevel=3,
+            )
+        return length

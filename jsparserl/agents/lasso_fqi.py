@@ -31,7 +31,8 @@ class LassoFQI(FQI):
             1.4·sd(y)·√(2·log(2d)/n) times each column's root mean square, and 0 on one-hot
             features.
         explore: "exploratory", the MDP's policy as an oracle, or "uniform".
-        pool: fit every stage on all N1 episodes.
+        pool: fit every stage on all N1 episodes, as a long horizon needs. In a simulator N1 is
+            then not rounded.
         refit: replace each w_h by least squares on the features that the Lasso kept.
         delta: δ of the named rules.
         sparsity: s for the theorem's N1; asked of the oracle if None.
