@@ -13,6 +13,7 @@ import numpy as np
 
 from jsparserl.common import bits, ties
 from jsparserl.common.arrays import distribution, real_array
+from jsparserl.common.cosine import with_plain_sines
 from jsparserl.common.functions import Function
 from jsparserl.common.pytree import Array, Node, static
 from jsparserl.features.base import Features, Policy
@@ -52,6 +53,9 @@ class FunctionFeatures(Features):
     def _rows(self, entries: Any, state: Any) -> Array:
         """`entries(state, action)` for all actions, [A, k]; or [1, k] if they have the same."""
 
+    def _computed(self, *arguments: Any) -> Array:
+        return with_plain_sines(lambda *x: jnp.asarray(self.function(*x), float), *arguments)
+
     def blank_states(self, *shape: int) -> Any:
         """Zeros in the form of so many states."""
         state = jax.eval_shape(lambda: self.example(bits.as_key(0)))
@@ -74,6 +78,7 @@ class FunctionFeatures(Features):
         def add_chunk(index: Array, total: Array) -> Array:
             chosen = jax.lax.dynamic_slice_in_dim(order, index * _CHUNK, _CHUNK)
             rows = self._rows(lambda *pair: chosen_entries(self.row, chosen, *pair)[0], state)
+            rows = jax.lax.optimization_barrier(rows)  # inside a sum they would not vectorise
             return total + jnp.sum(rows * weights[:, chosen], axis=1)
 
         zeros = jnp.zeros(self.num_actions)
@@ -176,7 +181,7 @@ class PairFeatures(FunctionFeatures):
         return self.given_names or tuple(f"feature {j}" for j in range(self.width))
 
     def row(self, state: Any, action: Array) -> Array:
-        return jnp.asarray(self.function(state, action), float)
+        return self._computed(state, action)
 
     def _rows(self, entries: Any, state: Any) -> Array:
         return jax.vmap(entries, (None, 0))(state, jnp.arange(self.num_actions, dtype=jnp.int32))
@@ -205,7 +210,7 @@ class StateFeatures(FunctionFeatures):
         return tuple(f"{name} | action {a}" for a in range(self.num_actions) for name in row)
 
     def row(self, state: Any, action: Array) -> Array:
-        return jnp.concatenate([jnp.ones(1), jnp.asarray(self.function(state), float)])
+        return jnp.concatenate([jnp.ones(1), self._computed(state)])
 
     def _rows(self, entries: Any, state: Any) -> Array:
         return entries(state, jnp.int32(0))[None]

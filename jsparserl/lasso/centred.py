@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from typing import Self
 
+import jax
 import jax.numpy as jnp
 
 from jsparserl.common.pytree import Array, matmul
 from jsparserl.lasso.design import Design
+
+_BLOCK_ENTRIES = 2**16
 
 
 class Centred(Design):
@@ -39,10 +42,10 @@ class Centred(Design):
         """
         shares = member * weights[None]
         totals = shares.sum(axis=1, keepdims=True)
-        # With a single row of shares, XLA on a CPU computes the features again in a scalar loop.
-        shares = jnp.pad(shares, ((0, 1), (0, 0)))
-        shifts = matmul(shares, rows)[:-1] / jnp.where(totals > 0, totals, 1)
-        spreads = matmul(shares, (rows - for_rows(shifts, member)) ** 2)[:-1]
+        # Without the barrier, XLA on a CPU computes the features again in each product.
+        rows = jax.lax.optimization_barrier(rows)
+        shifts = _product(shares, rows) / jnp.where(totals > 0, totals, 1)
+        spreads = _spreads(shares, rows, shifts)
         means = references + shifts
         eps, tiny = jnp.finfo(rows.dtype).eps, jnp.finfo(rows.dtype).tiny
         level = spreads <= totals * (4 * eps * means) ** 2
@@ -78,12 +81,12 @@ class Centred(Design):
 
     def correlate(self, residual: Array) -> Array:
         parts = self.member * residual[None]
-        products = matmul(parts, self.rows) - parts.sum(axis=1, keepdims=True) * self.offsets
+        products = _product(parts, self.rows) - parts.sum(axis=1, keepdims=True) * self.offsets
         return (products * self.kept).reshape(-1)
 
     def predict(self, coef: Array) -> Array:
         coef = coef.reshape(self.means.shape) * self.kept
-        products = matmul(self.rows, coef.T).T - jnp.sum(self.offsets * coef, axis=1)[:, None]
+        products = _product(coef, self.rows, transpose=True) - jnp.sum(self.offsets * coef, axis=1)[:, None]
         return jnp.sum(products * self.member, axis=0)
 
     def columns(self, indices: Array) -> Array:
@@ -98,6 +101,26 @@ class Centred(Design):
     def dense(self) -> Array:
         blocks = (self.rows[:, None] - self.offsets[None]) * self.kept[None]
         return (blocks * self.member.T[:, :, None]).reshape(-1, self.dim)
+
+
+def _product(few: Array, rows: Array, transpose: bool = False) -> Array:
+    """few·rows, or few·rowsᵀ. With one vector XLA on a CPU would use a ten times slower loop."""
+    padded = jnp.pad(few, ((0, int(len(few) == 1)), (0, 0)))
+    return (matmul(rows, padded.T).T if transpose else matmul(padded, rows))[: len(few)]
+
+
+def _spreads(shares: Array, rows: Array, shifts: Array) -> Array:
+    """shares·(rows − shifts)², in blocks of rows whose squares stay in a CPU's cache."""
+    size = min(len(rows), max(_BLOCK_ENTRIES // rows.shape[1], 32))
+
+    def add_block(index: Array, total: Array) -> Array:
+        start = jnp.minimum(index * size, len(rows) - size)  # the last block overlaps
+        block = jax.lax.dynamic_slice_in_dim(rows, start, size)
+        some = jax.lax.dynamic_slice_in_dim(shares, start, size, axis=1)
+        some *= (start + jnp.arange(size) >= index * size)[None]
+        return total + _product(some, (block - for_rows(shifts, some)) ** 2)
+
+    return jax.lax.fori_loop(0, -(-len(rows) // size), add_block, jnp.zeros_like(shifts))
 
 
 def for_rows(table: Array, member: Array) -> Array:
