@@ -20,7 +20,7 @@ from jsparserl.envs.sparse import random_sparse
 from jsparserl.evaluation.search import search
 from jsparserl.lasso.design import Matrix, Regression
 from jsparserl.mdp.model import MDP
-from jsparserl.mdp.simulator import Simulator
+from jsparserl.mdp.simulator import Simulator, play_trajectory
 from jsparserl.runs.oracles import consult
 from jsparserl.runs.setup import simulate
 from jsparserl.runs.simulation import Request
@@ -153,7 +153,18 @@ def _check_phases(name: str, loop: Any) -> Any:
     """Returns the last state."""
     mdp, evaluator, oracles = loop.world
     phases, left, update = int(loop.phases), int(loop.checkpoints[-1]), _method(loop, "update")
-    plan, collect, searched = jax.jit(_plan), jax.jit(loop.collect), jax.jit(search)
+    searched = jax.jit(search)
+
+    # A simulator's policy may be a closure, which cannot leave the trace that made it.
+    @jax.jit
+    def plan(agent: Parameters, key: Any, state: Any, mdp: Any) -> Any:
+        policy, asked = _plan(agent, key, state, mdp)
+        return play_trajectory(key, mdp, policy)[1] if isinstance(mdp, Simulator) else policy, asked
+
+    @jax.jit
+    def collect(planned: tuple[Any, ...], key: Any, length: Any) -> Any:
+        return loop.collect(key, planned[-1], _plan(*planned)[0], length)
+
     with _blame(name, "init"):
         state = _method(loop, "init")(bits.as_key(0), mdp.known, oracles, loop.checkpoints[-1])
 
@@ -162,7 +173,10 @@ def _check_phases(name: str, loop: Any) -> Any:
         last = phase == phases - 1
         with _blame(name, f"plan, in phase {phase + 1}"):
             policy, asked = plan(loop.agent, planning, state, mdp)
-            mdp.checked_policy(jax.device_get(policy))
+            if not isinstance(mdp, Simulator):
+                mdp.checked_policy(jax.device_get(policy))
+            elif not policy.all():
+                raise ValueError(f"its policy is not a distribution at stage {policy.argmin()}")
             if last and isinstance(asked, Until):
                 raise ValueError("the last phase runs until episode N, so it cannot be an Until")
             if last:
@@ -180,7 +194,7 @@ def _check_phases(name: str, loop: Any) -> Any:
                         f"it asks for {length:,} episodes, but needs() declares "
                         f"longest={longest:,}. Define needs, and give the true limit there."
                     )
-                data = collect(playing, mdp, policy, np.asarray(length))
+                data = collect((loop.agent, planning, state, mdp), playing, np.asarray(length))
         left -= length
         with _blame(name, f"update, after phase {phase + 1}"):
             before, state = state, update(learning, state, data)
