@@ -78,7 +78,9 @@ def compare(name, env, solver, skips_zeros, pool, barrier):
         return sum(worker.result() for worker in [pool.submit(*task) for _ in range(cores())])
 
     def run():
-        result = jsr.estimate_regret(env, jsr.agents.LassoFQI(EXPLORE), EPISODES, SEEDS, progress=False)
+        result = jsr.estimate_regret(
+            env, jsr.agents.LassoFQI(EXPLORE), EPISODES, SEEDS, progress=False
+        )
         assert not result.unconverged.any()
 
     with mock.patch.dict(os.environ, JSPARSERL_CACHE="off"):

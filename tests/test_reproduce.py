@@ -198,6 +198,15 @@ def test_dimension(tmp_path):
 
 
 @pytest.mark.slow
+def test_simulator(tmp_path):
+    table, _ = made(shrink(tmp_path, "simulator", agents=1, dim=[8, 16], num_seeds=8))
+    direct = jsr.estimate_regret(
+        jsr.envs.continuous_sparse(dim=16), jsr.agents.LassoFQI(), num_seeds=8
+    )
+    assert table["mean"][1] == pytest.approx(direct.mean, rel=1e-4)
+
+
+@pytest.mark.slow
 def test_chicken_and_egg(tmp_path):
     keys = {"gates": [32], "episodes": [32], "explore_episodes": 9, "lam": 0.05, "num_seeds": 8}
     table, report = made(shrink(tmp_path, "chicken-egg", agents=2, **keys))

@@ -8,6 +8,7 @@ from sklearn.linear_model import Lasso
 
 import jsparserl as jsr
 from jsparserl.features.columns import chosen_entries
+from jsparserl.lasso.centred import Centred
 
 RANDOM = np.random.default_rng(0)
 TABLE = RANDOM.normal(size=(100, 2)).astype(np.float32)
@@ -92,3 +93,14 @@ def test_features_too_faint_for_float32_are_left_out(regressor):
     weights = np.asarray(fit.weights).reshape(2, -1)
     np.testing.assert_allclose(weights[:, 1], [-1, 1], atol=0.5)
     assert fit.converged.all() and not weights[:, 2:].any()
+
+
+def test_columns_have_their_groups_variance_over_several_blocks_of_rows():
+    random = np.random.default_rng(1)
+    rows, shares = random.normal(5, 2, (333, 600)), random.dirichlet(np.ones(333))
+    member = np.arange(2)[:, None] == random.integers(2, size=333)[None]
+    parts = (jnp.asarray(x, float) for x in (rows, np.zeros((2, 600)), member, shares))
+    design = Centred.of(*parts, lambda _: jnp.eye(1, 600)[0])
+    for squares, group in zip(design.squares, member, strict=True):
+        centred = rows[group] - np.average(rows[group], axis=0, weights=shares[group])
+        np.testing.assert_allclose(squares[1:], (shares[group] @ centred**2)[1:], rtol=1e-4)

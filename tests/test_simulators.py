@@ -1,5 +1,7 @@
 """Simulators against tables, quadrature and an independent learner."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +11,7 @@ import scipy.stats
 import jsparserl as jsr
 from benchmarks import numpy_simulator
 from jsparserl.agents import FQI, Agent, AnytimeLassoFQI, LassoFQI, Needs, RidgeFQI, Uniform
-from jsparserl.common.cosine import cos_of_turns
+from jsparserl.common.cosine import cos_of_turns, with_plain_sines
 from jsparserl.common.pytree import enable_x64
 from jsparserl.mdp.planning import exact_optimum
 
@@ -197,6 +199,15 @@ def test_a_users_agent_plays_a_function():
     assert result.curve.tolist() == [[20, 20, 20]] * 2
 
 
+def test_check_agent_examines_a_functions_answers():
+    class Greedy(Stubborn):
+        def plan(self, key, state):
+            return lambda stage, x: jnp.ones(2) / jnp.where(stage < 1, 2, 1), 10
+
+    with pytest.raises(ValueError, match=r"Greedy\.plan.*not a distribution at stage 1"):
+        jsr.check_agent(Greedy(), corridor())
+
+
 def test_a_global_that_changes_is_seen():
     pay = [1.0]
     env = jsr.envs.from_functions(
@@ -227,6 +238,15 @@ def test_the_cosine_is_exact_to_rounding(x64):
     with enable_x64(x64):
         error = np.asarray(cos_of_turns(turns)) - np.cos(2 * np.pi * (turns.astype(float) % 1))
     assert np.abs(error).max() < 8 * np.finfo(turns.dtype).eps
+
+
+@pytest.mark.parametrize(("ours", "exact"), [(jnp.sin, np.sin), (jax.jit(jnp.cos), np.cos)])
+def test_a_users_sines_are_replaced_by_ones_as_good(ours, exact):
+    angles = np.append(np.geomspace(1e-6, 1e5, 50_001) * [[-1], [1]], 0).astype(np.float32)
+    replaced = jax.jit(lambda x: with_plain_sines(lambda x: 2 * ours(x), x) / 2)
+    assert not re.search("sine|cosine", replaced.lower(angles).as_text())
+    assert np.abs(replaced(angles) - exact(angles.astype(float))).max() < 2.4e-7
+    assert np.isnan(with_plain_sines(ours, jnp.array([np.nan, np.inf]))).all()
 
 
 def ridge_function(X, y, weights):

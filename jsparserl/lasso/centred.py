@@ -86,7 +86,10 @@ class Centred(Design):
 
     def predict(self, coef: Array) -> Array:
         coef = coef.reshape(self.means.shape) * self.kept
-        products = _product(coef, self.rows, transpose=True) - jnp.sum(self.offsets * coef, axis=1)[:, None]
+        products = (
+            _product(coef, self.rows, transpose=True)
+            - jnp.sum(self.offsets * coef, axis=1)[:, None]
+        )
         return jnp.sum(products * self.member, axis=0)
 
     def columns(self, indices: Array) -> Array:

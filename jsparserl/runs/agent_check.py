@@ -60,7 +60,8 @@ def check_agent(agent: Any, mdp: Any = None, episodes: int = 200) -> None:
     if not isinstance(mdp, Bandit if on_bandit else MDP | Simulator):
         kind = "bandit" if on_bandit else "MDP"
         raise ValueError(f"check_agent needs one {kind} from jsparserl.envs, got {_kind(mdp)}")
-    request = Request.checked(episodes, None, (), "auto", "auto")
+    metric = "return" if isinstance(mdp, Simulator) else "regret"  # it may have no optimum
+    request = Request.checked(episodes, None, (), "auto", "auto", metric=metric)
 
     _check_opening(agent, mdp, request.episodes)
     simulation = simulate(mdp, agent, request)
