@@ -57,6 +57,7 @@ SPELLINGS = {
     "empty column": CLEAN.replace("\n", ",\n"),
     "interleaved": lines(HEADER, *(ROWS[i] for i in (0, 2, 5, 3, 1, 4))),
     "steps": lines(HEADER + ",step", *(f"{ROWS[i]},{5 * i}" for i in (1, 4, 2, 5, 0, 3))),
+    "padded text": CLEAN.replace("south,1", "south ,1"),
     "last state alone": CLEAN.replace("high,0.5,0", ",,"),
     "ending on the last state": CLEAN.replace("-1.5,1\n", "-1.5,0\n7,0,north,0,,,1\n"),
 }
@@ -88,6 +89,29 @@ def test_an_episode_is_cut_off_unless_something_says_that_it_ended(load):
     assert ended.terminated.tolist() == [False, True, False, False, True, True]
 
 
+def test_a_truncated_episode_neither_ends_nor_runs_on():
+    frame = pd.DataFrame({"episode": [1, 1, 2, 2], "x": range(4), "actions": 0, "rewards": 1})
+    frame["timeouts"] = [0, 1, 0, 0]
+    log = jsr.offline.load(frame, terminated=True)
+    assert (log.states.tolist(), log.terminated.tolist()) == ([[0], [2], [3]], [0, 0, 1])
+    with pytest.raises(ValueError, match="row 1, column 'timeouts': the episode ends here"):
+        jsr.offline.load(frame.assign(episode=1), terminated=False)
+
+
+def test_an_episode_without_an_action_does_not_end_the_one_above(load):
+    rows = *ROWS[:4], "8,75.0,north,1,high,0.5,0", "11,60,north,0,,,1", ROWS[5]
+    assert_clean(load(lines(HEADER, *rows)))
+
+
+def test_dates_order_an_episode_only_if_they_are_unambiguous(load):
+    def dated(spelling):
+        return lines(HEADER + ",step", *(f"{ROWS[i]},{spelling.format(i + 1)}" for i in range(6)))
+
+    assert_clean(load(dated("2024-01-0{} 08:00")))
+    with pytest.raises(ValueError, match=r"row 2, column 'step': '01/01/2024'.*as 2024-01-31"):
+        load(dated("0{}/01/2024"))
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -100,6 +124,7 @@ def test_an_episode_is_cut_off_unless_something_says_that_it_ended(load):
         ("high,0.25", ",0.25", "row 4, column 'dose': the value is missing"),
         ("0.25,0", "0.25,1", "row 4, column 'terminated': the episode ends here, but has later"),
         ("0.25,0", "0.25,2", "row 4, column 'terminated': '2' is not true or false"),
+        ("high,0.5,0", ",0.5,1", "row 6, column 'outcome': no action earned '0.5'"),
         ("80.5", "80,5", "Expected 7 fields in line 2"),
         ("72.5", "72,5", "Expected 7 fields in line 5"),
         ("terminated", "done", "may mark real endings or time limits"),
@@ -119,6 +144,11 @@ def test_a_log_past_the_limits_is_refused(load, monkeypatch):
         jsr.offline.from_arrays(huge, [0], [0], huge)
     with pytest.raises(ValueError, match="101 different actions"):
         jsr.offline.from_arrays(*[np.arange(columns.MAX_CATEGORIES + 1) / 7] * 4)
+    with monkeypatch.context() as patch:  # before the file is parsed
+        patch.setattr(columns, "MAX_CELLS", 100)
+        patch.setattr(pd, "read_csv", None)
+        with pytest.raises(ValueError, match="over the limit of 100 cells"):
+            load(lines(HEADER + "".join(f",x{j}" for j in range(50)), *ROWS))
     monkeypatch.setattr(reading, "MAX_FILE_BYTES", 100)
     with pytest.raises(ValueError, match="over the limit of 100"):
         load(CLEAN)

@@ -12,6 +12,7 @@ from jsparserl.common import checks
 MAX_CELLS = 250_000_000  # rows × features
 MAX_CATEGORIES = 100
 
+_COLUMNS_AT_ONCE = 32
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "?", "-")
 _FLAGS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 _LIKE_A_NUMBER = r"[^\w]*\d[\d\W]*([eE][-+]?\d+|T[\d\W]+Z?)?"  # also 5%, $3, 1,200 and dates
@@ -45,9 +46,9 @@ class Table:
     frame: pd.DataFrame
     decimal: str = "."
 
-    def rows(self, chosen: np.ndarray) -> Self:
-        """The table with these rows only."""
-        return self if chosen.all() else dataclasses.replace(self, frame=self.frame[chosen])
+    def take(self, rows: np.ndarray, *columns: str) -> Self:
+        """These rows, by place or by mask, of these columns."""
+        return dataclasses.replace(self, frame=self.frame[list(columns)].iloc[rows])
 
     def find(self, name: str) -> str:
         """The column that `name` spells, in any letter case and with any separators."""
@@ -73,7 +74,7 @@ class Table:
         if (missing := self.missing(column)).any():
             self.refuse(column, missing, "the value is missing. Fill it in, or drop its episode")
         cells = self.frame[column]
-        text = cells.astype(str).str.normalize("NFKC").str.strip()
+        text = cells.astype(str).str.normalize("NFKC").str.rstrip("\0").str.strip()
         return text.str.removesuffix(".0") if cells.dtype.kind == "f" else text
 
     def is_text(self, column: str) -> bool:
@@ -81,7 +82,7 @@ class Table:
         cells = self.frame[column]
         if isinstance(cells.dtype, pd.CategoricalDtype) or cells.dtype.kind != "O":
             return isinstance(cells.dtype, pd.CategoricalDtype)
-        text = self.rows(~self.missing(column)).text(column).drop_duplicates().str.lower()
+        text = self.take(~self.missing(column), column).text(column).drop_duplicates().str.lower()
         return not (text.isin(_FLAGS).all() or text.str.fullmatch(_LIKE_A_NUMBER).any())
 
     def numbers(self, column: str, advice: str = "") -> np.ndarray:
@@ -104,6 +105,16 @@ class Table:
         if (stray := (values != 0) & (values != 1)).any():
             self.refuse(column, stray, "{} is not true or false, 1 or 0")
         return values == 1
+
+    def times(self, column: str) -> Any:
+        """Every cell as a number, or else as a date."""
+        if self.frame[column].dtype.kind not in "iuf":
+            dates = pd.to_datetime(self.text(column), format="ISO8601", errors="coerce", utc=True)
+            if not dates.hasnans:
+                return dates.array
+            if dates.notna().any():
+                self.refuse(column, dates.isna(), "{} is not a date such as 2024-01-31")
+        return self.numbers(column, ". Write a date as 2024-01-31 or 2024-01-31 14:30")
 
     def labels(self, column: str) -> np.ndarray:
         """Numbers if all the cells are, and otherwise text."""
@@ -130,12 +141,22 @@ class Table:
             self.refuse(column, respelled, "{} is spelled in another way above. Use one spelling")
         return text.to_numpy(str)
 
-    def matrix(self, features: Sequence[Feature]) -> np.ndarray:
-        """[rows, features]."""
-        check_size(len(self.frame), len(features))
-        matrix = np.empty((len(self.frame), len(features)), order="F")
-        texts = {name: self.text(name) for name in {x.column for x in features if x.category}}
-        advice = ". If the column holds no numbers, list it in `categories` or in `ignore`"
-        for place, (name, category) in enumerate(features):
-            matrix[:, place] = texts[name] == category if category else self.numbers(name, advice)
+    def matrix(self, features: Sequence[Feature], rows: np.ndarray) -> np.ndarray:
+        """The features of the rows in these places, [rows, features]."""
+        check_size(len(rows), len(features))
+        matrix = np.empty((len(rows), len(features)))
+        self.fill(matrix, slice(None), features, rows)
         return matrix
+
+    def fill(self, out: np.ndarray, at: Any, features: Sequence[Feature], rows: np.ndarray) -> None:
+        """Writes that matrix to `out[at]`, a few columns at a time to save memory."""
+        advice = ". If the column holds no numbers, list it in `categories` or in `ignore`"
+        for first in range(0, len(features), _COLUMNS_AT_ONCE):
+            some = features[first : first + _COLUMNS_AT_ONCE]
+            part = self.take(rows, *dict.fromkeys(x.column for x in some))
+            texts = {name: part.text(name) for name in {x.column for x in some if x.category}}
+            values = [
+                texts[name] == category if category else part.numbers(name, advice)
+                for name, category in some
+            ]
+            out[at, first : first + len(some)] = np.array(values, float).T

@@ -16,12 +16,12 @@ from jsparserl.offline.reading import read_table
 
 # The names under which a column is found without being named.
 _USUAL = {
-    "action": ("action",),
-    "reward": ("reward",),
+    "action": ("action", "actions"),
+    "reward": ("reward", "rewards"),
     "episode": ("episode", "episodeid"),
     "step": ("step", "timestep"),
-    "terminated": ("terminated", "terminal"),
-    "truncated": ("truncated", "timeout"),
+    "terminated": ("terminated", "terminal", "terminals", "terminations", "isterminal"),
+    "truncated": ("truncated", "timeout", "timeouts", "truncations"),
 }
 
 
@@ -42,7 +42,8 @@ def load(
 
     If every feature `x` has a column `next_x` or `x_next`, those hold the next state. Otherwise it
     is the episode's next row, and a last row that did not terminate is only a next state. Names
-    match in any letter case, and a column that is called as its argument need not be named.
+    match in any letter case, and a column that is called as its argument need not be named. A
+    column `truncated` or `timeout` marks the episodes that were cut off.
 
     Args:
         source: a CSV file, a Parquet file or a DataFrame.
@@ -56,6 +57,9 @@ def load(
         ignore: columns to leave out.
         categories: columns whose numbers are labels. Columns of text need not be listed.
         decimal: "." or ","; by default what the first rows show.
+
+    Returns:
+        A `Log` of n transitions, whose `states` are [n, p].
     """
     given = {"action": action, "reward": reward, "episode": episode, "step": step}
     given["terminated"] = terminated if isinstance(terminated, str) else None
@@ -134,21 +138,18 @@ def _assemble(
 ) -> Log:
     has_next = all(following.values())
     table, episodes = _in_order(table, roles, has_next)
-    last = np.ones(len(table.frame), bool)
-    last[:-1] = False if episodes is None else episodes[1:] != episodes[:-1]
+    last = np.zeros(len(table.frame), bool)
+    if episodes is not None:
+        last = np.append(episodes[1:] != episodes[:-1], True)
+    elif terminated is True:
+        raise ValueError("terminated=True needs the column of the episode, as `episode`")
     # A last row may hold only the state in which its episode ended.
     acted = ~last | ~table.missing(roles["action"])
-    ends = np.zeros_like(last)
-    if "terminated" in roles:
-        ends[acted] = table.rows(acted).flags(roles["terminated"])
-        marked = ~acted & ~table.missing(roles["terminated"])
-        ends[np.flatnonzero(marked) - 1] |= table.rows(marked).flags(roles["terminated"])
-        if episodes is not None and (early := ends & ~last & np.roll(acted, -1)).any():
-            table.refuse(roles["terminated"], early, "the episode ends here, but has later rows")
-    elif terminated is True:
-        if episodes is None:
-            raise ValueError("terminated=True needs the column of the episode, as `episode`")
-        ends = acted & (last | ~np.roll(acted, -1))
+    _refuse_rewards_without_actions(table, roles["reward"], acted)
+    ends = _marked(table, roles.get("terminated"), acted, last)
+    cut = _marked(table, roles.get("truncated"), acted, last)
+    if terminated is True:
+        ends = acted & (last | ~np.roll(acted, -1)) & ~cut
     kept = acted & (has_next | ends | ~last)
     if not kept.any():
         raise ValueError(
@@ -157,30 +158,46 @@ def _assemble(
     if terminated is None and "terminated" not in roles:
         _warn_of_lost_rewards(table, roles["reward"], kept)
 
-    features, onward = [], table.rows(kept & ~ends) if has_next else table
+    rows, onward = np.flatnonzero(kept), ~ends[kept]
+    successors = rows[onward] + (not has_next)
+    features, twins = [], []
     for name, twin in following.items():
-        if name in categories or table.is_text(name):
-            seen = np.union1d(table.categories(name), onward.categories(twin or name))
-            features += [Feature(name, str(category)) for category in seen]
-        else:
-            features.append(Feature(name))
-    states = table.matrix(features)
-    if has_next:
-        next_states = states.copy(order="F")
-        twins = [Feature(following[name], category) for name, category in features]
-        next_states[kept & ~ends] = onward.matrix(twins)
-    else:
-        next_states = np.roll(states, -1, axis=0)
-    steps = table.rows(kept)
+        seen = [""]
+        if name in categories or table.take(rows, name).is_text(name):
+            then = table.take(successors, twin or name).categories(twin or name)
+            seen = np.union1d(table.take(rows, name).categories(name), then).tolist()
+        features += [Feature(name, category) for category in seen]
+        twins += [Feature(twin or name, category) for category in seen]
+    states = table.matrix(features, rows)
+    next_states = states.copy()  # nothing follows a terminated step
+    table.fill(next_states, np.flatnonzero(onward), twins, successors)
+    steps = table.take(rows, roles["action"], roles["reward"])
     log = from_arrays(
-        np.ascontiguousarray(states[kept]),
+        states,
         steps.labels(roles["action"]),
         steps.numbers(roles["reward"]),
-        next_states[kept],
+        next_states,
         ends[kept],
         None if episodes is None else episodes[kept],
     )
     return dataclasses.replace(log, features=tuple(features))
+
+
+def _marked(table: Table, column: str | None, acted: np.ndarray, last: np.ndarray) -> np.ndarray:
+    """The steps that a column marks as an episode's last, there or on the final state's row."""
+    marks = np.zeros_like(last)
+    if column is not None:
+        filled = acted | ~table.missing(column)
+        marks[filled] = table.take(filled, column).flags(column)
+        if last.any() and (early := marks & ~last & np.roll(acted, -1)).any():
+            table.refuse(column, early, "the episode ends here, but has later rows")
+    return acted & (marks | ~last & np.roll(marks & ~acted, -1))
+
+
+def _refuse_rewards_without_actions(table: Table, reward: str, acted: np.ndarray) -> None:
+    finals = table.take(~acted & ~table.missing(reward), reward)
+    if (paid := finals.numbers(reward) != 0).any():
+        finals.refuse(reward, paid, "no action earned {}. Move it to the last action's row")
 
 
 def _in_order(table: Table, roles: dict[str, str], has_next: bool) -> tuple[Table, Any]:
@@ -203,17 +220,18 @@ def _in_order(table: Table, roles: dict[str, str], has_next: bool) -> tuple[Tabl
         return table, np.cumsum(np.any(marks, axis=0)) - np.any(marks, axis=0)
     keys = pd.DataFrame({"episode": pd.factorize(table.text(roles["episode"]))[0]})
     if step := roles.get("step"):
-        dates = pd.to_datetime(table.text(step), format="ISO8601", errors="coerce", utc=True)
-        keys["step"] = table.numbers(step) if dates.hasnans else dates.array
+        keys["step"] = table.times(step)
         if (repeated := keys.duplicated()).any():
             table.refuse(step, repeated, "its episode has the step {} twice")
     keys = keys.sort_values(list(keys), kind="stable")
-    return Table(table.frame.iloc[keys.index], table.decimal), keys["episode"].to_numpy()
+    if not keys.index.is_monotonic_increasing:
+        table = Table(table.frame.iloc[keys.index], table.decimal)
+    return table, keys["episode"].to_numpy()
 
 
 def _warn_of_lost_rewards(table: Table, reward: str, kept: np.ndarray) -> None:
     """Outcomes are often written on the last row, where it matters most how the episode ended."""
-    lost = table.rows(~kept & ~table.missing(reward)).numbers(reward)
+    lost = table.take(~kept & ~table.missing(reward), reward).numbers(reward)
     if lost.any():
         warnings.warn(
             f"nothing says whether the episodes ended, so they count as cut off, and the rewards "

@@ -17,6 +17,7 @@ from jsparserl.offline.columns import Table, check_size
 MAX_FILE_BYTES = 2e9
 
 _HEAD_LINES = 200
+_MOST_ROLES = 7  # columns that are no features: the action, the reward, an index and so on
 _SEPARATORS = ",;\t|"
 # A comma that cannot be one between thousands, as that of 1,234 can.
 _DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d{4,},\d+|\d+,(\d\d?|\d{4,}))([eE][-+]?\d+)?")
@@ -46,7 +47,7 @@ def read_table(
         raise ValueError(f"it is over the limit of {checks.readable_size(MAX_FILE_BYTES)}")
     elif path.suffix.lower() in (".parquet", ".pq"):
         metadata = checks.optional("pyarrow.parquet", "parquet").read_metadata(path)
-        check_size(metadata.num_rows, metadata.num_columns // 2)  # half may be the next state
+        _check_size(metadata.num_rows, metadata.schema.names)
         frame = pd.read_parquet(path)
     else:
         try:
@@ -73,6 +74,8 @@ def _read_csv(
 
     line, separator = max(itertools.product(range(min(len(head), 20)), _SEPARATORS), key=likeness)
     names = cells(line, separator)
+    with path.open("rb") as lines:  # counting them is far quicker than parsing them
+        _check_size(sum(1 for _ in lines) - line - 1, names)
     body = (cell for row in range(line + 1, len(head)) for cell in cells(row, separator))
     decimal = decimal or ("," if any(map(_DECIMAL_COMMA.fullmatch, body)) else ".")
     as_written = set(map(checks.plain, text))
@@ -93,12 +96,19 @@ def _read_csv(
             **options,
         )
     frame.index += line + 2  # as a spreadsheet numbers them
-    return frame.set_axis(names, axis=1), decimal
+    frame.columns = names
+    return frame, decimal
+
+
+def _check_size(rows: int, names: Sequence[str]) -> None:
+    """Refuses a file that is clearly too large, before it is read."""
+    check_size(rows, sum("next" not in name.lower() for name in names) - _MOST_ROLES)
 
 
 def _tidy(frame: pd.DataFrame) -> pd.DataFrame:
     names = [str(name).strip() for name in frame.columns]
-    frame, filled = frame.set_axis(names, axis=1), frame.notna().to_numpy()
+    frame, filled = frame.copy(deep=False), frame.notna().to_numpy()
+    frame.columns = names
     rows = filled.any(axis=1)
     if not rows.any():
         raise ValueError("it has no rows of data")
@@ -108,7 +118,8 @@ def _tidy(frame: pd.DataFrame) -> pd.DataFrame:
         indexes[place] = cells.is_unique and (cells.dtype.kind != "f" or (cells % 1 == 0).all())
         if not indexes[place] and not names[place]:
             raise ValueError(f"column {place + 1} has no name. Give it one, or delete it")
-    frame = frame.loc[rows, ~indexes]
+    if indexes.any() or not rows.all():
+        frame = frame.loc[rows, ~indexes]
     if (repeated := frame.columns.duplicated()).any():
         raise ValueError(f"two columns are named {frame.columns[repeated][0]!r}. Rename one")
     return frame

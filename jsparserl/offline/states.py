@@ -1,6 +1,6 @@
 """New rows in the features that a fit or a log already has, whatever their columns' order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ def encode(rows: Any, features: Sequence[Feature], needed: np.ndarray) -> np.nda
     wanted = [features[place] for place in needed]
     if isinstance(rows, str | Path):
         table = read_table(rows, [feature.column for feature in features])
-    elif isinstance(rows, pd.DataFrame) and (features != unnamed(len(features)) or "x0" in rows):
+    elif isinstance(rows, pd.DataFrame) and not _never_named(features, rows.columns):
         table = Table(rows.rename(columns=lambda name: str(name).strip()))
     else:
         one_row = np.ndim(rows) == 1 < len(features)
@@ -33,14 +33,15 @@ def encode(rows: Any, features: Sequence[Feature], needed: np.ndarray) -> np.nda
         known = [feature.category for feature in wanted if feature.column == column]
         if (new := ~table.text(column).isin(known)).any():
             table.refuse(column, new, f"{{}} is not among the log's categories: {', '.join(known)}")
-    return table.matrix(wanted)
+    return table.matrix(wanted, np.arange(len(table.frame)))
 
 
 def realign(
     states: np.ndarray, given: Sequence[Feature], features: Sequence[Feature], needed: np.ndarray
 ) -> np.ndarray:
     """As `encode`, for the states [n, len(given)] of another log."""
-    if given == features or unnamed(len(features)) in (given, features):
+    from_array = given == unnamed(len(given)) and not set(features) <= set(given)
+    if given == features or from_array or _never_named(features, [x.column for x in given]):
         if len(given) != len(features):
             raise ValueError(f"the fit has {len(features)} features, and the log {len(given)}")
         return states[:, needed]
@@ -62,3 +63,9 @@ def realign(
             advice = ". If its column is there, list that in `categories`" * bool(feature.category)
             raise ValueError(f"the log lacks {features[needed[column]].name!r}{advice}")
     return aligned
+
+
+def _never_named(features: Sequence[Feature], columns: Iterable[Any]) -> bool:
+    """Whether they have an array's default names, and no column does. Then only order can match."""
+    given = {checks.plain(str(name)) for name in columns}
+    return features == unnamed(len(features)) and given.isdisjoint(x.name for x in features)
