@@ -1,6 +1,7 @@
 """How often `offline.evaluate`'s 95% interval holds the true value, over independent logs.
 
-Each has 200 columns. All log uniform play for 10 steps an episode, and evaluate another policy at γ = 0.8.
+Each has 200 columns and uniform play for 10 steps an episode. Another policy is evaluated, at
+γ = 0.8.
 
 - Linear: all columns are uniform on [−1, 1], except that x0 is ±1. The next x0 is 1 with
   probability ½ + ¼·(x2 ± x1), with + for action 1. The reward is 1 + x0, plus standard normal noise

@@ -12,6 +12,7 @@ from click.testing import CliRunner
 from sklearn.linear_model import Lasso
 
 import jsparserl as jsr
+from benchmarks import offline_chain as chain
 from benchmarks import offline_coverage as linear
 from jsparserl.cli import main
 from jsparserl.offline import CoverageWarning, evaluate, fitted_q, from_arrays, load, load_fit
@@ -52,6 +53,26 @@ def test_the_lasso_on_working_sets_is_scikit_learns_on_all_columns(log):
     np.testing.assert_allclose(fit.weights, weights[:1], atol=3e-3)
     np.testing.assert_allclose(fit.intercepts, intercepts[:1], atol=0.03)
     assert len(fit.selected) > 3  # noise too, which only the check of all columns finds
+
+
+def test_a_refit_is_least_squares_on_the_support_of_the_lasso_on_all_columns(log):
+    def fit(X, y):
+        kept, coef = lasso(0.03, len(log.rewards))(X, y)[0] != 0, np.zeros(X.shape[1])
+        *coef[kept], intercept = np.linalg.lstsq(np.column_stack([X[:, kept], 1 + 0 * y]), y)[0]
+        return coef, intercept
+
+    found = fitted_q(log, horizon=1, regressor=jsr.regressors.Lasso(0.03, refit=True))
+    np.testing.assert_allclose(found.weights, plain_iteration(log, fit, 1, 1)[0], atol=1e-6)
+
+
+def test_the_noisy_chain_is_solved_from_800_transitions():
+    fits = (fitted_q(chain.independent_log(seed), chain.DISCOUNT) for seed in range(6))
+    assert np.mean([chain.worth(fit) for fit in fits]) > 5
+
+
+@pytest.mark.slow
+def test_an_iteration_settles_although_the_solvers_tolerance_keeps_it_trembling():
+    assert fitted_q(chain.independent_log(4, basis=np.eye(20)), 0.9).settings["converged"]
 
 
 @pytest.mark.slow
@@ -120,6 +141,25 @@ def test_evaluation_warns_of_choices_that_the_log_lacks(log, logged):
         assert evaluate(log, linear.policy, 0.8, resamples=0).uncovered > 0.4
 
 
+def test_evaluation_warns_of_starts_far_from_the_log(log):
+    with pytest.warns(CoverageWarning, match="hardly covers 100%"):
+        evaluate(log, linear.policy, 0.8, start=log.states[:100] + 5, resamples=0)
+
+
+def test_evaluation_warns_where_the_logged_actions_follow_a_column_that_q_ignores(log):
+    log = dataclasses.replace(log, actions=1 * (log.states[:, 50] > 0))
+    with pytest.warns(CoverageWarning, match="hardly covers"):
+        assert "x50" not in evaluate(log, "uniform", 0.8, resamples=0).q.selected
+
+
+def test_columns_with_an_arrays_default_names_are_still_found_by_name(log):
+    fit, frame = fitted_q(log, 0.8), log.to_frame()
+    backward = frame[frame.columns[::-1]]
+    means = [evaluate(x, fit, resamples=0).mean for x in (log, load(backward))]
+    assert means[0] == pytest.approx(means[1], rel=2e-3)
+    np.testing.assert_array_equal(fit.act(backward.rename(columns=str.upper)), fit.act(log.states))
+
+
 @pytest.fixture
 def frame(log):
     """The log with a text column in place of x1, and actions with names."""
@@ -178,6 +218,17 @@ def test_a_tables_log_ends_where_nothing_can_be_earned_and_gives_the_optimum():
     fit = fitted_q(log, 0.8)
     assert jsr.policy_value(mdp, jsr.offline.as_policy(fit, mdp)) == pytest.approx(1)
     assert evaluate(log, fit, resamples=0).mean == pytest.approx(0.8, rel=1e-3)
+
+
+def test_a_bandits_log_has_one_step_episodes_and_finds_the_best_arm(log):
+    rows, labels = log.states, 1 * (log.states[:, 1] > 0)
+    played = jsr.offline.collect(jsr.envs.from_labels(rows, labels), 1000)
+    assert played.terminated.all() and len(played.first_rows) == 1000
+    np.testing.assert_array_equal(played.rewards, played.actions == (played.states[:, 1] > 0))
+    assert np.mean(fitted_q(played, 0.8).act(rows) == labels) > 0.95
+    arms = jsr.offline.collect(jsr.envs.linear_bandit(np.eye(2), [1, 3], noise=0.5), 1000)
+    assert arms.names == ["x0[0]", "x1[0]", "x0[1]", "x1[1]"]
+    assert np.std(arms.rewards - 2 * arms.actions) == pytest.approx(0.5, rel=0.1)
 
 
 @pytest.mark.parametrize(

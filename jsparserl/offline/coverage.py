@@ -6,6 +6,7 @@ import numpy as np
 
 from jsparserl.common.pytree import namespace
 from jsparserl.offline.log import Log
+from jsparserl.offline.selection import predictors
 
 _FEWEST_ROWS = 5
 _LEAST_SHARE = 0.1  # of what uniform play would log
@@ -43,17 +44,33 @@ class Leverage(NamedTuple):
         return namespace(states).stack(distances, axis=1) + 1 / self.counts[None]
 
 
-def uncovered_share(log: Log, columns: np.ndarray, rule: np.ndarray) -> float:
-    """How much of a policy's probabilities `rule[n, A]` in the log's states has little support.
+def uncovered_share(
+    log: Log, columns: np.ndarray, rule: np.ndarray, starts: np.ndarray, first_rule: np.ndarray
+) -> float:
+    """How much of a policy's probabilities has little support in the log.
 
     A choice lacks it if the action was hardly ever logged where the policy takes it, or if the
     state lies beyond nearly all of those in which it was logged.
+
+    Args:
+        log: n transitions.
+        columns: those that Q reads. The ones that the logged actions depend on are added.
+        rule: the policy in the log's states, [n, A].
+        starts: [s, p].
+        first_rule: the policy there, [s, A]. Of the two shares, the larger counts.
     """
     taken = log.actions[:, None] == np.arange(len(log.labels))[None]
     matches = (rule * taken).sum(axis=0) / np.maximum(rule.max(axis=0), 1e-30)
     chances = rule.sum(axis=0) / np.maximum(rule.max(axis=0), 1e-30) / len(log.labels)
     rare = (matches < _FEWEST_ROWS) | (matches < _LEAST_SHARE * chances)
-    leverage = Leverage.of(log, columns).at(log.states[:, columns])
-    edges = np.nanquantile(np.where(taken, leverage, np.nan), 0.99, axis=0, method="higher")
-    covered = ~rare[None] & (leverage <= 1.001 * edges[None])
-    return float(1 - (rule * covered).sum() / len(rule))
+    columns = np.union1d(columns, predictors(log, taken, columns))
+    leverage = Leverage.of(log, columns)
+    logged = leverage.at(log.states[:, columns])
+    edges = np.nanquantile(np.where(taken, logged, np.nan), 0.99, axis=0, method="higher")
+
+    def share(rule: np.ndarray, leverages: np.ndarray, margin: float) -> float:
+        covered = ~rare[None] & (leverages <= margin * edges[None])
+        return float(1 - (rule * covered).sum() / len(rule))
+
+    # A few starts may lie at the log's edge by chance.
+    return max(share(rule, logged, 1.001), share(first_rule, leverage.at(starts[:, columns]), 2))

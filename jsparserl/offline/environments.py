@@ -6,7 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jsparserl.bandit.model import Bandit
 from jsparserl.common import checks
+from jsparserl.common.pytree import Array
 from jsparserl.features.functions import StateFeatures, uniform_over_best
 from jsparserl.mdp.guards import require_mdp
 from jsparserl.mdp.model import MDP
@@ -25,21 +27,25 @@ def collect(
     A table's episode terminates in a state from which nothing more can be earned.
 
     Args:
-        env: a table or a simulator.
+        env: a table, a simulator, or a bandit, whose rounds are episodes of one step.
         episodes: how many.
-        policy: as for `jsparserl.rollout`; by default the environment's exploratory one.
+        policy: as for `jsparserl.rollout`; by default the environment's exploratory one. A bandit
+            is played uniformly.
         seed: of the episodes.
         state_features: what is logged of a table's states, [S, p] or a DataFrame. By default its
-            own `state_features`, or else an indicator for each state. A simulator logs its
-            features, with those of all actions side by side if they depend on the action.
+            own `state_features`, or else an indicator for each state. A simulator or a bandit logs
+            its features, with those of all actions side by side if they depend on the action.
     """
-    describe, names = _columns(env, state_features)
     episodes = checks.count("episodes", episodes)
+    key = jax.random.key(checks.count("seed", seed, least=0, most=2**32 - 1))
+    if isinstance(env, Bandit):
+        if policy is not None or state_features is not None:
+            raise ValueError("a bandit's log takes no `policy` and no `state_features`")
+        return _rounds(key, env, episodes)
+    describe, names = _columns(env, state_features)
     check_size(episodes * env.horizon, len(names))
     policy = env.exploratory if policy is None else policy
-    keys = jax.random.split(
-        jax.random.key(checks.count("seed", seed, least=0, most=2**32 - 1)), episodes
-    )
+    keys = jax.random.split(key, episodes)
     played = jax.device_get(jax.vmap(lambda key: rollout(key, env, policy))(keys))
     if isinstance(env, Simulator):
         states, ends = (
@@ -80,6 +86,25 @@ def as_policy(fit: Fit, env: Any, state_features: Any = None) -> Any:
         return jnp.zeros(env.num_actions).at[fit.labels].set(uniform_over_best(q[0]))
 
     return policy
+
+
+def _rounds(key: Array, bandit: Bandit, rounds: int) -> Log:
+    blocks, width = bandit.known.blocks
+    shown = 1 if blocks > 1 else bandit.num_arms  # arms with their own weights share one row
+    check_size(rounds, shown * width)
+    keys = jax.random.split(key, 1 + rounds)
+    theta = bandit.draw_theta(keys[0])
+
+    def play(key: Array) -> tuple[Array, Array, Array]:
+        drawing, acting, paying = jax.random.split(key, 3)
+        context = bandit.known.draw(drawing)
+        arm = jax.random.categorical(acting, jnp.log(context.available.astype(float)))
+        noise = bandit.added_noise * jax.random.normal(paying)
+        return context.vectors[:shown].ravel(), arm, bandit.means(context, theta)[arm] + noise
+
+    rows, arms, rewards = jax.device_get(jax.jit(jax.vmap(play))(keys[1:]))
+    names = [f"x{j}" + f"[{arm}]" * (shown > 1) for arm in range(shown) for j in range(width)]
+    return from_arrays(rows, arms, rewards, rows, np.ones(rounds, bool), names=names)
 
 
 def _columns(env: Any, state_features: Any) -> tuple[Any, list[str]]:

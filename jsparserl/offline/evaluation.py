@@ -135,7 +135,8 @@ def evaluate(
 
     rule = _rules(problem, policy, log.states)
     rule = np.mean([x / x.sum(axis=1, keepdims=True) for x in rule[:: -(-len(rule) // 5)]], axis=0)
-    uncovered = uncovered_share(log, solved.kept, rule[:, :-1])
+    first_rule = rules[0, rows:] / rules[0, rows:].sum(axis=1, keepdims=True)
+    uncovered = uncovered_share(log, solved.kept, rule[:, :-1], starts, first_rule[:, :-1])
     _warn(uncovered, bool(rules[..., -1].any()), episodes if resamples else _FEWEST_EPISODES)
     mean = float(solved.outcome.values[at_starts].mean())
     return Value(mean, np.array(estimates[:resamples]), uncovered, q)

@@ -50,6 +50,7 @@ class Stage(NamedTuple):
     targets: Array  # [blocks, size]
     lam: Array
     converged: Array
+    shrunk: Array  # [A, k]: the weights before any refit, which the optimality conditions are for
 
 
 class Outcome(NamedTuple):
@@ -71,10 +72,12 @@ def iterate(rows: Rows, backup: Backup, method: Method, guess: Array) -> Outcome
         following = following[: rows.counts.size].reshape(rows.counts.shape)
         targets = backup.rewards + backup.discounts * following
         means = rows.mean(targets)
-        coef, lam, converged, warm = regress(targets - (rows.owners @ means)[:, None], stage, warm)
+        centred = targets - (rows.owners @ means)[:, None]
+        coef, lam, converged, warm, shrunk = regress(centred, stage, warm)
         intercepts = means - jnp.sum(coef * centres, axis=1)
         values = backup.values(coef, intercepts, stage)
-        return (values, warm), Stage(coef, intercepts, targets, lam, converged)
+        shrunk = coef if shrunk is None else shrunk
+        return (values, warm), Stage(coef, intercepts, targets, lam, converged, shrunk)
 
     if backup.horizon:
         start, numbers = (jnp.zeros_like(guess), cold), jnp.arange(backup.horizon)
@@ -88,17 +91,23 @@ def iterate(rows: Rows, backup: Backup, method: Method, guess: Array) -> Outcome
     # A constant added to all rewards must not loosen the rule.
     spread = size(backup.rewards - rows.total(backup.rewards).sum())
 
-    def repeat(state: Any) -> Any:
-        before, _, steps, _ = state
-        after, stage = back_up(before, jnp.array(0))
-        scale = jnp.minimum((1 - backup.discount) * size(after[0]), spread)
-        allowed = TOLERANCE * jnp.maximum(scale, 1e-3 * (1 - backup.discount) * size(after[0]))
-        return after, stage, steps + 1, backup.discount * size(after[0] - before[0]) <= allowed
+    reach = 1 / (1 - backup.discount)
 
-    blank = Stage(centres, centres[:, 0], backup.rewards, jnp.zeros(()), jnp.array(True))
-    (values, _), stage, steps, settled = jax.lax.while_loop(
-        lambda state: ~state[3] & (state[2] < backup.max_steps),
+    def repeat(state: Any) -> Any:
+        before, earlier, _, steps, _ = state
+        after, stage = back_up(before, jnp.array(0))
+        values, change = after[0], size(after[0] - before[0])
+        allowed = TOLERANCE * jnp.clip(reach * spread, 1e-3 * size(values), size(values))
+        # The solver's own tolerance can keep V trembling. Then it must not drift for `reach` steps.
+        is_due = (steps + 1) % jnp.ceil(reach) == 0
+        is_still = is_due & (jnp.maximum(change, size(values - earlier)) <= allowed)
+        settled = is_still | (backup.discount * reach * change <= allowed)
+        return after, jnp.where(is_due, values, earlier), stage, steps + 1, settled
+
+    blank = Stage(centres, centres[:, 0], backup.rewards, jnp.zeros(()), jnp.array(True), centres)
+    (values, _), _, stage, steps, settled = jax.lax.while_loop(
+        lambda state: ~state[4] & (state[3] < backup.max_steps),
         repeat,
-        ((guess, cold), blank, jnp.array(0), jnp.array(False)),
+        ((guess, cold), guess, blank, jnp.array(0), jnp.array(False)),
     )
     return Outcome(jax.tree.map(lambda leaf: leaf[None], stage), values, steps, settled)

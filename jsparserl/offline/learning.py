@@ -15,6 +15,7 @@ from jsparserl.offline.log import Log
 from jsparserl.offline.problem import Problem, Solved
 from jsparserl.offline.regressions import General
 from jsparserl.offline.selection import cross_validated, solve_sparse
+from jsparserl.regressors.dense import LeastSquares, Ridge
 from jsparserl.regressors.function import as_regressor
 from jsparserl.regressors.penalised import Penalised
 from jsparserl.regressors.sparse import L1Penalised
@@ -78,6 +79,9 @@ def solve(problem: Problem, regressor: Any, multiple: float | None) -> Solved:
     regressor, dim = regressor.prepare(problem.horizon or 1), len(problem.log.features)
     if isinstance(regressor, L1Penalised):
         return solve_sparse(problem, regressor, multiple or 1.0)
+    if not isinstance(regressor, Ridge | LeastSquares):  # only these never store X
+        size = 24 * problem.log.states.size * len(problem.log.labels)
+        checks.fits_memory("this regressor's X", size, "Use fewer columns, or the Lasso.")
     return problem.solve(General(Parameters.of(regressor)), np.arange(dim), dim)
 
 

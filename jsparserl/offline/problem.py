@@ -23,7 +23,7 @@ class Solved(NamedTuple):
     weights: np.ndarray  # [stages, A, p]
     intercepts: np.ndarray  # [stages, A]
     targets: np.ndarray  # [stages, n]
-    residuals: np.ndarray  # [stages, n]
+    residuals: np.ndarray  # [stages, n]: before any refit
     outcome: Outcome
 
     @property
@@ -124,9 +124,12 @@ class Problem:
         rows, backup, origin = self.arrays(columns, width)
         guess = np.zeros(len(backup.states)) if guess is None else guess
         outcome = in_float64(call_cached, iterate, rows, backup, method, guess)
-        coef, intercepts, targets, *_ = outcome.stages
-        fitted = rows.states @ coef[:, self.layout[2]].transpose(1, 2, 0)
-        residuals = targets - fitted.transpose(2, 0, 1) - intercepts[:, self.layout[2], None]
+        coef, intercepts, targets, *_, shrunk = outcome.stages
+        fitted = rows.states @ shrunk[:, self.layout[2]].transpose(1, 2, 0)
+        residuals = targets - fitted.transpose(2, 0, 1)
+        shares = rows.counts.sum(axis=1) @ rows.owners
+        levels = (residuals * rows.counts).sum(axis=2) @ rows.owners / np.maximum(shares, 1)
+        residuals -= levels[:, self.layout[2], None]
         weights = np.zeros((*intercepts.shape, len(self.log.features)))
         weights[..., columns] = coef[..., : len(columns)]
         by_row = (x.reshape(len(x), -1)[:, self.layout[0]] for x in (targets, residuals))

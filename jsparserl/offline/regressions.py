@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jsparserl.common.parameters import Parameters
-from jsparserl.common.pytree import Array, Node
+from jsparserl.common.pytree import Array, Node, static
 from jsparserl.lasso.centred import Centred
 from jsparserl.lasso.design import Matrix, Regression, Solution
 from jsparserl.regressors.base import Samples
@@ -69,6 +69,7 @@ class Step(NamedTuple):
     lam: Array  # the ℓ₁ penalty, on columns of size 1 if it is the default
     converged: Array
     warm: Any  # what the next step starts from
+    shrunk: Array | None = None  # [A, k]: the Lasso's own weights, where `coef` is their refit
 
 
 # From targets [blocks, size] whose mean is 0 for each action, the stage, and the step before.
@@ -80,6 +81,7 @@ class Sparse(Node):
 
     regressor: Parameters
     level: Array
+    refit: bool = static()
 
     def on(self, rows: Rows) -> tuple[Regress, Any]:
         """The step on these rows, and its cold start."""
@@ -94,10 +96,10 @@ class Sparse(Node):
             moments, variance = rows.correlate(targets) * inverse, rows.total(targets**2).sum()
             sums = solve_triangular(lower, moments[..., None], lower=True)[..., 0]
 
-            def fit(warm: tuple[Solution, Array], _: None) -> tuple[Any, None]:
-                last, lam = warm
+            def fit(warm: tuple[Solution, Array, Array], _: None) -> tuple[Any, None]:
+                last, factor, lam = warm
                 kept = last.coef != 0
-                refit = _solve(_cholesky(gram, kept), kept * moments)
+                refit = _solve(factor, kept * moments)
                 spare = jnp.maximum(size - kept.sum() - len(kept), 1)
                 noise = (variance - jnp.sum(refit * moments)) * size / spare
                 default = self.level * jnp.sqrt(jnp.maximum(noise, _LEAST_NOISE**2 * variance))
@@ -111,13 +113,23 @@ class Sparse(Node):
                     regression = Regression(design, jnp.ones_like(sums), sums)
                     return tuned.fit(Samples(regression, size, lambda: variance, stage), start)
 
-                return (jax.lax.map(lambda x: solve(*x), (designs, sums, last)), lam), None
+                found = jax.lax.map(lambda x: solve(*x), (designs, sums, last))
+                support = found.coef != 0
+                same = jnp.all(support == kept)
+                factor = jax.lax.cond(same, lambda: factor, lambda: _cholesky(gram, support))
+                return (found, factor, lam), None
 
-            found, lam = jax.lax.scan(fit, warm, length=2)[0]  # the first fit improves the noise
-            return Step(found.coef * units, lam, found.converged.all(), (found, lam))
+            # The first fit improves the estimate of the noise.
+            found, factor, lam = warm = jax.lax.scan(fit, warm, length=2)[0]
+            step = Step(found.coef * units, lam, found.converged.all(), warm)
+            if self.refit:
+                coef = _solve(factor, (found.coef != 0) * moments) * inverse
+                return step._replace(coef=coef, shrunk=step.coef)
+            return step
 
         cold = jax.vmap(lambda x, y: Solution.zero(Regression(x, y, y)))(designs, inverse)
-        return regress, (cold, jnp.zeros_like(self.level))
+        identity = jnp.broadcast_to(jnp.eye(gram.shape[1]), gram.shape)
+        return regress, (cold, identity, jnp.zeros_like(self.level))
 
 
 class Refit(Node):

@@ -32,7 +32,9 @@ def solve_sparse(problem: Problem, regressor: L1Penalised, multiple: float = 1.0
     """The iteration with an ℓ₁ penalty, whose default is 1.6·σ·√(2·log(2Ap)/n) times `multiple`."""
     log, dim, size = problem.log, len(problem.log.features), problem.counts.sum()
     level = multiple * NOISE_MULTIPLE * math.sqrt(2 * math.log(2 * len(log.labels) * dim) / size)
-    method = Sparse(Parameters.of(regressor), np.asarray(level))
+    if refit := getattr(regressor, "refit", False):
+        regressor = regressor._with(refit=False)
+    method = Sparse(Parameters.of(regressor), np.asarray(level), refit)
     if dim <= 2 * FIRST_WIDTH:
         return problem.solve(method, np.arange(dim), max(dim, FIRST_WIDTH))
 
@@ -88,9 +90,11 @@ def refit_after(log: Log, selected: Solved) -> tuple[Refit, np.ndarray, int]:
     """
     dim, rows = len(log.features), np.bincount(log.actions)[:, None]
     support, kept = selected.weights.any(axis=0), selected.kept
+    following = log.next_states[:, kept].astype(float)
+    following[log.terminated] = following.mean(axis=0)
     for wider in (
         kept,
-        np.union1d(kept, _predictors(log, kept)),
+        np.union1d(kept, predictors(log, following, kept)),
         range(dim * (dim <= FIRST_WIDTH)),
     ):
         support[:, wider] |= rows >= _ROWS_PER_WEIGHT * len(wider)
@@ -99,17 +103,15 @@ def refit_after(log: Log, selected: Solved) -> tuple[Refit, np.ndarray, int]:
     return Refit(np.pad(support[:, columns], [(0, 0), (0, width - len(columns))])), columns, width
 
 
-def _predictors(log: Log, kept: np.ndarray) -> np.ndarray:
-    """The few other columns whose correlation with a kept one's next value is clearest."""
-    if not len(kept):
+def predictors(log: Log, outcomes: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """The few columns, besides `kept`, that correlate most clearly with one of `outcomes[n, k]`."""
+    if not outcomes.size:
         return kept
-    following = log.next_states[:, kept].astype(float)
-    following = np.where(log.terminated[:, None], following.mean(axis=0), following)
-    following -= following.mean(axis=0)
-    following /= np.maximum(np.linalg.norm(following, axis=0), 1e-100)
+    outcomes = outcomes - outcomes.mean(axis=0)
+    outcomes /= np.maximum(np.linalg.norm(outcomes, axis=0), 1e-100)
     one_action = dataclasses.replace(log, actions=0 * log.actions, labels=log.labels[:1])
-    (sizes,) = _column_sizes(one_action, np.ones(len(following)))
-    products = following.T.astype(log.states.dtype) @ log.states
+    (sizes,) = _column_sizes(one_action, np.ones(len(outcomes)))
+    products = outcomes.T.astype(log.states.dtype) @ log.states
     scores = np.abs(products).max(axis=0) / np.where(sizes > 0, sizes, np.inf)  # in standard errors
     scores[kept] = 0
     best = np.argsort(-scores)[:_MOST_PREDICTORS]
