@@ -42,6 +42,7 @@ def readers_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reader")
     jsr.envs.save(folder / "mine.npz", jsr.envs.random_sparse(4, 4, 8, 3))
     (folder / "mine.py").write_text(first_example("agents.md", "python"), encoding="utf-8")
+    (folder / "walk.py").write_text(first_example("studies.md", "python"), encoding="utf-8")
     (folder / "study.toml").write_text(first_example("studies.md", "toml"), encoding="utf-8")
     log = pd.DataFrame(np.random.default_rng(0).normal(size=(400, 3)), columns=["x", "y", "reward"])
     log["episode"], log["action"] = log.index // 4, log.index % 3
