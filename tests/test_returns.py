@@ -12,6 +12,7 @@ from gymnasium.utils.env_checker import check_env
 from scipy import stats
 
 import jsparserl as jsr
+from jsparserl.results import plots
 from jsparserl.studies import catalog
 from tests.test_cli import command
 
@@ -128,6 +129,7 @@ def test_a_study_tunes_for_the_most_return_and_resumes(folder):
     assert row["evaluation_share"] > 0.7 and table["return"].mean() == pytest.approx(row["mean"])
     assert "regret" not in repr(study) and (folder / "out/return.png").exists()
     assert jsr.studies.load_study("out").plot().get_ylabel() == "cumulative return"
+    assert "-x episode" in command("plot out --per-episode").stderr
     assert jsr.sweep(STUDY, "out").dataset.attrs["computed_batches"] == 0
     with pytest.warns(match="failed"), pytest.raises(ValueError, match='metric = "return"'):
         jsr.sweep(STUDY, metric="regret")
@@ -154,6 +156,23 @@ def test_the_commands_take_a_simulator(folder):
     assert facts["feature_names"][1] == "lambda[0] | action 0"
     for line in ("run --env short_walk:step", "inspect short_walk:step"):
         assert "from_functions" in command(line).stderr
+
+
+def test_a_first_run_shows_the_learning_and_keeps_the_policy(folder, walk, monkeypatch):
+    figures = []
+    monkeypatch.setattr(plots, "save_figure", lambda path, figure: figures.append(figure))
+    line = "run --env short_walk:make --agent ridge-fqi -a pool=true -a explore_episodes=101"
+    assert command(line + " --episodes 1000 --record weights --out ridge.nc").exit_code == 0
+    result = jsr.load_result("ridge.nc")
+    assert result.num_seeds == 32
+    learner, uniform = figures[0].axes[0].lines
+    assert uniform.get_label() == "uniform play"
+    np.testing.assert_allclose(uniform.get_ydata(), -4.5, atol=0.1)
+    episodes, returns = learner.get_xydata().T
+    np.testing.assert_allclose(returns[episodes == 101], [-4.5, -3], atol=0.1)
+    policy = jsr.policies.greedy(walk(), result.records["weights"][0])
+    assert policy(0, {"x": 0.0}).tolist() == [0, 1]
+    assert "short_walk.py:make" in command("run --env short_walk.py").stderr
 
 
 def test_gymnasium_keeps_termination_and_truncation_apart(walk):

@@ -33,8 +33,12 @@ def plot(
     files = tuple(file / "study.nc" if file.is_dir() else file for file in files)
     out = out or files[0].with_suffix(".png")
     options.check_figure_path(out)
-    kinds = [STUDY] if x or fix else [result.FORMAT] + [STUDY] * (not per_episode)
+    kinds = [STUDY] if x or fix else [result.FORMAT, STUDY]
     if len(files) == 1 and (dataset := netcdf.read(files[0], *kinds)).format == STUDY:
+        if per_episode:
+            raise ValueError(
+                "--per-episode is for a run's file. For a study, -x episode draws cumulative curves"
+            )
         figure = Study(dataset).figure(x, **style, **fix)
     else:
         results, ax = [result.load_result(file) for file in files], None

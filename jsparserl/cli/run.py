@@ -24,7 +24,9 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     help="What to measure.  [default: regret, where the optimum is known]",
 )
 @click.option("--episodes", default="20000", metavar="N", help="Episodes in each run; 1e9 works.")
-@click.option("--num-seeds", default="4096", metavar="COUNT", help="Independent runs.")
+@click.option(
+    "--num-seeds", metavar="COUNT", help="Independent runs.  [default: 4096; 32 in a simulator]"
+)
 @click.option("--seed", default="0", metavar="INTEGER", help="The root of all randomness.")
 @click.option("--first-seed", default="0", metavar="INDEX", help="The index of the first run.")
 @click.option("--checkpoints", metavar="COUNT|N1,N2,…", help="Where the curve is kept.")
@@ -61,7 +63,7 @@ def run(
     jsparserl run -e signal=0.5 -a explore_episodes=4000 -a lam=0.05
     jsparserl run --env mine.npz --horizon 10 -e irrelevant_features=100
     jsparserl run --env FrozenLake-v1 --horizon 20 -e map_name=4x4
-    jsparserl run --env noisy-chain --metric return --num-seeds 32 -a pool=true
+    jsparserl run --env noisy-chain --metric return -a pool=true
     """
     figure = plot or out.with_suffix(".png")
     options.check_figure_path(figure)
@@ -69,15 +71,18 @@ def run(
         raise ValueError(f"--out {out} would overwrite the environment's file or the figure")
     with stopping_at_once():
         from jsparserl.common import checks
+        from jsparserl.mdp.simulator import Simulator
         from jsparserl.results.plots import save_figure
         from jsparserl.studies import catalog
         from jsparserl.studies.resuming import run_to_file
         from jsparserl.studies.runs import RunSpec
 
-        settings["num_seeds"] = checks.count("num_seeds", settings["num_seeds"])
         settings["first_seed"] = checks.count("first_seed", settings["first_seed"], least=0)
         learner = catalog.build(catalog.agent_factory(agent), agent_param, agent)
         built = options.make_environment(env, env_param, horizon)
+        if settings["num_seeds"] is None:  # a simulator's seed can take a thousand times as long
+            settings["num_seeds"] = 32 if isinstance(built, Simulator) else 4096
+        settings["num_seeds"] = checks.count("num_seeds", settings["num_seeds"])
         spec = RunSpec(
             built,
             learner,

@@ -39,7 +39,8 @@ def from_gymnasium(env: Any, horizon: int | None = None, **options: Any) -> MDP:
     if source is None or start is None:
         raise ValueError(
             f"{name} has no transition table (P and initial_state_distrib), which exact regret "
-            "needs. FrozenLake, CliffWalking and Taxi have one."
+            "needs. FrozenLake, CliffWalking and Taxi have one. Control tasks run as simulators, "
+            "through envs.from_gymnax or a name such as gymnax:CartPole-v1."
         )
     if getattr(core, "fickle_passenger", False):
         raise ValueError("fickle_passenger is not in Taxi's transition table, so it is refused")

@@ -35,6 +35,8 @@ AGENTS = {
 
 def environment_factory(name: str, folder: Path = Path()) -> Callable[..., Any]:
     """The constructor behind a built-in name, an .npz path, a Gymnasium id or `module:name`."""
+    if name.endswith(".py"):
+        raise ValueError(f"name the function that builds the environment too, as in {name}:make")
     if name.lower().endswith((".npz", ".mat")) or (folder / name).is_file():
         return lambda horizon=None: envs.load(folder / name, horizon)
     if name.startswith("gymnax:"):

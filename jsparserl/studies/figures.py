@@ -97,7 +97,9 @@ class StudyPlot:
                 if self._notes and self._bands and statistics.is_doubt(mean.caveat):
                     plots.mark_doubt(line, point)
         ax.set_xlabel(plots.literal("episodes" if x == CURVES else x))
-        ax.set_ylabel(f"{'cumulative' if x == CURVES else 'final'} {cells.metric}")
+        # "Final return" would read as the last policy's.
+        total = "final" if x != CURVES and cells.metric == "regret" else "cumulative"
+        ax.set_ylabel(f"{total} {cells.metric}")
 
     def _finish(self, axes: Any) -> None:
         """Scales, which all panels share, and the legend."""

@@ -148,7 +148,7 @@ class Study:
         estimates = {
             "summary": summary,
             "comparison": tables.comparison(cells, None, 0.95),
-            "exponents": self._exponents(None),
+            "exponents": self._exponents(None) if cells.metric == "regret" else summary[:0],
         }
         runs = len(summary) * self.dataset.sizes["instance"] * self.dataset.sizes["seed"]
         contents = {
