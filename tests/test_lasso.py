@@ -10,6 +10,8 @@ from sklearn.linear_model import Lasso
 import jsparserl as jsr
 from benchmarks.numpy_fqi import violation
 from jsparserl.common.pytree import enable_x64
+from jsparserl.lasso import working_set
+from jsparserl.lasso.design import Matrix, Regression, Solution
 
 ROWS, DIM = 60, 160
 
@@ -128,3 +130,12 @@ def test_gradient_is_that_of_the_closed_form():
 def test_bad_input(arguments, message):
     with pytest.raises(ValueError, match=message):
         jsr.solve_lasso(*arguments)
+
+
+def test_a_warm_start_is_dropped_when_every_target_is_zero():
+    X, _ = problem(0, rows=10, dim=20)
+    shares = np.full(10, 0.1, np.float32)
+    regression = Regression(Matrix(np.float32(X.T)), shares, 0 * shares)
+    start = Solution.zero(regression)._replace(coef=np.ones(20, np.float32))
+    fit = jax.jit(working_set.solve)(regression, 0.0, start)
+    assert fit.converged and not fit.coef.any()

@@ -92,6 +92,8 @@ def solve(
         design, weights, _ = regression
         sizes = design.magnitudes(weights), regression.target_size()
         problem = _Problem(regression, penalty, l2, *sizes, tolerance, max_iterations)
+        # Targets of 0 allow no error, so a warm start would chase their solution, 0, to underflow.
+        start = start._replace(coef=jnp.where(problem.target_size == 0, 0, start.coef))
         active = jnp.sum(start.coef != 0, dtype=jnp.int32)
         at = _Progress(*start[:3], jnp.array([0, 0, active, 1, 1], jnp.int32))
         if resume:
