@@ -55,7 +55,7 @@ class Instance(NamedTuple):
 
 
 def lasso(solver: Any, rows: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """The default fit: a free constant, and λ = 1.4·sd(y)·√(2·log(2d)/n) on standardised columns."""
+    """The default: a free constant, and λ = 1.4·sd(y)·√(2·log(2d)/n) on standardised columns."""
     size, dim = rows.shape
     means = rows.mean(axis=0)
     rows -= means

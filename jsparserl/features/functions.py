@@ -78,7 +78,6 @@ class FunctionFeatures(Features):
         def add_chunk(index: Array, total: Array) -> Array:
             chosen = jax.lax.dynamic_slice_in_dim(order, index * _CHUNK, _CHUNK)
             rows = self._rows(lambda *pair: chosen_entries(self.row, chosen, *pair)[0], state)
-            rows = jax.lax.optimization_barrier(rows)  # inside a sum they would not vectorise
             return total + jnp.sum(rows * weights[:, chosen], axis=1)
 
         zeros = jnp.zeros(self.num_actions)

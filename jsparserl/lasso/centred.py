@@ -42,8 +42,6 @@ class Centred(Design):
         """
         shares = member * weights[None]
         totals = shares.sum(axis=1, keepdims=True)
-        # Without the barrier, XLA on a CPU computes the features again in each product.
-        rows = jax.lax.optimization_barrier(rows)
         shifts = _product(shares, rows) / jnp.where(totals > 0, totals, 1)
         spreads = _spreads(shares, rows, shifts)
         means = references + shifts

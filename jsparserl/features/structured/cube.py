@@ -72,7 +72,9 @@ class Cube(Factor):
             return (drawn & coins) | (digits(place) & (drawn | coins))
 
         first, end = _DIGITS - jax.lax.clz(lowest_bits.min()), np.uint32(_DIGITS)
-        return jax.lax.fori_loop(first, end, settle, jnp.zeros_like(counters)) | digits(end)
+        # The first pass is outside the loop, where a CPU vectorises it.
+        drawn = jnp.where(first < end, settle(first, jnp.zeros_like(counters)), np.uint32(0))
+        return jax.lax.fori_loop(first + 1, end, settle, drawn) | digits(end)
 
     def contains(self, action: Array) -> Array:
         return jnp.bool_(True)
