@@ -109,8 +109,11 @@ class PackedSigns(Design):
         def add(index: Array, total: Array) -> Array:
             words = self.words[self.chunks[index]]
             amounts = jnp.asarray(residual).at[self.chunks[index]].get(mode="fill", fill_value=0)
+            # A CPU does not vectorise a sum in place, so each turn reverses the order of the bits.
+            upright = (self.used_chunks - index) % 2 == 1  # as at the last turn
+            total, places = total[::-1], jnp.where(upright, _PLACES, _PLACES[::-1])
             for row in range(_CHUNK):  # unrolled, so that the signs are never written out
-                total += jnp.where((words[row, None] >> _PLACES) & 1, amounts[row], -amounts[row])
+                total += jnp.where((words[row, None] >> places) & 1, amounts[row], -amounts[row])
             return total
 
         zeros = jnp.zeros((32, self.words.shape[1]), residual.dtype)
