@@ -65,7 +65,7 @@ class DRLasso(RoundLasso):
 
     def observe(self, key: Array, state: LassoState, pull: Pull) -> LassoState:
         t, shares, squares = state.time, uniform(pull.context), state.extra + pull.reward**2
-        estimates = pull.context.terms(state.weights).sum(axis=1)
+        estimates = pull.context.scores(state.weights)
         surprise = (pull.reward - estimates[pull.arm]) * shares[pull.arm] / pull.probability
         default = jnp.maximum(self.least_clip, jnp.sqrt(squares / t) / 2)
         clip = default if self.clip is None else self.clip

@@ -62,7 +62,7 @@ class LassoBandit(RoundLasso):
         return state._replace(extra=_Arms(state.lasso, jnp.zeros(known.num_arms)))
 
     def act(self, key: Array, state: LassoState, context: Context) -> Array:
-        rough = context.terms(state.extra.forced.coef).sum(axis=1)
+        rough = context.scores(state.extra.forced.coef)
         rough = jnp.where(context.available, rough, -jnp.inf)
         forced = self._forced(state) & context.available
         kept = jnp.where(forced.any(), forced, rough >= rough.max() - self.h / 2)

@@ -3,6 +3,7 @@
 import dataclasses
 
 from jsparserl.agents.round_ridge import RidgeState, RoundRidge
+from jsparserl.bandit.matrices import padded
 from jsparserl.bandit.model import Context
 from jsparserl.bandit.policies import greedy
 from jsparserl.common import bits, checks
@@ -29,5 +30,7 @@ class LinTS(RoundRidge):
 
     def act(self, key: Array, state: RidgeState, context: Context) -> Array:
         v = self._uncertainty(state) if self.v is None else self.v
-        error = state.root.times(bits.normals(key, state.weights.shape), transpose=True)
+        # Drawn at the padded size: XLA would fuse the padding, and draw ten times more slowly.
+        normals = bits.normals(key, padded(state.weights).shape)
+        error = state.root.times(normals, transpose=True)[:, : state.weights.shape[1]]
         return greedy(context, state.weights + v * error)

@@ -5,6 +5,7 @@ import dataclasses
 import jax.numpy as jnp
 
 from jsparserl.agents.round_ridge import RidgeState, RoundRidge
+from jsparserl.bandit.matrices import row_sums
 from jsparserl.bandit.model import Context
 from jsparserl.bandit.policies import greedy
 from jsparserl.common import checks
@@ -33,5 +34,5 @@ class LinUCB(RoundRidge):
 
     def act(self, key: Array, state: RidgeState, context: Context) -> Array:
         bonus = self._uncertainty(state) if self.bonus is None else self.bonus
-        widths = jnp.linalg.norm(state.root.times(context.vectors), axis=1)
+        widths = jnp.sqrt(row_sums(state.root.times(context.vectors) ** 2))
         return greedy(context, state.weights, bonus * widths)

@@ -90,6 +90,11 @@ def padded(vectors: Array) -> jax.Array:
     return jnp.pad(vectors, [(0, 0)] * (vectors.ndim - 1) + [(0, -vectors.shape[-1] % 16)])
 
 
+def row_sums(matrix: Array) -> jax.Array:
+    """As a product, since XLA's CPU code for a sum along rows is not vectorised."""
+    return matmul(matrix, jnp.ones(matrix.shape[-1], matrix.dtype))
+
+
 def rounds_to_store(shape: tuple[int, int], episodes: int) -> int:
     """All the rounds where factors are cheaper than entries, and otherwise none."""
     return episodes if 2 * episodes < shape[1] else 0

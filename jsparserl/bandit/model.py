@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jsparserl.bandit.matrices import row_sums
 from jsparserl.common import bits, categorical
 from jsparserl.common.described import Described
 from jsparserl.common.pytree import Array, Node, matmul, static
@@ -41,9 +42,11 @@ class Context(Node):
             return jnp.reshape(shares[:, None] * self.vectors, -1)
         return matmul(shares, self.vectors)
 
-    def terms(self, weights: Array) -> Array:
-        """The terms of each arm's φᵀw, [K, p], for weights in one block or in K."""
-        return self.vectors * weights.reshape(-1, self.vectors.shape[1])
+    def scores(self, weights: Array) -> Array:
+        """Each arm's φᵀw, [K], for weights in one block or in K."""
+        if weights.size == self.vectors.shape[1]:
+            return matmul(self.vectors, weights.reshape(-1))
+        return row_sums(self.vectors * weights.reshape(self.vectors.shape))
 
     # Agents may treat it as the named tuple (features, number).
     def __getitem__(self, index: int) -> Any:
@@ -154,9 +157,7 @@ class GaussianContexts(Contexts):
         return rounds <= _FLOAT32_ROUNDS
 
     def draw(self, key: Array) -> Context:
-        # Without the barriers XLA draws the numbers anew for each of their uses.
-        independent = jax.lax.optimization_barrier(bits.normals(key, self.shape))
-        return Context(jax.lax.optimization_barrier(self._features(independent, jnp)), None)
+        return Context(self._features(bits.normals(key, self.shape), jnp), None)
 
     def best_projection(self) -> float:
         """E maxₐ φₐᵀu for any unit vector u, to about 0.1%, from a fixed sample."""
@@ -166,10 +167,10 @@ class GaussianContexts(Contexts):
         return float(np.mean(features.max(axis=1) - features.mean(axis=1)))
 
     def _features(self, independent: Array, xp: Any) -> Array:
-        common = independent.mean(axis=-2, keepdims=True)
+        common = xp.full((1, self.num_arms), 1 / self.num_arms) @ independent
         spread = xp.sqrt(xp.maximum(1 + (self.num_arms - 1) * self.correlation, 0))
         features = xp.sqrt(1 - self.correlation) * (independent - common) + spread * common
-        norms = xp.sqrt(xp.sum(features**2, axis=-1, keepdims=True))
+        norms = xp.sqrt(features**2 @ xp.ones(self.dim))[..., None]
         return features / xp.maximum(1, norms / self.max_norm)
 
 
@@ -209,7 +210,7 @@ class Bandit(Described):
 
     def means(self, context: Context, theta: Any) -> Array:
         """Each arm's mean reward, [K], given the seed's θ."""
-        return context.terms(theta).sum(axis=1)
+        return context.scores(theta)
 
     def draw_theta(self, key: Array) -> Array | None:
         """A seed's θ."""

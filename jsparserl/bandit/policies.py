@@ -14,7 +14,6 @@ def uniform(context: Context) -> Array:
 
 def greedy(context: Context, weights: Array, bonus: Array | float = 0.0) -> Array:
     """Uniform over the arms that maximise φᵀw + bonus."""
-    terms = context.terms(weights)
-    scores = jnp.where(context.available, terms.sum(axis=1) + bonus, -jnp.inf)
-    size = jnp.max(jnp.abs(terms).sum(axis=1) + bonus)
+    scores = jnp.where(context.available, context.scores(weights) + bonus, -jnp.inf)
+    size = jnp.max(context.replace(vectors=abs(context.vectors)).scores(abs(weights)) + bonus)
     return ties.uniform_over(ties.is_tied(scores.max() - scores, 2 * size).astype(scores.dtype))

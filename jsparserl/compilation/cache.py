@@ -89,6 +89,9 @@ def _compile(lowered: Any, devices: tuple[Any, ...], effort: Effort) -> Any:
     }
     if effort == "low":
         options["xla_backend_optimization_level"] = 0
+    if effort == "high":
+        # Each core has its own seeds, and sharing a small kernel costs more than running it.
+        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     if effort != "high" and jax.__version_info__ < (0, 11):
         options["xla_cpu_use_fusion_emitters"] = False
     return lowered.compile(options)
