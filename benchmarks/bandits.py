@@ -1,127 +1,104 @@
-"""ThresholdedLasso against loops that call scikit-learn each round, one process for each core.
+"""The bandit learners against plain NumPy and scikit-learn, which gets one process for each core.
 
-All see the same contexts and noise, and every fit is held to about the same optimality condition.
+Each side draws its own contexts, and holds its Lasso fits to about the same optimality condition.
 """
 
 import argparse
 import multiprocessing
-import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from sklearn.linear_model import Lasso
 from threadpoolctl import threadpool_limits
 
 import jsparserl as jsr
-from benchmarks.harness import cores, print_table, seconds
-from jsparserl.common import bits
-from jsparserl.runs.rounds import round_keys, theta_key
+from benchmarks import bandits_numpy
+from benchmarks.harness import cores, print_table, race, seconds
 
-LAM0 = 0.02
-# scikit-learn stops on a duality gap. At this one its worst violation is 1% to 2% of the penalty.
-TOLERANCE = 2e-4
+USUAL = {"arms": 20, "dim": 100, "sparsity": 5, "correlation": 0.3, "noise": 0.5}
+TWO_ARMS = {"arms": 2, "dim": 200, "sparsity": 5, "correlation": 0.7, "noise": 1.0}
 
 
-def draws(bandit: Any, rounds: int, seeds: int) -> list[tuple[np.ndarray, ...]]:
-    """Each seed's θ, contexts, noise and tie-breaking numbers, as `estimate_regret` draws them."""
-
-    def one_round(key: Any, time: Any) -> Any:
-        keys = round_keys(key, time)
-        features = bandit.known.draw(keys.context).features
-        return features, bits.normals(keys.noise, (1,))[0], bits.uniforms(keys.arm, (1,))[0]
-
-    def one_seed(index: Any) -> Any:
-        key = jax.random.fold_in(bits.as_key(0), index)
-        shown = jax.vmap(partial(one_round, key))(np.arange(rounds))
-        return bandit.draw_theta(theta_key(key)), *shown
-
-    arrays = jax.jit(jax.vmap(one_seed))(np.arange(seeds))
-    return list(zip(*(np.asarray(array, float) for array in arrays), strict=True))
+class Work(NamedTuple):
+    parameters: dict[str, float]
+    seeds: int  # of ours, for each core
+    # scikit-learn stops on a duality gap. At this one its worst violation is 1% of λ or more.
+    tolerance: float = 1e-4
+    bandit: dict[str, Any] = USUAL
+    rounds: int = 1000
 
 
-def loop(
-    seed: tuple[np.ndarray, ...],
-    warm: bool,
-    lam0: float = LAM0,
-    tol: float = TOLERANCE,
-    audit: bool = False,
-) -> tuple[np.ndarray, float]:
-    """The cumulative regret and, under `audit`, the worst violation as a share of the penalty."""
-    theta, contexts, noise, ties = seed
-    rounds, _, dim = contexts.shape
-    X, y, gaps = np.zeros((rounds, dim)), np.zeros(rounds), np.zeros(rounds)
-    model = Lasso(fit_intercept=False, warm_start=warm, tol=tol, max_iter=1_000_000)
-    weights, worst = np.zeros(dim), 0.0
-    for t, arms in enumerate(contexts, start=1):
-        scores, means = arms @ weights, arms @ theta
-        best = np.flatnonzero(scores == scores.max())
-        arm = best[int(ties[t - 1] * len(best))]
-        gaps[t - 1] = means.max() - means[best].mean()
-        X[t - 1], y[t - 1] = arms[arm], means[arm] + noise[t - 1]
-
-        model.alpha = alpha = lam0 * np.sqrt(2 * np.log(max(t, 2)) * np.log(dim) / t)
-        coef = model.fit(X[:t], y[:t]).coef_
-        kept = np.abs(coef) > 4 * alpha
-        kept &= np.abs(coef) > 4 * alpha * np.sqrt(kept.sum())
-        weights = np.zeros(dim)
-        weights[kept] = np.linalg.lstsq(X[:t, kept], y[:t])[0]
-        if audit:
-            slope = X[:t].T @ (X[:t] @ coef - y[:t]) / (t * alpha)
-            worst = max(worst, (np.abs(slope + np.sign(coef)) - (coef == 0)).max())
-    return np.cumsum(gaps), worst
+WORK = {
+    "SALasso": Work({"lam0": 0.4}, 64),
+    "DRLasso": Work({"explore": 1.0, "lam0": 0.5, "clip": 3.0}, 64, 3e-4),
+    "LassoBandit": Work({"q": 1, "h": 5.0, "lam1": 0.05, "lam2": 0.05}, 8),
+    "LinTS": Work({"v": 0.5}, 64),
+    "LinUCB": Work({"bonus": 0.5}, 64),
+    "ThresholdedLasso": Work({"lam0": 0.02}, 32, 2e-4, TWO_ARMS, 500),
+}
 
 
-def _timed_loop(seed: tuple[np.ndarray, ...], warm: bool) -> tuple[float, float]:
-    with threadpool_limits(1):
-        start = time.process_time()
-        return loop(seed, warm)[0][-1], time.process_time() - start
+def numpy_seed(name: str, seed: int, audit: bool = False) -> float:
+    """One seed's regret or, under `audit`, its fits' worst violation as a share of the penalty."""
+    work, violations = WORK[name], [0.0]
+    draws = bandits_numpy.gaussian_draws(seed, work.rounds, **work.bandit)
+    learner = getattr(bandits_numpy, name)(draws.arms.shape, work.tolerance, **work.parameters)
+    learn = learner.learn
+
+    def audited(*arguments: Any) -> None:
+        learn(*arguments)
+        violations.append(learner.lasso.violation())
+
+    if audit and hasattr(learner, "lasso"):
+        learner.learn = audited
+    regret = bandits_numpy.play(learner, draws)[-1]
+    return max(violations) if audit else regret
+
+
+def _one_thread() -> None:
+    threadpool_limits(1)
+
+
+def compare(name: str, pool: Executor) -> dict[str, Any]:
+    """Seeds a second, without compilation or the start of processes."""
+    work, results, regrets = WORK[name], [], []
+    bandit, agent = jsr.envs.gaussian_bandit(**work.bandit), getattr(jsr.agents, name)
+    run = partial(jsr.estimate_regret, bandit, agent(**work.parameters), work.rounds)
+
+    def ours(seeds: int = work.seeds * cores()) -> float:
+        return seeds / seconds(lambda: results.append(run(seeds, progress=False)))
+
+    def theirs(seeds: int = 4 * cores()) -> float:
+        fresh = range(len(regrets), len(regrets) + seeds)
+        return seeds / seconds(lambda: regrets.extend(pool.map(partial(numpy_seed, name), fresh)))
+
+    first = seconds(ours)
+    violations = list(pool.map(partial(numpy_seed, name, audit=True), range(cores())))
+    rates = race(ours, theirs, rounds=3)
+    return {
+        "learner": name,
+        "seeds/s": rates.first,
+        "NumPy": rates.second,
+        "ratio": rates.ratio,
+        "first call, s": first,
+        "regret": _mean(results[-1].final),
+        "NumPy's regret": _mean(regrets),
+        "unconverged fits": int(results[-1].unconverged.sum()),
+        "NumPy's worst violation/λ": f"{max(violations):.1%}",
+    }
+
+
+def _mean(values: Any) -> str:
+    return f"{np.mean(values):,.0f} ± {2 * np.std(values) / np.sqrt(len(values)):,.0f}"
 
 
 def main() -> None:
-    """Prints seeds per second, without compilation or the start of processes."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="fewer seeds")
-    shared, ours = (
-        (cores(), 8 * cores()) if parser.parse_args().quick else (12 * cores(), 128 * cores())
-    )
-    bandit, rounds = jsr.envs.gaussian_bandit(arms=2, dim=200, sparsity=5), 500
-
-    agent = jsr.agents.ThresholdedLasso(LAM0)
-    run = partial(jsr.estimate_regret, bandit, agent, rounds, batch_size=8, progress=False)
-    first = seconds(partial(run, 8))
-    start, cpu = time.perf_counter(), time.process_time()
-    result = run(ours)
-    rate, cpu = ours / (time.perf_counter() - start), (time.process_time() - cpu) / ours
-
-    def row(name: str, own_rate: float, own_cpu: float, regret: Any, violation: str) -> Any:
-        return {
-            "implementation": name,
-            "seeds/s": own_rate,
-            "jsparserl's lead": rate / own_rate,
-            "CPU ms a seed": 1000 * own_cpu,
-            f"mean regret of the first {shared} seeds": float(np.mean(regret[:shared])),
-            "worst violation/λ": violation,
-        }
-
-    certified = f"≤ 1% in all but {result.unconverged.sum()} fits"
-    rows, seeds = (
-        [row("jsparserl", rate, cpu, result.final, certified)],
-        draws(bandit, rounds, shared),
-    )
-    with ProcessPoolExecutor(cores(), multiprocessing.get_context("spawn")) as pool:
-        list(pool.map(partial(_timed_loop, warm=False), seeds[: cores()]))  # start every worker
-        for name, warm in (("scikit-learn", False), ("scikit-learn, warm starts", True)):
-            start = time.perf_counter()
-            regret, cpus = zip(*pool.map(partial(_timed_loop, warm=warm), seeds), strict=True)
-            own_rate = shared / (time.perf_counter() - start)
-            with threadpool_limits(1):
-                violation = f"{loop(seeds[0], warm, audit=True)[1]:.1%} in the first seed"
-            rows.append(row(name, own_rate, float(np.mean(cpus)), regret, violation))
-    print_table(rows)
-    print(f"\nThe first call, with compilation, took {first:.1f} s.")
+    parser.add_argument("learners", nargs="*", default=list(WORK), help=f"of {list(WORK)}")
+    names = parser.parse_args().learners
+    with ProcessPoolExecutor(cores(), multiprocessing.get_context("spawn"), _one_thread) as pool:
+        print_table([compare(name, pool) for name in names])
 
 
 if __name__ == "__main__":

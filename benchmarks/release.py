@@ -28,6 +28,7 @@ WORK = {
     "PSRL": "chain(), PSRL(), 500, 256",
     "QLearningUCB": "chain(), QLearningUCB(), 1000, 256",
     "ThresholdedLasso": "gaussian_bandit(), ThresholdedLasso(), 500, 8",
+    "LinUCB": "gaussian_bandit(), LinUCB(1.0), 500, 64",
     "hard": "hard(4096, 2, 3, 0.5), LassoFQI(498, [0.0558, 0.0279, 0]), 4096, 32",
 }
 

@@ -36,7 +36,10 @@ def pairs_option(*names: str, help: str) -> Callable[[Any], Any]:
     )
 
 
-ENVIRONMENT_HELP = "A built-in name, an .npz file, a Gymnasium id, gymnax:ID or module:name."
+ENVIRONMENT_HELP = (
+    "A built-in name, an .npz file, a CSV of labelled rows, a Gymnasium id, gymnax:ID or "
+    "module:name."
+)
 env_parameters = pairs_option(
     "-e",
     "--env-param",

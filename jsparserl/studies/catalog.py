@@ -34,7 +34,11 @@ AGENTS = {
 
 
 def environment_factory(name: str, folder: Path = Path()) -> Callable[..., Any]:
-    """The constructor behind a built-in name, an .npz path, a Gymnasium id or `module:name`."""
+    """The constructor behind a built-in name, a file's path, a Gymnasium id or `module:name`."""
+    if name.lower().endswith((".csv", ".parquet")):
+        from jsparserl.studies.labelled import load_labelled  # pandas is slow to import
+
+        return functools.partial(load_labelled, folder / name)
     if name.endswith(".py"):
         raise ValueError(f"name the function that builds the environment too, as in {name}:make")
     if name.lower().endswith((".npz", ".mat")) or (folder / name).is_file():

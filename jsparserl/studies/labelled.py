@@ -1,0 +1,41 @@
+"""A file of labelled rows as a bandit, for the command line and for study files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from jsparserl.bandit.model import Bandit
+from jsparserl.envs.bandit_data import from_labels
+from jsparserl.offline.columns import Feature, Table
+from jsparserl.offline.reading import read_table
+
+
+def load_labelled(
+    path: Path,
+    label: str = "label",
+    ignore: Sequence[str] = (),
+    categories: Sequence[str] = (),
+    decimal: str | None = None,
+) -> Bandit:
+    """`from_labels` on a CSV or Parquet file. The last three arguments are `offline.load`'s."""
+    try:
+        table = read_table(path, [str(label)], [str(label)], decimal)
+        try:
+            label = table.find(str(label))
+        except ValueError as error:
+            raise ValueError(
+                "it is read as labelled rows, so name the column of classes as `label` (an MDP "
+                f"needs an .npz or a .mat file): {error}"
+            ) from None
+        skipped, grouped = [label, *_found(table, ignore)], _found(table, categories)
+        features = []
+        for name in table.frame.columns.drop(skipped):
+            is_text = name in grouped or table.is_text(name)
+            kinds = sorted(set(table.categories(name))) if is_text else [""]
+            features += [Feature(name, str(kind)) for kind in kinds]
+        return from_labels(table.matrix(features), table.labels(label)).named(path.name)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def _found(table: Table, names: Sequence[str]) -> list[str]:
+    return [table.find(str(name)) for name in ([names] if isinstance(names, str) else names)]
