@@ -75,7 +75,8 @@ def load(
         following = _next_columns(others, chosen)
         if terminated is None and "terminated" not in roles:
             _refuse_done(list(following))
-        return _assemble(table, roles, following, _found(table, categories), terminated)
+        table, episodes = _in_order(table, roles, all(following.values()))
+        return _assemble(table, episodes, roles, following, _found(table, categories), terminated)
     except ValueError as error:
         place = f"{source}: " if isinstance(source, str | Path) else ""
         raise ValueError(f"{place}{str(error).strip()}") from None
@@ -131,13 +132,13 @@ def _next_columns(others: list[str], chosen: list[str] | None) -> dict[str, str 
 
 def _assemble(
     table: Table,
+    episodes: np.ndarray | None,
     roles: dict[str, str],
     following: dict[str, Any],
     categories: list[str],
     terminated: Any,
 ) -> Log:
     has_next = all(following.values())
-    table, episodes = _in_order(table, roles, has_next)
     last = np.zeros(len(table.frame), bool)
     if episodes is not None:
         last = np.append(episodes[1:] != episodes[:-1], True)
@@ -215,7 +216,7 @@ def _in_order(table: Table, roles: dict[str, str], has_next: bool) -> tuple[Tabl
             warnings.warn(
                 "no column is named as `episode`, so each row is taken to lead to the one below "
                 "it, unless it is marked as an episode's last",
-                stacklevel=4,
+                stacklevel=3,
             )
         return table, np.cumsum(np.any(marks, axis=0)) - np.any(marks, axis=0)
     keys = pd.DataFrame({"episode": pd.factorize(table.text(roles["episode"]))[0]})
