@@ -23,7 +23,7 @@ class Context(Node):
     vectors: Array  # [K, p]
     number: Array | None  # its place among finitely many contexts
     offered: Array | None = None  # [K], if an arm may be unavailable
-    own_weights: bool = static(False)  # whether arm a's φ is its vector in block a of K
+    own_weights: bool = static(default=False)  # whether arm a's φ is its vector in block a of K
 
     @property
     def available(self) -> Array:
@@ -53,7 +53,7 @@ class Context(Node):
         return (self.features, self.number)[index]
 
     def _replace(self, **changes: Any) -> "Context":
-        pair = {"features": self.features, "number": self.number} | changes
+        pair: dict[str, Any] = {"features": self.features, "number": self.number} | changes
         return Context(pair["features"], pair["number"], self.offered)
 
 

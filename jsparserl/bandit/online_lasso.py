@@ -48,8 +48,8 @@ class OnlineLasso(Node):
         own = jnp.arange(len(self.rows)) == block
         data = self.replace(
             gram=self.gram.add(block, row, row),
-            moments=self.moments + jnp.outer(own, target * row),
-            squares=self.squares + jnp.outer(own, row**2),
+            moments=self.moments + own[:, None] * target * row[None],
+            squares=self.squares + own[:, None] * row[None] ** 2,
             target_squares=self.target_squares + own * target**2,
             rows=self.rows + own,
         )

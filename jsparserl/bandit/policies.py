@@ -4,7 +4,7 @@ import jax.numpy as jnp
 
 from jsparserl.bandit.model import Context
 from jsparserl.common import ties
-from jsparserl.common.pytree import Array
+from jsparserl.common.pytree import Array, absolute
 
 
 def uniform(context: Context) -> Array:
@@ -15,5 +15,6 @@ def uniform(context: Context) -> Array:
 def greedy(context: Context, weights: Array, bonus: Array | float = 0.0) -> Array:
     """Uniform over the arms that maximise φᵀw + bonus."""
     scores = jnp.where(context.available, context.scores(weights) + bonus, -jnp.inf)
-    size = jnp.max(context.replace(vectors=abs(context.vectors)).scores(abs(weights)) + bonus)
+    sizes = context.replace(vectors=absolute(context.vectors))
+    size = jnp.max(sizes.scores(absolute(weights)) + bonus)
     return ties.uniform_over(ties.is_tied(scores.max() - scores, 2 * size).astype(scores.dtype))

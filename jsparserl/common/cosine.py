@@ -45,13 +45,13 @@ def _replace_sines(closed: Any) -> Any:
 
 
 @jax.jit
-def _sin(angle: Array) -> jax.Array:
+def _sin(angle: Array) -> Array:
     half_turns = jnp.round(angle * (1 / math.pi))
     return _sign(half_turns) * _small_sine(_less(angle, half_turns))
 
 
 @jax.jit
-def _cos(angle: Array) -> jax.Array:
+def _cos(angle: Array) -> Array:
     half_turns = jnp.floor(angle * (1 / math.pi))
     return _sign(half_turns + 1) * _small_sine(_less(angle, half_turns + 0.5))
 

@@ -59,7 +59,7 @@ def _from_simulator(known: Known, data: Any) -> Steps:
     if isinstance(data, Trajectory):
         _check_number(known, data.rewards)
         cut = jax.tree.map(lambda x: x.reshape(known.horizon, -1, *x.shape[1:]), data)
-        data = Trajectories(*cut, jnp.ones(cut.rewards.shape[:2], bool))
+        data = Trajectories(**cut._asdict(), played=jnp.ones(cut.rewards.shape[:2], bool))
     if not isinstance(data, Steps | Trajectories):
         raise ValueError(f"a simulator's data must be vmapped rollouts, got {type(data).__name__}")
     return data.transitions() if isinstance(data, Trajectories) else data

@@ -153,7 +153,8 @@ def _check_step(answer: Any, state: Any) -> None:
         found = f"{len(answer)} values" if several else _described(answer)
         raise ValueError(f"step must return (next state, reward, terminated), but gave {found}")
     following, reward, terminated = answer
-    if (form := jax.tree.structure(following)) != jax.tree.structure(state):
+    form: object = jax.tree.structure(following)
+    if form != jax.tree.structure(state):
         raise ValueError(
             f"step changes the state's structure: reset gives {jax.tree.structure(state)}, and "
             f"step gives {form}"

@@ -64,7 +64,8 @@ class FunctionFeatures(Features):
     def feature(self, state: Any, action: Array) -> Array:
         """φ(state, action), [d]."""
         groups = self.dim // self.width
-        return jnp.outer(jnp.arange(groups) == action % groups, self.row(state, action)).reshape(-1)
+        row = jnp.asarray(self.row(state, action))
+        return jnp.outer(jnp.arange(groups) == action % groups, row).reshape(-1)
 
     def q_values(self, weights: Array, state: Any) -> jax.Array:
         """φ(state, a)ᵀw for every action, [A]."""

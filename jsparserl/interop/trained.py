@@ -62,8 +62,8 @@ def policy_table(
     table = np.broadcast_to(mdp.known.actions.uniform(), (*rules.shape[:-2], *mdp.rewards.shape))
     table = table.astype(np.float64)
     table[..., : rules.shape[-2], :] = rules
-    table = distribution("policy", mdp.with_empty_rows_filled(table))
-    return _on_available(table, mdp.available, unavailable)
+    checked = np.asarray(distribution("policy", mdp.with_empty_rows_filled(table)))
+    return _on_available(checked, mdp.available, unavailable)
 
 
 def _ends_in_a_sink(mdp: Any) -> bool:

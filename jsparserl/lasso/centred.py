@@ -71,7 +71,7 @@ class Centred(Design):
         """The weights of the raw rows, from a fit to the centred ones. A NaN in a row shows."""
         coef = coef.reshape(self.means.shape) * self.kept
         intercepts = levels - jnp.sum(self.means * coef, axis=1) + 0 * self.squares.sum()
-        return (coef + jnp.outer(intercepts, self.constant)).reshape(-1)
+        return (coef + intercepts[:, None] * self.constant[None]).reshape(-1)
 
     @property
     def dim(self) -> int:

@@ -21,7 +21,7 @@ class RidgeStep(NamedTuple):
     def updated(self, weights: Array, target: Array) -> Array:
         """The weights [d] after the row, or those [m, d] of m regressions with a target each."""
         error = target - jnp.sum(weights * jnp.broadcast_to(self.feature, weights.shape), axis=-1)
-        return weights + jnp.outer(error, self.gain).reshape(weights.shape)
+        return weights + jnp.outer(error, jnp.asarray(self.gain)).reshape(weights.shape)
 
 
 def ridge_step(feature: Array, whitened: Array, direction: Array) -> RidgeStep:

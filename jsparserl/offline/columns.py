@@ -54,6 +54,10 @@ class Table:
         """The column that `name` spells, in any letter case and with any separators."""
         return name if name in self.frame else checks.choice("column", name, self.frame)
 
+    def find_all(self, names: Sequence[str]) -> list[str]:
+        """The columns that one name or several spell."""
+        return [self.find(str(name)) for name in ([names] if isinstance(names, str) else names)]
+
     def refuse(self, column: str, rows: Any, problem: str) -> NoReturn:
         """Raises for the first of the marked rows. In `problem`, {} stands for its value."""
         place = int(np.argmax(rows))

@@ -10,6 +10,7 @@ from jsparserl.bandit.model import Bandit
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
 from jsparserl.features.functions import StateFeatures, uniform_over_best
+from jsparserl.features.per_action import PerActionTable
 from jsparserl.mdp.guards import require_mdp
 from jsparserl.mdp.model import MDP
 from jsparserl.mdp.simulate import rollout
@@ -56,7 +57,8 @@ def collect(
         states, ends = describe[played.states], _is_spent(env)[played.states[:, 1:]]
     live = np.cumsum(ends, axis=1) - ends == 0
     steps = states[:, :-1], played.actions, played.rewards, states[:, 1:], ends
-    return from_arrays(*(x[live] for x in steps), episodes=np.nonzero(live)[0], names=names)
+    states, actions, rewards, following, ends = (x[live] for x in steps)
+    return from_arrays(states, actions, rewards, following, ends, np.nonzero(live)[0], names=names)
 
 
 def as_policy(fit: Fit, env: Any, state_features: Any = None) -> Any:
@@ -114,13 +116,13 @@ def _columns(env: Any, state_features: Any) -> tuple[Any, list[str]]:
             raise ValueError("a simulator logs its own features: leave `state_features` out")
         features, actions = env.actions, range(env.num_actions)
         if isinstance(features, StateFeatures):
-            names = features.given_names or (x.name for x in unnamed(features.width - 1))
-            return lambda state: features.row(state, jnp.int32(0))[1:], list(names)
+            names = list(features.given_names or (x.name for x in unnamed(features.width - 1)))
+            return lambda state: features.row(state, jnp.int32(0))[1:], names
         names = [f"{name}[{action}]" for action in actions for name in env.feature_names]
         return lambda x: jnp.concatenate([features.row(x, jnp.int32(a)) for a in actions]), names
-    features = require_mdp(env).known.require_tabular("a log")
-    if state_features is None and hasattr(features, "state_features"):
-        return np.asarray(features.state_features), list(features.names)
+    listed = require_mdp(env).known.require_tabular("a log")
+    if state_features is None and isinstance(listed, PerActionTable):
+        return np.asarray(listed.state_features), list(listed.names)
     if state_features is None:
         check_size(env.num_states, env.num_states)
         return np.eye(env.num_states), [f"state {x}" for x in range(env.num_states)]

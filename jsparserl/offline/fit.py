@@ -155,7 +155,7 @@ class Fit:
 def greedy(q: np.ndarray) -> np.ndarray:
     """Probabilities [n, A] that are uniform over each row's maximisers."""
     best = q.max(axis=1, keepdims=True)
-    return ties.uniform_over(ties.is_tied(best - q, np.abs(best) + np.abs(q)))
+    return np.asarray(ties.uniform_over(ties.is_tied(best - q, np.abs(best) + np.abs(q))))
 
 
 def load_fit(path: PathLike) -> Fit:
@@ -163,7 +163,9 @@ def load_fit(path: PathLike) -> Fit:
     dataset = netcdf.read(path, FORMAT)
     settings = json.loads(dataset.about)
     return Fit(
-        *(dataset[name].values for name in ("weights", "intercepts", "scales")),
+        weights=dataset["weights"].values,
+        intercepts=dataset["intercepts"].values,
+        scales=dataset["scales"].values,
         labels=np.array(settings.pop("labels")),
         features=tuple(Feature(*parts) for parts in settings.pop("features")),
         settings=settings,

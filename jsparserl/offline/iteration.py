@@ -63,11 +63,11 @@ class Outcome(NamedTuple):
 
 
 @jax.jit
-def iterate(rows: Rows, backup: Backup, method: Method, guess: Array) -> Outcome:
+def iterate(rows: Rows, backup: Backup, method: Method, guess: jax.Array) -> Outcome:
     """Runs it. Without a horizon, V starts from `guess[m]`."""
     (regress, cold), centres = method.on(rows), rows.centres()
 
-    def back_up(carry: tuple[Array, Any], stage: Array) -> tuple[tuple[Array, Any], Stage]:
+    def back_up(carry: Any, stage: Array) -> tuple[Any, Stage]:
         following, warm = carry
         following = following[: rows.counts.size].reshape(rows.counts.shape)
         targets = backup.rewards + backup.discounts * following

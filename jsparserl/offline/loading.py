@@ -66,8 +66,8 @@ def load(
     try:
         wanted = [action or "action", reward or "reward"]
         table = read_table(source, wanted, [episode] if episode else _USUAL["episode"], decimal)
-        ignored = _found(table, ignore)
-        chosen = None if features is None else _found(table, features)
+        ignored = table.find_all(ignore)
+        chosen = None if features is None else table.find_all(features)
         roles = _roles(table, given, [*ignored, *(chosen or ())])
         if isinstance(terminated, bool) and "terminated" in roles:
             raise ValueError(f"terminated={terminated} contradicts {roles['terminated']!r}")
@@ -76,14 +76,10 @@ def load(
         if terminated is None and "terminated" not in roles:
             _refuse_done(list(following))
         table, episodes = _in_order(table, roles, all(following.values()))
-        return _assemble(table, episodes, roles, following, _found(table, categories), terminated)
+        return _assemble(table, episodes, roles, following, table.find_all(categories), terminated)
     except ValueError as error:
         place = f"{source}: " if isinstance(source, str | Path) else ""
         raise ValueError(f"{place}{str(error).strip()}") from None
-
-
-def _found(table: Table, names: Sequence[str]) -> list[str]:
-    return [table.find(str(name)) for name in ([names] if isinstance(names, str) else names)]
 
 
 def _roles(table: Table, given: dict[str, str | None], taken: list[str]) -> dict[str, str]:

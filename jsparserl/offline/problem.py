@@ -132,8 +132,11 @@ class Problem:
         residuals -= levels[:, self.layout[2], None]
         weights = np.zeros((*intercepts.shape, len(self.log.features)))
         weights[..., columns] = coef[..., : len(columns)]
-        by_row = (x.reshape(len(x), -1)[:, self.layout[0]] for x in (targets, residuals))
-        return Solved(weights, intercepts - weights[..., columns] @ origin, *by_row, outcome)
+        targets, residuals = (
+            x.reshape(len(x), -1)[:, self.layout[0]] for x in (targets, residuals)
+        )
+        intercepts = intercepts - weights[..., columns] @ origin
+        return Solved(weights, intercepts, targets, residuals, outcome)
 
     def _bounds(self) -> np.ndarray:
         """From the rewards that were seen. Those of terminated steps come at most once."""

@@ -89,7 +89,7 @@ def refit_after(log: Log, selected: Solved) -> tuple[Refit, np.ndarray, int]:
     that other actions selected, those that predict them, and all the features if they are few.
     """
     dim, rows = len(log.features), np.bincount(log.actions)[:, None]
-    support, kept = selected.weights.any(axis=0), selected.kept
+    support, kept = np.count_nonzero(selected.weights, axis=0) > 0, selected.kept
     following = log.next_states[:, kept].astype(float)
     following[log.terminated] = following.mean(axis=0)
     for wider in (

@@ -67,6 +67,6 @@ _ORACLES = {
 }
 
 
-def consult(mdp: MDP, names: Iterable[str]) -> dict[str, Any]:
-    """The named oracles' answers."""
+def consult(mdp: Any, names: Iterable[str]) -> dict[str, Any]:
+    """The named oracles' answers about an MDP or a simulator."""
     return {name: _ORACLES[checks.choice("oracle", name, _ORACLES)](mdp) for name in names}

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from jsparserl.bandit.model import Bandit
 from jsparserl.envs.bandit_data import from_labels
-from jsparserl.offline.columns import Feature, Table
+from jsparserl.offline.columns import Feature
 from jsparserl.offline.reading import read_table
 
 
@@ -26,16 +28,13 @@ def load_labelled(
                 "it is read as labelled rows, so name the column of classes as `label` (an MDP "
                 f"needs an .npz or a .mat file): {error}"
             ) from None
-        skipped, grouped = [label, *_found(table, ignore)], _found(table, categories)
+        skipped, grouped = [label, *table.find_all(ignore)], table.find_all(categories)
         features = []
         for name in table.frame.columns.drop(skipped):
             is_text = name in grouped or table.is_text(name)
             kinds = sorted(set(table.categories(name))) if is_text else [""]
             features += [Feature(name, str(kind)) for kind in kinds]
-        return from_labels(table.matrix(features), table.labels(label)).named(path.name)
+        rows = table.matrix(features, np.arange(len(table.frame)))
+        return from_labels(rows, table.labels(label)).named(path.name)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-
-
-def _found(table: Table, names: Sequence[str]) -> list[str]:
-    return [table.find(str(name)) for name in ([names] if isinstance(names, str) else names)]
