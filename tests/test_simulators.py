@@ -208,6 +208,25 @@ def test_check_agent_examines_a_functions_answers():
         jsr.check_agent(Greedy(), corridor())
 
 
+def test_numpy_constants_follow_the_precision_and_edits():
+    pay = np.array([1 + 1e-9])
+    env = jsr.envs.from_functions(
+        lambda key: 0.0,
+        jax.jit(lambda key, x, a: (x, (pay * (1 + x)).sum(), False)),
+        lambda x, a: pay * (1 + x),
+        num_actions=1,
+        horizon=1,
+    )
+
+    def mean(precision):
+        return jsr.estimate_return(env, Uniform(), 1, 1, precision=precision).mean
+
+    assert mean("float32") == 1
+    assert mean("float64") == pytest.approx(1 + 1e-9, abs=1e-12)
+    pay[0] = 3
+    assert mean("float32") == 3
+
+
 def test_a_global_that_changes_is_seen():
     pay = [1.0]
     env = jsr.envs.from_functions(

@@ -5,10 +5,13 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.extend.core import Literal
 
-from jsparserl.common.pytree import Node, static
+from jsparserl.common.pytree import Node, is_traced, static
 
 Tree = TypeVar("Tree")
+
+_JITTED: Any = type(jax.jit(abs))
 
 
 class Function(Node):
@@ -22,12 +25,37 @@ class Function(Node):
         """Wraps any callable."""
         if isinstance(function, Function):
             return function
+        if isinstance(function, _JITTED):  # its own cache would keep old constants
+            function = function.__wrapped__
         if not all(isinstance(x, jax.Array | np.ndarray) for x in jax.tree.leaves(function)):
             return cls(jax.tree_util.Partial(lambda *args: function(*args)), object())
         return cls(function, object())
 
     def __call__(self, *args: Any) -> Any:
-        return self.call(*args)
+        if self.token is None or not is_traced(args):
+            return self.call(*args)
+        return _with_own_constants(self.call, *args)
+
+
+def _with_own_constants(function: Callable[..., Any], *args: Any) -> Any:
+    """`function(*args)`, on copies of the NumPy arrays that it closes over.
+
+    JAX reuses its conversion of such an array for as long as any trace holds it, even after the
+    array or the precision has changed. The copies let it go.
+    """
+    closed, shapes = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)(*args)
+    constants = [x if isinstance(x, jax.Array) else np.array(x) for x in closed.consts]
+    equations = [x.replace(invars=list(map(_own_literal, x.invars))) for x in closed.jaxpr.eqns]
+    jaxpr = closed.jaxpr.replace(eqns=equations)
+    results = jax.core.eval_jaxpr(jaxpr, constants, *jax.tree.leaves(args))
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def _own_literal(operand: Any) -> Any:
+    """An array with no axes is written into the equation that uses it."""
+    if isinstance(operand, Literal) and not getattr(operand.aval, "weak_type", True):
+        return Literal(np.array(operand.val), operand.aval)
+    return operand
 
 
 def has_users_functions(tree: Any) -> bool:

@@ -136,7 +136,7 @@ def _traced(role: str, function: Any, *arguments: Any) -> Any:
     if not callable(function):
         raise ValueError(f"{role} must be a function, {_SIGNATURES[role]}; got {function!r}")
     try:
-        return jax.eval_shape(lambda *given: function(*given), *arguments)
+        return jax.eval_shape(lambda *given: Function.of_user(function).call(*given), *arguments)
     except Exception as error:
         cause = str(error).partition("\n")[0].rstrip(".")
         if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
