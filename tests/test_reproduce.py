@@ -128,7 +128,7 @@ def test_the_command_resumes_and_keeps_an_edited_study(rate):
     assert file.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
 
 
-@pytest.mark.parametrize(("figure", "message"), [("7", "at most 6"), ("rat", "mean 'rate'")])
+@pytest.mark.parametrize(("figure", "message"), [("8", "at most 7"), ("rat", "mean 'rate'")])
 def test_an_unknown_figure_is_refused_before_any_work(tmp_path, figure, message):
     arguments = ["reproduce", "--full", "--out", str(tmp_path), "--figure", f"1,{figure}"]
     outcome = CliRunner().invoke(main, arguments)
