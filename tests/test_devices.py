@@ -54,7 +54,9 @@ def test_batches_follow_an_accelerators_memory():
         stats = {"bytes_limit": gigabytes * 1e9}
         gpu = SimpleNamespace(platform="gpu", memory_stats=lambda: stats)
         loop = jax.ShapeDtypeStruct((10**8,), "u1")
-        job = SimpleNamespace(float64=True, bytes_per_seed=10**6, work=10**6, loop=loop)
+        job = SimpleNamespace(
+            float64=True, bytes_per_seed=10**6, work=10**6, loop=loop, smallest_batch=16
+        )
         return devices.choose_batch_size((gpu,) * count, job, 10**6)
 
     assert (size(2), size(16), size(16, count=4)) == (512, 4096, 4 * 4096)
