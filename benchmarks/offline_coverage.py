@@ -96,7 +96,7 @@ def main():
         make, target, truth = PROBLEMS[name]
         for episodes in arguments.episodes:
             logs = (make(seed, episodes, 200) for seed in range(arguments.logs))
-            values = [jsr.offline.evaluate(log, target, DISCOUNT) for log in logs]
+            values = [jsr.offline.evaluate(log, target, DISCOUNT, resamples=50) for log in logs]
             errors = np.array([value.mean for value in values]) / truth() - 1
             low, high = np.transpose([value.interval() for value in values])
             rows.append(

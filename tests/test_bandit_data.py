@@ -145,4 +145,5 @@ def test_the_commands_and_a_study_take_that_file(fruit):
 
     environment = {"name": str(fruit), "label": "kind", "ignore": "id"}
     study = jsr.sweep(environment=environment, agents=["lin-ts"], episodes=40, num_seeds=2)
-    assert 0 < study.summary()["mean"].item() < 10
+    with pytest.warns(match="too few seeds"):
+        assert 0 < study.summary()["mean"].item() < 10
