@@ -133,6 +133,15 @@ def test_evaluation_is_near_the_truth_with_the_spread_that_new_logs_have(log):
     assert richer.mean > high
 
 
+def test_a_large_logs_interval_is_not_narrowed_by_stopping_early():
+    # With one state and one action, the value is the mean reward over 1 − γ.
+    rewards, same = 1 + np.random.default_rng(0).normal(0, 0.1, 40_000), np.zeros(40_000)
+    log = from_arrays(same, same, rewards, same, episodes=np.arange(40_000))
+    value, error = evaluate(log, "uniform", 0.8, resamples=100), 5 * 0.1 / 200
+    assert value.mean == pytest.approx(5 * rewards.mean(), abs=error / 10)
+    assert value.resampled.std() == pytest.approx(error, rel=0.2)
+
+
 @pytest.mark.parametrize("logged", ["the opposite", "one action"])
 def test_evaluation_warns_of_choices_that_the_log_lacks(log, logged):
     actions = 1 * (log.states[:, 1] < 0) * (logged == "the opposite")

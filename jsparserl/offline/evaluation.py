@@ -28,6 +28,9 @@ from jsparserl.regressors.sparse import L1Penalised
 _MOST_UNCOVERED = 0.1
 _FEWEST_EPISODES = 10
 _BATCH_NUMBERS = 4e6
+# The iteration's own error, in rough standard errors. A resample that stopped sooner would stay
+# too near the estimate that it starts from, and narrow the interval.
+_PRECISION = 0.01
 
 
 class CoverageWarning(UserWarning):
@@ -114,12 +117,15 @@ def evaluate(
     problem = dataclasses.replace(problem, starts=starts, rules=rules)
 
     regressor, multiple = choose_regressor(problem, regressor, lam)
-    solved = solve(problem, regressor, multiple)
-    method: Method = General(Parameters.of(regressor.prepare(problem.horizon or 1)))
-    columns, width = np.arange(dim), dim
+    rough, problem = problem, dataclasses.replace(problem, tolerance=_PRECISION / np.sqrt(rows))
+    method: Method
     if isinstance(regressor, L1Penalised):
-        method, columns, width = refit_after(log, solved)
-        solved = problem.solve(method, columns, width, solved.outcome.values)
+        selected = solve(rough, regressor, multiple)
+        method, columns, width = refit_after(log, selected)
+        solved = problem.solve(method, columns, width, selected.outcome.values)
+    else:
+        method = General(Parameters.of(regressor.prepare(problem.horizon or 1)))
+        solved, columns, width = solve(problem, regressor, multiple), np.arange(dim), dim
     q = as_fit(problem, solved, regressor, multiple)
 
     blocks, backup, _ = problem.arrays(columns, width)

@@ -28,6 +28,7 @@ class Backup(Node):
     rules: Array | None  # [stages or 1, m, A + 1], in proportion to a policy's probabilities
     penalties: Array  # [m, A]: taken off Q
     discount: Array
+    tolerance: Array
     max_steps: Array
     horizon: int | None = static()
 
@@ -97,7 +98,7 @@ def iterate(rows: Rows, backup: Backup, method: Method, guess: jax.Array) -> Out
         before, earlier, _, steps, _ = state
         after, stage = back_up(before, jnp.array(0))
         values, change = after[0], size(after[0] - before[0])
-        allowed = TOLERANCE * jnp.clip(reach * spread, 1e-3 * size(values), size(values))
+        allowed = backup.tolerance * jnp.clip(reach * spread, 1e-3 * size(values), size(values))
         # The solver's own tolerance can keep V trembling. Then it must not drift for `reach` steps.
         is_due = (steps + 1) % jnp.ceil(reach) == 0
         is_still = is_due & (jnp.maximum(change, size(values - earlier)) <= allowed)

@@ -10,7 +10,7 @@ import numpy as np
 from jsparserl.common import checks
 from jsparserl.common.pytree import in_float64
 from jsparserl.compilation.parts import call_cached
-from jsparserl.offline.iteration import Backup, Method, Outcome, iterate
+from jsparserl.offline.iteration import TOLERANCE, Backup, Method, Outcome, iterate
 from jsparserl.offline.log import Log
 from jsparserl.offline.regressions import Rows
 
@@ -43,6 +43,7 @@ class Problem:
     counts: np.ndarray  # [n]: how often each row counts
     rules: np.ndarray | None = None  # [stages or 1, n + s, A + 1]
     penalties: np.ndarray | None = None  # [n + s, A]
+    tolerance: float = TOLERANCE
 
     @classmethod
     def of(cls, log: Log, discount: Any, horizon: Any) -> "Problem":
@@ -113,6 +114,7 @@ class Problem:
             if self.penalties is None
             else self.penalties[order],
             discount=np.asarray(self.discount),
+            tolerance=np.asarray(self.tolerance),
             max_steps=np.asarray(self.horizon or min(20_000, int(100 + 50 / (1 - self.discount)))),
             horizon=self.horizon,
         )
