@@ -244,6 +244,36 @@ def test_a_global_that_changes_is_seen():
     assert results[0].settings["fingerprint"] != results[1].settings["fingerprint"]
 
 
+def test_the_loop_is_traced_again_only_when_a_function_changed():
+    traces, table, share = [], np.ones(5000), [0.0]
+
+    def step(key, x, action):
+        traces.append(x)
+        return x, action * jnp.asarray(table)[x], False
+
+    env = jsr.envs.from_functions(
+        lambda key: 2500,
+        step,
+        lambda x, a: jnp.ones(1),
+        num_actions=2,
+        horizon=1,
+        exploratory=lambda stage, x: jnp.array([share[0], 1 - share[0]]),
+    )
+
+    def first_return():
+        traces.clear()
+        result = jsr.estimate_return(env, RidgeFQI(4), 8, 2, checkpoints=[4])
+        return result.curve[0, 0] / 4, len(traces)
+
+    (first, many), (second, few) = first_return(), first_return()
+    assert first == second == 1
+    assert few < many
+    table[2500] = 3
+    assert first_return() == (3, many)
+    share[0] = 1.0
+    assert first_return() == (0, many)
+
+
 def test_the_pure_function_gives_the_same_run(waves):
     env, _, result = waves
     run = jsr.regret_function(env, LassoFQI(150), 1000)

@@ -63,10 +63,13 @@ def has_users_functions(tree: Any) -> bool:
     return any(_is_users(leaf) for leaf in jax.tree.leaves(tree, is_leaf=_is_users))
 
 
-def retraced(tree: Tree) -> Tree:
-    """A copy whose users' functions JAX will trace again: they may read a global that changed."""
+def retraced(tree: Tree, token: object = None) -> Tree:
+    """A copy whose users' functions JAX will trace again: they may read a global that changed.
+
+    A `token` that stands for what they compute now keeps the traces that were made with it.
+    """
     return jax.tree.map(
-        lambda leaf: leaf.replace(token=object()) if _is_users(leaf) else leaf,
+        lambda leaf: leaf.replace(token=token or object()) if _is_users(leaf) else leaf,
         tree,
         is_leaf=_is_users,
     )

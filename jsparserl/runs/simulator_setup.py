@@ -42,7 +42,13 @@ def simulate_simulator(env: Simulator, agent: Agent, request: Request) -> Simula
         impossible={"2³¹ steps or more": steps >= 2**31},
         unreliable={f"{type(agent).__name__} with these settings": needs.float64},
     )
-    shared = PhaseLoop.shared_fields(prepared, request, *[object()] * has_users_functions(env))
+    identity = fingerprint((_code(env, False), env.horizon, env.num_actions, env))
+    # Tracing the functions once shows whether the whole loop has to be traced again.
+    token = fingerprint(_code(env, precision[1], env.exploratory))
+    env = retraced(env, token)
+    shared = PhaseLoop.shared_fields(prepared, request)
+    if has_users_functions(env):
+        shared = *shared[:3], (shared[3], token)
     collect = _collector(needs, episodes)
     with enable_x64(True):
         state, _, asked = jax.eval_shape(first_plan, shared[0], env, oracles)
@@ -73,7 +79,7 @@ def simulate_simulator(env: Simulator, agent: Agent, request: Request) -> Simula
         updates=min(needs.phases - 1, 2),
         opens_with_search=False,
     )
-    settings = describe(env, name, _fingerprint(env), prepared, collect.sampler)
+    settings = describe(env, name, identity, prepared, collect.sampler)
     settings |= {"oracles": list(agent.oracles), "evaluation": method, "rollouts": rollouts}
     work = size * max(1, needs.phases - 1) * env.horizon
     with jax.core.eval_context(), enable_x64(precision[1]):
@@ -95,16 +101,21 @@ def _default_rollouts(needs: Needs, episodes: int) -> int:
     return 2 if needs.phases >= episodes else 256 if needs.phases <= 200 else 16
 
 
-def _fingerprint(env: Simulator) -> str:
-    """Of what its functions compute. Results pair only if it is equal."""
+def _code(env: Simulator, float64: bool, policy: Any = None) -> np.ndarray:
+    """What the user's functions compute now, with their constants, as bytes."""
 
-    def everything(env: Simulator, key: Any) -> Any:
-        at = env.reset(key)
-        q = env.optimal_q and env.optimal_q(at.time, at.state)
-        return env.step(key, at, at.time), env.actions.row(at.state, at.time), q
+    def everything(env: Simulator, policy: Any, key: Any, stage: Any, action: Any) -> Any:
+        state = env.reset(key).state
+        rules = [x and x(stage, state) for x in (env.optimal_q, policy)]
+        return (
+            env.transition(bits.as_key(key), state, action),
+            env.actions.row(state, action),
+            rules,
+        )
 
-    code = ""
+    code, zero = "", np.int32(0)
     if has_users_functions(env):
-        with enable_x64(False):
-            code = jax.jit(everything).lower(env, bits.key_bits(0)).as_text()
-    return fingerprint((np.frombuffer(code.encode(), np.uint8), env.horizon, env.num_actions, env))
+        with jax.core.eval_context(), enable_x64(float64):
+            arguments = *retraced((env, policy)), bits.key_bits(0), zero, zero
+            code = jax.jit(everything).lower(*arguments).as_text()
+    return np.frombuffer(code.encode(), np.uint8)
