@@ -80,7 +80,7 @@ class Loop(Node):
     checkpoints: Array  # they end at N
     recorders: tuple[Recorder, ...] = static()
     token: object = static()
-    heavy: bool = static()  # whether it updates a state too large for a CPU's cache, many times
+    heavy: bool = static()  # whether it is worth XLA's slower compilation, for large arrays
 
     @staticmethod
     def shared_fields(

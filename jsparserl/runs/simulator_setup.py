@@ -19,6 +19,9 @@ from jsparserl.runs.oracles import consult
 from jsparserl.runs.phases import PhaseLoop, World
 from jsparserl.runs.simulation import Request, Simulation, choose_precision, describe
 
+# In one fit. XLA's older CPU emitters compile sooner, but may compute these as scalar code.
+_MANY_FEATURES = 2**19
+
 
 def simulate_simulator(env: Simulator, agent: Agent, request: Request) -> Simulation:
     """Sets up the phase loop for an environment that is given by functions."""
@@ -70,7 +73,7 @@ def simulate_simulator(env: Simulator, agent: Agent, request: Request) -> Simula
     size += rollouts * (3 * state_bytes + 16 * env.horizon + 8 * env.num_actions * 64)
     loop = PhaseLoop(
         *shared,
-        heavy=is_heavy(needs, own_state),
+        heavy=is_heavy(needs, own_state) or rows * env.actions.width >= _MANY_FEATURES,
         world=World(env, RolloutEvaluator(rollouts, method, request.metric), oracles),
         phases=np.asarray(needs.phases),
         longest=np.asarray(min(needs.longest or episodes, episodes) if collect.width else episodes),
