@@ -163,3 +163,62 @@ def test_arrays_without_episodes_are_chained_only_where_that_is_no_chance():
     assert (np.diff(chained.episodes)[::2] == 0).all() and len(chained.first_rows) > 240
     now, then = random.integers(2, size=(2, 600))
     assert len(jsr.offline.from_arrays(now, zeros, zeros, then).first_rows) == 600
+
+
+def two_episodes(**columns):
+    rows = {"episode": [1, 1, 1, 2, 2], "x": [0.5, 1, 2, 3, 4], "action": 0, "reward": 1}
+    return pd.DataFrame(rows | {"terminated": [0, 0, 1, 0, 1]} | columns)
+
+
+def test_done_is_never_passed_over_and_a_timeout_overrules_it():
+    frame = two_episodes().rename(columns={"terminated": "done"})
+    with pytest.raises(ValueError, match="may mark real endings"):
+        jsr.offline.load(frame, features=["x"])
+    with pytest.raises(ValueError, match="`terminated` must be the name of a column, got Series"):
+        jsr.offline.load(frame, terminated=frame.done, ignore="done")
+    assert jsr.offline.load(frame, terminated=np.True_, ignore="done").terminated.sum() == 2
+    log = jsr.offline.load(frame.assign(timeouts=[0, 0, 0, 0, 1]), terminated="done")
+    assert log.terminated.tolist() == [0, 0, 1, 0]
+
+
+def test_a_code_is_one_category_whether_it_is_whole_or_float(tmp_path):
+    frame = two_episodes(x=[1, 2, 2, 1, 2], next_x=[2, 2, None, 2, None])
+    frame.to_csv(tmp_path / "log.csv", na_rep="NA")
+    typed = frame.astype({"x": "category", "next_x": "category"})
+    for log in (jsr.offline.load(typed), jsr.offline.load(tmp_path / "log.csv", categories="x")):
+        assert log.names == ["x=1", "x=2"] and log.next_states[:, 1].all()
+
+
+def test_labels_that_are_equal_as_numbers_are_not_merged(load):
+    coded = CLEAN.replace("north", "250.1").replace("south", "250.10")
+    assert_clean(load(coded, categories="ward"))
+    with pytest.raises(ValueError, match=r"row 3, column 'dose': '1\.10' equals another label"):
+        load(CLEAN.replace("None", "1.1").replace("high", "1.10"))
+    assert load(CLEAN.replace("None", "-").replace("high", "+")).labels.tolist() == ["+", "-"]
+
+
+def test_dots_that_may_separate_thousands_are_not_guessed(tmp_path):
+    (path := tmp_path / "log.csv").write_text("action;reward;x;next_x\n0;950;1;2\n0;1.200;2;3\n")
+    with pytest.raises(ValueError, match=r"the dot in 1\.200 may separate thousands"):
+        jsr.offline.load(path)
+    assert jsr.offline.load(path, decimal=".").rewards.tolist() == [950, 1.2]
+
+
+def test_the_step_orders_rows_even_as_a_feature_and_its_gaps_are_named():
+    frame = two_episodes(step=[0, 1, 2, 0, 1])
+    log = jsr.offline.load(frame.iloc[[2, 0, 1, 4, 3]], features=["step", "x"])
+    np.testing.assert_array_equal(log.states, frame[["step", "x"]])
+    assert jsr.offline.load(frame, categories="step").names == ["x", "step=0", "step=1", "step=2"]
+    with pytest.warns(UserWarning, match="skips 1 times, first at row 2"):
+        jsr.offline.load(frame.assign(step=[0, 1, 3, 0, 1]))
+    alone = frame.drop(columns="episode").assign(next_x=[1, 2, 0, 4, 0])
+    assert len(jsr.offline.load(alone).rewards) == 5
+    with pytest.raises(ValueError, match="neither follows the step above nor starts an episode"):
+        jsr.offline.load(alone.sort_values("step"))
+
+
+def test_next_columns_are_paired_by_exact_name_and_never_leak_unseen():
+    log = jsr.offline.load(two_episodes(X=7, next_x=8, next_X=9))
+    assert log.next_states[0].tolist() == [8, 9]
+    with pytest.warns(UserWarning, match="'next_state' counts as part of the present state"):
+        jsr.offline.load(two_episodes(next_state=1))

@@ -137,7 +137,7 @@ def test_a_large_logs_interval_is_not_narrowed_by_stopping_early():
     # With one state and one action, the value is the mean reward over 1 − γ.
     rewards, same = 1 + np.random.default_rng(0).normal(0, 0.1, 40_000), np.zeros(40_000)
     log = from_arrays(same, same, rewards, same, episodes=np.arange(40_000))
-    value, error = evaluate(log, "uniform", 0.8, resamples=100), 5 * 0.1 / 200
+    value, error = evaluate(log, "uniform", 0.8, start=[0], resamples=100), 5 * 0.1 / 200
     assert value.mean == pytest.approx(5 * rewards.mean(), abs=error / 10)
     assert value.resampled.std() == pytest.approx(error, rel=0.2)
 
@@ -169,6 +169,38 @@ def test_columns_with_an_arrays_default_names_are_still_found_by_name(log):
     np.testing.assert_array_equal(fit.act(backward.rename(columns=str.upper)), fit.act(log.states))
 
 
+def test_columns_that_count_from_1_are_not_taken_for_an_arrays(log):
+    fit, names = fitted_q(log, 0.8), [f"X{j + 1}" for j in range(100)]
+    renamed = from_arrays(log.states, log.actions, log.rewards, log.next_states, names=names)
+    with pytest.raises(ValueError, match="count from 1"):
+        fit.act(pd.DataFrame(log.states, columns=names))
+    with pytest.raises(ValueError, match="count from 1"):
+        evaluate(renamed, fit)
+
+
+def test_a_policy_with_more_actions_needs_labels_that_start_at_0(log):
+    with pytest.raises(ValueError, match=r"must be probabilities \[n, A\]"):
+        evaluate(
+            dataclasses.replace(log, labels=log.labels + 1), lambda x: 0 * x[:, :4] + 0.25, 0.8
+        )
+
+
+def test_evaluation_says_when_every_state_counts_as_a_start(log):
+    with pytest.warns(UserWarning, match="a mean over all the logged states"):
+        evaluate(dataclasses.replace(log, episodes=np.arange(1000)), "uniform", 0.8, resamples=0)
+
+
+def test_an_ending_on_the_clock_asks_for_the_step_which_then_gives_the_mean_return():
+    random, steps = np.random.default_rng(0), np.tile(np.arange(3), 300)
+    frame = pd.DataFrame({"episode": np.arange(900) // 3, "step": steps, "x": random.random(900)})
+    frame = frame.assign(action=0, reward=(steps == 2) * (random.random(900) < 0.8))
+    with pytest.warns(UserWarning, match="step 3 terminates there.*`categories`"):
+        evaluate(load(frame, terminated=True), "uniform", horizon=3, resamples=0)
+    timed = load(frame, terminated=True, categories="step")
+    value = evaluate(timed, "uniform", horizon=3, resamples=0)
+    assert value.mean == pytest.approx(frame.reward.sum() / 300, abs=0.005)
+
+
 @pytest.fixture
 def frame(log):
     """The log with a text column in place of x1, and actions with names."""
@@ -183,6 +215,7 @@ def test_a_fit_finds_columns_and_categories_by_name(frame):
     expected = fit.q_values(load(frame).states)
     shuffled = frame[frame.columns[::-1]].rename(columns=str.upper)
     np.testing.assert_allclose(fit.q_values(shuffled), expected)
+    np.testing.assert_allclose(fit.q_values(shuffled.iloc[3]), expected[3:4])
     assert set(fit.act(frame[frame.x1 == "high"])) == {"treat"}  # one category alone
     means = [evaluate(load(x), fit, resamples=0).mean for x in (frame, shuffled)]
     assert means[0] == pytest.approx(means[1], rel=2e-3)

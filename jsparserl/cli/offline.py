@@ -100,7 +100,7 @@ def evaluate(log: Path, policy: str, plot: Path | None, as_json: bool, **rest: A
     """Estimate a policy's value from logged transitions, with an interval.
 
     POLICY is a file from `jsparserl fit`, by default fit.nc, whose discount and horizon apply
-    unless others are given; or `uniform`. Use other episodes than those that it was fitted on.
+    if you give neither; or `uniform`. Use other episodes than those that it was fitted on.
 
     \b
     jsparserl evaluate held_out.csv fit.nc

@@ -39,12 +39,27 @@ def check_size(rows: int, features: int) -> None:
         )
 
 
+def listed(names: Any) -> list[str]:
+    """No name, one or several, as a list."""
+    return [] if names is None else list(map(str, [names] if np.isscalar(names) else names))
+
+
+def spelling(label: str) -> str:
+    """What is left of a label without the slips of typing it."""
+    return label.lower().rstrip(".")
+
+
 @dataclasses.dataclass(frozen=True)
 class Table:
     """A DataFrame whose index names the rows in messages."""
 
     frame: pd.DataFrame
     decimal: str = "."
+
+    def __post_init__(self) -> None:
+        if (repeated := self.frame.columns.duplicated()).any():
+            name = self.frame.columns[repeated][0]
+            raise ValueError(f"two columns are named {name!r}. Rename one")
 
     def take(self, rows: np.ndarray, *columns: str) -> Self:
         """These rows, by place or by mask, of these columns."""
@@ -56,7 +71,7 @@ class Table:
 
     def find_all(self, names: Sequence[str]) -> list[str]:
         """The columns that one name or several spell."""
-        return [self.find(str(name)) for name in ([names] if isinstance(names, str) else names)]
+        return [self.find(name) for name in listed(names)]
 
     def refuse(self, column: str, rows: Any, problem: str) -> NoReturn:
         """Raises for the first of the marked rows. In `problem`, {} stands for its value."""
@@ -70,7 +85,8 @@ class Table:
         cells = self.frame[column]
         absent = cells.isna()
         if cells.dtype.kind == "O":
-            absent |= cells.astype(str).str.strip().str.lower().isin(_MISSING)
+            text = cells.astype(str).str.strip().str.lower()
+            absent |= text.isin(_MISSING) & ~((text == "-") & (text == "+").any())
         return absent.to_numpy(bool)
 
     def text(self, column: str) -> pd.Series:
@@ -79,7 +95,7 @@ class Table:
             self.refuse(column, missing, "the value is missing. Fill it in, or drop its episode")
         cells = self.frame[column]
         text = cells.astype(str).str.normalize("NFKC").str.rstrip("\0").str.strip()
-        return text.str.removesuffix(".0") if cells.dtype.kind == "f" else text
+        return text.str.replace(rf"^(-?\d+)[.{self.decimal}]0$", r"\1", regex=True)
 
     def is_text(self, column: str) -> bool:
         """Whether it holds categories. One number among them makes it a column of numbers."""
@@ -130,6 +146,8 @@ class Table:
         if pd.to_numeric(text.str.replace(",", "."), errors="coerce").hasnans:
             return self.categories(column)
         values = self.numbers(column)
+        if (merged := pd.Index(values).duplicated() & ~text.duplicated()).any():
+            self.refuse(column, merged, "{} equals another label as a number. Rename one of them")
         return values.astype(int) if (values % 1 == 0).all() else values
 
     def categories(self, column: str) -> np.ndarray:
@@ -141,7 +159,7 @@ class Table:
                 f"column {column!r} has {first.sum():,} different labels, and the limit is "
                 f"{MAX_CATEGORIES}. Group them, or list the column in `ignore`"
             )
-        if (respelled := first & text.str.lower().str.rstrip(".").duplicated()).any():
+        if (respelled := first & text.map(spelling).duplicated()).any():
             self.refuse(column, respelled, "{} is spelled in another way above. Use one spelling")
         return text.to_numpy(str)
 

@@ -1,4 +1,4 @@
-"""How well a log covers an action in a state."""
+"""What a log can support: how well it covers an action in a state, and explains its endings."""
 
 from typing import NamedTuple, Self
 
@@ -8,7 +8,7 @@ from jsparserl.common.pytree import namespace
 from jsparserl.offline.log import Log
 from jsparserl.offline.selection import predictors
 
-_FEWEST_ROWS = 5
+_FEWEST_ROWS, _FEWEST_ENDINGS = 5, 10
 _LEAST_SHARE = 0.1  # of what uniform play would log
 
 
@@ -74,3 +74,20 @@ def uncovered_share(
 
     # A few starts may lie at the log's edge by chance.
     return max(share(rule, logged, 1.001), share(first_rule, leverage.at(starts[:, columns]), 2))
+
+
+def unforeseen_ending(log: Log, columns: np.ndarray) -> int | None:
+    """The length at which the longest episodes all terminate, if these columns cannot foresee it.
+
+    A fit would then spread that ending over all steps, as a chance.
+    """
+    lengths = np.bincount(log.episodes)
+    last = np.argsort(log.episodes, kind="stable")[np.cumsum(lengths)[lengths == lengths.max()] - 1]
+    if lengths.max() == 1 or len(last) < _FEWEST_ENDINGS or not log.terminated[last].all():
+        return None
+    states = log.states[:, columns].astype(float)
+    states = (states - states.mean(axis=0)) / np.where(np.ptp(states, 0) > 0, states.std(0), 1)
+    design = np.column_stack([states, np.eye(len(log.labels))[log.actions]])
+    weights = np.linalg.lstsq(design.T @ design, design.T @ log.terminated, rcond=None)[0]
+    chance = np.clip(np.mean(design[last] @ weights), 0, 1)
+    return int(lengths.max()) if chance < 0.9 and chance ** len(last) < 1e-3 else None

@@ -110,6 +110,12 @@ def evaluate(
     resamples = checks.count("resamples", resamples, least=0, most=10**5)
     random = np.random.default_rng(checks.count("seed", seed, least=0))
     (rows, dim), episodes = log.states.shape, len(log.first_rows)
+    if start is None and episodes == rows and not log.terminated.all():
+        warnings.warn(
+            "every transition is an episode of its own, so the value is a mean over all the logged "
+            "states. Name the episodes, or give the states to `start` from",
+            stacklevel=2,
+        )
     starts = (
         log.states[log.first_rows] if start is None else encode(start, log.features, np.arange(dim))
     )
@@ -172,7 +178,7 @@ def _rules(problem: Problem, policy: Any, states: np.ndarray) -> np.ndarray:
     elif callable(policy):
         rule = real_array("policy(states)", policy(states))
         # Actions that are numbered from 0 may go on past those that were logged.
-        numbered = labels.dtype.kind in "iu" and 0 <= labels[0] <= labels[-1] < rule.shape[-1]
+        numbered = labels.dtype.kind in "iu" and 0 == labels[0] <= labels[-1] < rule.shape[-1]
         choices = np.arange(rule.shape[-1]) if numbered else labels
         if rule.shape != (len(states), len(choices)):
             raise ValueError(

@@ -9,7 +9,7 @@ import numpy as np
 from jsparserl.common import checks
 from jsparserl.common.parameters import Parameters
 from jsparserl.lasso.solve import ConvergenceWarning
-from jsparserl.offline.coverage import Leverage
+from jsparserl.offline.coverage import Leverage, unforeseen_ending
 from jsparserl.offline.fit import Fit
 from jsparserl.offline.log import Log
 from jsparserl.offline.problem import Problem, Solved
@@ -95,6 +95,13 @@ def as_fit(problem: Problem, solved: Solved, regressor: Any, multiple: float | N
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     if not stages.converged.all():
         warnings.warn("a regression did not converge. Raise lam", ConvergenceWarning, stacklevel=3)
+    if length := unforeseen_ending(log, solved.kept):
+        warnings.warn(
+            f"every episode that reaches step {length} terminates there, but the features do not "
+            "tell the time, so the values may be far off. List the step's column in `categories`. "
+            "Or, if it is only a time limit, count those episodes as cut off and give a `horizon`",
+            stacklevel=3,
+        )
     settings = {
         "transitions": len(log.rewards),
         "episodes": len(log.first_rows),

@@ -1,4 +1,4 @@
-"""`load`: which columns of a table play which part, and where each row's next state is."""
+"""`load`: from a table's rows to transitions, with their next states and their endings."""
 
 import dataclasses
 import warnings
@@ -9,20 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jsparserl.common import checks
-from jsparserl.offline.columns import Feature, Table
+from jsparserl.offline.columns import Feature, Table, listed, spelling
 from jsparserl.offline.log import Log, from_arrays
 from jsparserl.offline.reading import read_table
-
-# The names under which a column is found without being named.
-_USUAL = {
-    "action": ("action", "actions"),
-    "reward": ("reward", "rewards"),
-    "episode": ("episode", "episodeid"),
-    "step": ("step", "timestep"),
-    "terminated": ("terminated", "terminal", "terminals", "terminations", "isterminal"),
-    "truncated": ("truncated", "timeout", "timeouts", "truncations"),
-}
+from jsparserl.offline.roles import (
+    USUAL,
+    column_name,
+    find_roles,
+    is_done,
+    next_names,
+    refuse_done,
+    state_columns,
+)
 
 
 def load(
@@ -55,75 +53,45 @@ def load(
             ends at its last row, and False if the log cuts them all off.
         features: the columns of the state; by default all the others.
         ignore: columns to leave out.
-        categories: columns whose numbers are labels. Columns of text need not be listed.
+        categories: columns whose numbers are labels. Columns of text need not be listed. The
+            step's column becomes part of the state if it is listed.
         decimal: "." or ","; by default what the first rows show.
 
     Returns:
         A `Log` of n transitions, whose `states` are [n, p].
     """
-    given = {"action": action, "reward": reward, "episode": episode, "step": step}
-    given["terminated"] = terminated if isinstance(terminated, str) else None
+    named = {"action": action, "reward": reward, "episode": episode, "step": step}
+    if isinstance(terminated, bool | np.bool_):
+        terminated = bool(terminated)
+    else:
+        named["terminated"] = terminated
+    given = {role: column_name(role, name) for role, name in named.items()}
     try:
-        wanted = [action or "action", reward or "reward"]
-        table = read_table(source, wanted, [episode] if episode else _USUAL["episode"], decimal)
-        ignored = table.find_all(ignore)
+        wanted = [given["action"] or "action", given["reward"] or "reward"]
+        table = read_table(source, wanted, _labels(given, categories), decimal)
+        ignored, grouped = table.find_all(ignore), table.find_all(categories)
         chosen = None if features is None else table.find_all(features)
-        roles = _roles(table, given, [*ignored, *(chosen or ())])
+        roles = find_roles(table, given, ignored, chosen or [])
         if isinstance(terminated, bool) and "terminated" in roles:
             raise ValueError(f"terminated={terminated} contradicts {roles['terminated']!r}")
-        others = [name for name in table.frame if name not in (*roles.values(), *ignored)]
-        following = _next_columns(others, chosen)
+        taken = [name for role, name in roles.items() if role != "step" or name not in grouped]
+        others = [name for name in table.frame if name not in (*taken, *ignored)]
+        following = state_columns(others, chosen)
         if terminated is None and "terminated" not in roles:
-            _refuse_done(list(following))
+            refuse_done(others)
         table, episodes = _in_order(table, roles, all(following.values()))
-        return _assemble(table, episodes, roles, following, table.find_all(categories), terminated)
+        return _assemble(table, episodes, roles, following, grouped, terminated)
     except ValueError as error:
         place = f"{source}: " if isinstance(source, str | Path) else ""
         raise ValueError(f"{place}{str(error).strip()}") from None
 
 
-def _roles(table: Table, given: dict[str, str | None], taken: list[str]) -> dict[str, str]:
-    """The column of each part that has one."""
-    roles = {role: table.find(name) for role, name in given.items() if name is not None}
-    if len(set(roles.values())) < len(roles):
-        raise ValueError(f"one column cannot play two parts: {roles}")
-    free = [name for name in table.frame if name not in (*roles.values(), *taken)]
-    for role in [role for role in _USUAL if role not in roles]:
-        found = [name for name in free if checks.plain(name) in _USUAL[role]]
-        if len(found) == 1:
-            roles[role] = found[0]
-        elif found or role in ("action", "reward"):
-            listed = ", ".join((found or free)[:24])
-            raise ValueError(f"name the column of the {role} with `{role}`. There are: {listed}")
-    return roles
-
-
-def _refuse_done(columns: list[str]) -> None:
-    for name in columns:
-        if checks.plain(name) in ("done", "dones"):
-            raise ValueError(
-                f"column {name!r} may mark real endings or time limits. Name it as `terminated` "
-                "if nothing can be earned after it, and otherwise list it in `ignore`"
-            )
-
-
-def _next_columns(others: list[str], chosen: list[str] | None) -> dict[str, str | None]:
-    """Each column of the state, with that of the next state if the table has them."""
-    spelled = {checks.plain(name): name for name in others}
-    twins = {
-        name: spelled.get(f"next{checks.plain(name)}") or spelled.get(f"{checks.plain(name)}next")
-        for name in others
-    }
-    columns = [name for name in others if name not in twins.values()] if chosen is None else chosen
-    if not columns:
-        raise ValueError("no column is left for the state")
-    single = [name for name in columns if not twins.get(name)]
-    if 0 < len(single) < len(columns):
-        raise ValueError(
-            f"column {single[0]!r} has no 'next_{single[0]}', as other columns do. Add that, or "
-            "list the column in `ignore`; if it tells episodes apart, name it as `episode`"
-        )
-    return {name: twins.get(name) for name in columns}
+def _labels(given: dict[str, str | None], categories: Sequence[str]) -> list[str]:
+    """What the columns of labels may be called."""
+    names = [x for name in listed(categories) for x in (name, *next_names(name))]
+    for role in ("action", "episode"):
+        names += [name] if (name := given[role]) else USUAL[role]
+    return names
 
 
 def _assemble(
@@ -146,7 +114,9 @@ def _assemble(
     ends = _marked(table, roles.get("terminated"), acted, last)
     cut = _marked(table, roles.get("truncated"), acted, last)
     if terminated is True:
-        ends = acted & (last | ~np.roll(acted, -1)) & ~cut
+        ends = acted & (last | ~np.roll(acted, -1))
+    if terminated is True or is_done(roles.get("terminated", "")):
+        ends &= ~cut
     kept = acted & (has_next | ends | ~last)
     if not kept.any():
         raise ValueError(
@@ -163,6 +133,8 @@ def _assemble(
         if name in categories or table.take(rows, name).is_text(name):
             then = table.take(successors, twin or name).categories(twin or name)
             seen = np.union1d(table.take(rows, name).categories(name), then).tolist()
+            if len(set(map(spelling, seen))) < len(seen):
+                raise ValueError(f"columns {name!r} and {twin!r} spell a label in two ways: {seen}")
         features += [Feature(name, category) for category in seen]
         twins += [Feature(twin or name, category) for category in seen]
     states = table.matrix(features, rows)
@@ -201,6 +173,8 @@ def _in_order(table: Table, roles: dict[str, str], has_next: bool) -> tuple[Tabl
     """The table with each episode's rows together and in order, and the rows' episode numbers."""
     if "episode" not in roles:
         if has_next:
+            if step := roles.get("step"):
+                _refuse_interleaved(table, step)
             return table, None
         marks = [table.flags(roles[x]) for x in ("terminated", "truncated") if x in roles]
         if not marks:
@@ -223,7 +197,28 @@ def _in_order(table: Table, roles: dict[str, str], has_next: bool) -> tuple[Tabl
     keys = keys.sort_values(list(keys), kind="stable")
     if not keys.index.is_monotonic_increasing:
         table = Table(table.frame.iloc[keys.index], table.decimal)
+    if step and not has_next and keys["step"].dtype.kind == "f":
+        _warn_of_gaps(table, step, keys.groupby("episode")["step"].diff())
     return table, keys["episode"].to_numpy()
+
+
+def _refuse_interleaved(table: Table, step: str) -> None:
+    """Rows without an episode can only be joined to their neighbours."""
+    times = pd.Series(table.times(step))
+    if (stray := (times <= times.shift()) & (times > times.min())).any():
+        problem = "{} neither follows the step above nor starts an episode"
+        table.refuse(step, stray, f"{problem}. Name the `episode`, or list this column in `ignore`")
+
+
+def _warn_of_gaps(table: Table, step: str, rises: pd.Series) -> None:
+    """A counter that skips, as it does after `dropna`, would make two steps look like one."""
+    if (skips := rises > 1).any() and rises.median() == 1:
+        warnings.warn(
+            f"column {step!r} skips {skips.sum():,} times, first at row "
+            f"{table.frame.index[skips.argmax()]}, and each skip counts as one step. If rows are "
+            "missing, start a new episode there, or give each feature x a column next_x",
+            stacklevel=4,
+        )
 
 
 def _warn_of_lost_rewards(table: Table, reward: str, kept: np.ndarray) -> None:

@@ -21,6 +21,7 @@ _MOST_ROLES = 7  # columns that are no features: the action, the reward, an inde
 _SEPARATORS = ",;\t|"
 # A comma that cannot be one between thousands, as that of 1,234 can.
 _DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d{4,},\d+|\d+,(\d\d?|\d{4,}))([eE][-+]?\d+)?")
+_DOTTED, _THOUSANDS = re.compile(r"-?\d+\.[\d.]+"), re.compile(r"-?[1-9]\d{0,2}(\.\d{3})+")
 _INDEX_NAMES = re.compile(r"(unnamed:\d+|index|row|)")
 
 
@@ -54,7 +55,9 @@ def read_table(
             frame, decimal = _read_csv(path, wanted, text, decimal)
         except UnicodeDecodeError:
             raise ValueError("it is not UTF-8 text. Save it as 'CSV UTF-8'") from None
-    return Table(_tidy(frame), decimal or ".")
+        except csv.Error as error:
+            raise ValueError(f"it cannot be read as CSV: {error}") from None
+    return Table(_tidy(frame, wanted), decimal or ".")
 
 
 def _read_csv(
@@ -76,8 +79,8 @@ def _read_csv(
     names = cells(line, separator)
     with path.open("rb") as lines:  # counting them is far quicker than parsing them
         _check_size(sum(1 for _ in lines) - line - 1, names)
-    body = (cell for row in range(line + 1, len(head)) for cell in cells(row, separator))
-    decimal = decimal or ("," if any(map(_DECIMAL_COMMA.fullmatch, body)) else ".")
+    body = [cell for row in range(line + 1, len(head)) for cell in cells(row, separator)]
+    decimal = decimal or _decimal_mark(body, separator)
     as_written = set(map(checks.plain, text))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # `Table` finds the odd cell
@@ -100,12 +103,24 @@ def _read_csv(
     return frame, decimal
 
 
+def _decimal_mark(cells: list[str], separator: str) -> str:
+    if any(map(_DECIMAL_COMMA.fullmatch, cells)):
+        return ","
+    dotted = list(filter(_DOTTED.fullmatch, cells))
+    if separator == ";" and dotted and all(map(_THOUSANDS.fullmatch, dotted)):
+        raise ValueError(
+            f"the dot in {dotted[0]} may separate thousands. If so, save the file without such "
+            "dots, and otherwise set `decimal` to '.'"
+        )
+    return "."
+
+
 def _check_size(rows: int, names: Sequence[str]) -> None:
     """Refuses a file that is clearly too large, before it is read."""
     check_size(rows, sum("next" not in name.lower() for name in names) - _MOST_ROLES)
 
 
-def _tidy(frame: pd.DataFrame) -> pd.DataFrame:
+def _tidy(frame: pd.DataFrame, wanted: Sequence[str]) -> pd.DataFrame:
     names = [str(name).strip() for name in frame.columns]
     frame, filled = frame.copy(deep=False), frame.notna().to_numpy()
     frame.columns = names
@@ -113,6 +128,7 @@ def _tidy(frame: pd.DataFrame) -> pd.DataFrame:
     if not rows.any():
         raise ValueError("it has no rows of data")
     indexes = np.array([bool(_INDEX_NAMES.fullmatch(checks.plain(name))) for name in names])
+    indexes &= ~np.isin(names, wanted)
     for place in np.flatnonzero(indexes & filled.any(axis=0)):
         cells = frame.iloc[rows, place]
         indexes[place] = cells.is_unique and (cells.dtype.kind != "f" or (cells % 1 == 0).all())
@@ -120,6 +136,4 @@ def _tidy(frame: pd.DataFrame) -> pd.DataFrame:
             raise ValueError(f"column {place + 1} has no name. Give it one, or delete it")
     if indexes.any() or not rows.all():
         frame = frame.loc[rows, ~indexes]
-    if (repeated := frame.columns.duplicated()).any():
-        raise ValueError(f"two columns are named {frame.columns[repeated][0]!r}. Rename one")
     return frame

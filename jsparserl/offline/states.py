@@ -16,8 +16,12 @@ from jsparserl.offline.reading import read_table
 def encode(rows: Any, features: Sequence[Feature], needed: np.ndarray) -> np.ndarray:
     """The `needed` features of an array [n, p], a DataFrame or a file, as [n, len(needed)]."""
     wanted = [features[place] for place in needed]
+    if isinstance(rows, pd.Series) and rows.index.dtype.kind == "O":  # one row of a frame
+        rows = rows.to_frame().T.infer_objects()
     if isinstance(rows, str | Path):
-        table = read_table(rows, [feature.column for feature in features])
+        labels = [feature.column for feature in features if feature.category]
+        table = read_table(rows, [feature.column for feature in features], labels)
+        _refuse_shifted(features, table.frame.columns)
     elif isinstance(rows, pd.DataFrame) and not _never_named(features, rows.columns):
         table = Table(rows.rename(columns=lambda name: str(name).strip()))
     else:
@@ -46,10 +50,15 @@ def realign(
             raise ValueError(f"the fit has {len(features)} features, and the log {len(given)}")
         return states[:, needed]
 
-    def key(feature: Feature) -> Feature:
-        return feature._replace(column=checks.plain(feature.column))
+    spelled = {checks.plain(x.column): x.column for x in given} | {
+        x.column: x.column for x in given
+    }
 
-    places = {key(feature): place for place, feature in enumerate(given)}
+    def key(feature: Feature) -> Feature:
+        column = spelled.get(feature.column) or spelled.get(checks.plain(feature.column))
+        return feature._replace(column=column or feature.column)
+
+    places = {feature: place for place, feature in enumerate(given)}
     wanted = [key(features[place]) for place in needed]
     shared = {x.column for x in wanted if x.category} & {x.column for x in places if x.category}
     for feature, place in places.items():
@@ -67,5 +76,16 @@ def realign(
 
 def _never_named(features: Sequence[Feature], columns: Iterable[Any]) -> bool:
     """Whether they have an array's default names, and no column does. Then only order can match."""
+    _refuse_shifted(features, columns)
     given = {checks.plain(str(name)) for name in columns}
     return features == unnamed(len(features)) and given.isdisjoint(x.name for x in features)
+
+
+def _refuse_shifted(features: Sequence[Feature], columns: Iterable[Any]) -> None:
+    """Columns X1 to Xp would match an array's default names, each one place off."""
+    given, dim = {checks.plain(str(name)) for name in columns}, len(features)
+    if features == unnamed(dim) and "x0" not in given and f"x{dim}" in given:
+        raise ValueError(
+            f"these columns count from 1, and the features are x0 to x{dim - 1}. Pass an array, or "
+            "give `from_arrays` the columns' `names`"
+        )

@@ -7,7 +7,7 @@ import numpy as np
 
 from jsparserl.bandit.model import Bandit
 from jsparserl.envs.bandit_data import from_labels
-from jsparserl.offline.columns import Feature
+from jsparserl.offline.columns import Feature, listed
 from jsparserl.offline.reading import read_table
 
 
@@ -20,7 +20,7 @@ def load_labelled(
 ) -> Bandit:
     """`from_labels` on a CSV or Parquet file. The last three arguments are `offline.load`'s."""
     try:
-        table = read_table(path, [str(label)], [str(label)], decimal)
+        table = read_table(path, [str(label)], [str(label), *listed(categories)], decimal)
         try:
             label = table.find(str(label))
         except ValueError as error:
