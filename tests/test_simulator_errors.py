@@ -7,6 +7,9 @@ import pytest
 
 import jsparserl as jsr
 from jsparserl.agents import PSRL, UCBVI, LassoFQI, OracleFQI, QLearningUCB, Uniform
+from jsparserl.evaluation.optimum import checked_optimal_value
+
+DRAWS = np.random.default_rng(0)
 
 
 def step(key, x, action):
@@ -51,6 +54,14 @@ def build(**changes):
         ({"features": None}, "give one of features"),
         ({"feature_names": ["a"]}, "2 entries, but there are 1 names"),
         ({"optimal_q": lambda stage, x: x}, r"optimal_q must return shape \[2\]"),
+        ({"step": lambda key, x, a: (x, x > 0, -1)}, "in this order"),
+        ({"step": lambda key, x, a: (x + DRAWS.normal(), x, False)}, "step .*numpy.random"),
+        ({"features": lambda x, a: x * DRAWS.normal(size=3)}, "features .*numpy.random"),
+        (
+            {"reset": lambda key: jnp.uint8(0), "step": lambda key, x, a: (x + a, 0.0, False)},
+            "reset gives uint8 .* step gives int32",
+        ),
+        ({"reward_range": 1.0}, r"reward_range must be \(lowest, highest\)"),
         ({"exploratory": [0.5, 0.6]}, "exploratory"),
     ],
 )
@@ -117,3 +128,46 @@ def test_a_learner_that_needs_a_table_is_refused_by_name(agent):
 def test_a_wrong_call_says_what_to_do(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_long_horizon_does_not_hide_a_wrong_q():
+    def walk(best):
+        return build(
+            step=lambda key, x, a: (x, 1 + 0.05 * a, False),
+            optimal_q=lambda stage, x: 1.05 * (199 - stage) + 1 + 0.05 * (jnp.arange(2) == best),
+            horizon=200,
+        )
+
+    assert checked_optimal_value(walk(best=1)) == pytest.approx(210)
+    with pytest.raises(ValueError, match="optimal_q is inconsistent"):
+        checked_optimal_value(walk(best=0))
+
+
+def test_a_rare_termination_does_not_refuse_a_right_q():
+    stays = 1 - 2e-4
+    env = build(
+        step=lambda key, x, a: (x, 1.0, jax.random.uniform(key) > stays),
+        optimal_q=lambda stage, x: jnp.ones(2) * jnp.expm1((200 - stage) * np.log(stays)) / -2e-4,
+        horizon=200,
+    )
+    assert checked_optimal_value(env) == pytest.approx(np.sum(stays ** np.arange(200)))
+
+
+def test_a_reward_range_is_tested_on_the_means():
+    assert np.isnan(checked_optimal_value(build(reward_range=(0, 0))))  # x is noise around 0
+    with pytest.raises(ValueError, match=r"reward_range = .* cannot be right: action 0 earns 0"):
+        checked_optimal_value(build(reward_range=(0.5, 1)))
+
+
+def test_an_optimal_value_that_the_learner_beats_is_named():
+    with pytest.warns(UserWarning, match=r"optimal_value = 0\.4 is too low.* earning 0\.7"):
+        jsr.estimate_regret(build(optimal_value=0.4), LassoFQI(300), 1000, 16)
+
+
+def test_a_fixed_dtype_matters_only_in_the_other_precision():
+    def reset(key):
+        return jax.lax.cond(key is None, lambda: jnp.float32(0), lambda: jax.random.uniform(key))
+
+    assert np.isfinite(jsr.estimate_return(build(reset=reset), Uniform(), 10, 2).mean)
+    with pytest.raises(ValueError, match=r"fail in float64.*dtype=float"):
+        jsr.estimate_return(build(reset=reset), Uniform(), 10**9, 2)

@@ -104,3 +104,9 @@ def test_columns_have_their_groups_variance_over_several_blocks_of_rows():
     for squares, group in zip(design.squares, member, strict=True):
         centred = rows[group] - np.average(rows[group], axis=0, weights=shares[group])
         np.testing.assert_allclose(squares[1:], (shares[group] @ centred**2)[1:], rtol=1e-4)
+
+
+@pytest.mark.parametrize("size", [25, 41, 49])
+def test_whole_numbers_light_their_own_tiles(size):
+    tiles = jsr.features.tiles(0, size, size=size, tilings=1)
+    np.testing.assert_array_equal(jax.vmap(tiles)(jnp.arange(size + 1)), np.eye(size + 1))

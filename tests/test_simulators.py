@@ -244,6 +244,51 @@ def test_a_global_that_changes_is_seen():
     assert results[0].settings["fingerprint"] != results[1].settings["fingerprint"]
 
 
+def test_a_global_is_seen_inside_a_branch_and_a_jit():
+    paid = [1.0]
+
+    def branch(x):
+        return paid[0] + x
+
+    inner = jax.jit(branch)
+    env = jsr.envs.from_functions(
+        lambda key: 0.0,
+        lambda key, x, a: (x, jax.lax.cond(x < 5, branch, jnp.sin, x) + inner(x), False),
+        lambda x, a: jnp.ones(1),
+        num_actions=2,
+        horizon=3,
+    )
+    assert jsr.estimate_return(env, Uniform(), 1, 2).mean == 6
+    paid[0] = 2.0
+    assert jsr.estimate_return(env, Uniform(), 1, 2).mean == 12
+
+
+def test_a_step_that_edits_its_dictionary_leaves_the_callers_alone():
+    def step(key, state, action):
+        state["x"] += 1
+        return state, 0.0, True
+
+    env = jsr.envs.from_functions(
+        lambda key: {"x": 0}, step, lambda x, a: jnp.ones(1), num_actions=1, horizon=3
+    )
+    key = jax.random.key(0)
+    first = env.reset(key)
+    third = env.step(key, env.step(key, first, 0)[0], 0)[0]
+    assert (first.state["x"], third.state["x"]) == (0, 1)
+
+
+def test_a_terminal_state_needs_no_features():
+    env = jsr.envs.from_functions(
+        lambda key: 1.0,
+        lambda key, x, a: (x - 2.0 * a, 1.0 * a, a == 1),
+        state_features=lambda x: jnp.log(x)[None],
+        num_actions=2,
+        horizon=3,
+        optimal_q=lambda stage, x: jnp.array([stage < 2, 1.0]),
+    )
+    assert (jsr.estimate_regret(env, RidgeFQI(150), 1000, 2).per_episode[:, -1] == 0).all()
+
+
 def test_the_loop_is_traced_again_only_when_a_function_changed():
     traces, table, share = [], np.ones(5000), [0.0]
 
@@ -295,6 +340,7 @@ def test_a_users_sines_are_replaced_by_ones_as_good(ours, exact):
     replaced = jax.jit(lambda x: with_plain_sines(lambda x: 2 * ours(x), x) / 2)
     assert not re.search("sine|cosine", replaced.lower(angles).as_text())
     assert np.abs(replaced(angles) - exact(angles.astype(float))).max() < 2.4e-7
+    assert np.abs(replaced(np.linspace(0, 2, 10**6, dtype=np.float32))).max() == 1
     assert np.isnan(with_plain_sines(ours, jnp.array([np.nan, np.inf]))).all()
 
 

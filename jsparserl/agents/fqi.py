@@ -59,10 +59,12 @@ def backward_pass(known: Known, data: Dataset, regressor: Regressor) -> FittedQ:
     These are lines 11 to 15 of Algorithm 1. Stage h reads the h-th fold, or the only one. Stage H
     reads none: its targets are 0, and so are its weights. Unknown rewards are part of y in place
     of Q, and then stage H is regressed too.
+
+    The paper's `units` clip to [0, H], start from V = 0, and add nothing.
     """
-    known = known.replace(actions=known.actions.having_seen(data))
+    known = known.replace(actions=known.actions.having_seen(data))  # for the rewards' range
     features, horizon, units = known.actions, known.horizon, Units.of(known, regressor)
-    regressed = horizon - features.rewards_known  # the number of stages
+    regressed = horizon - 1 if features.rewards_known else horizon  # the number of stages
     if not regressed:  # there is nothing to regress, and there may be no data
         score = features.score(jnp.zeros(known.dim))
         nothing = FittedQ.nothing(known, features.greedy(score)[None])
@@ -79,7 +81,7 @@ def backward_pass(known: Known, data: Dataset, regressor: Regressor) -> FittedQ:
         # Each fit starts from the one before it, and the first from a hint.
         hinted = partial(previous.with_hint, samples.regression, features.column_means())
         fit = regressor.fit(samples, jax.lax.cond(stage < regressed - 1, lambda: previous, hinted))
-        return fit, samples.restore(fit.coef)
+        return fit, samples.restore(fit.coef)  # with the intercept that centring took out
 
     def back_up(carry: tuple[Array, Solution], stage: Array) -> tuple[Any, FittedQ]:
         following, fit = carry
@@ -87,7 +89,7 @@ def backward_pass(known: Known, data: Dataset, regressor: Regressor) -> FittedQ:
         regressing = partial(regress, stage, following, fit)
         fit, weights = jax.lax.cond(stage < regressed, regressing, lambda: (fit, fit.coef))
         score = features.score(weights, fit.fitted)
-        values = features.best(score) - units.origin
+        values = features.best(score) - units.origin  # V_h, in the form that `next_values` reads
         return (values, fit), FittedQ(weights, values, features.greedy(score), fit.converged)
 
     final = FittedQ.nothing(known).values[0] + units.final

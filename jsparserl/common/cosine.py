@@ -12,8 +12,9 @@ import jax.numpy as jnp
 
 from jsparserl.common.pytree import Array
 
-# π in short pieces, whose products with a whole number below 2¹⁵ are exact in float32.
-_PI = 3.140625, 0.0009670257568359375, 6.277114152908325e-07, 1.2154201256553421e-10
+# π in pieces of 8 bits, whose products with a half-integer below 2¹⁵ are exact in float32.
+_PIECES = 201 / 2**6, 253 / 2**18, 170 / 2**26
+_PI = *_PIECES, math.pi - sum(_PIECES)
 
 
 @jax.jit
@@ -72,4 +73,4 @@ def _small_sine(angle: Array) -> jax.Array:
     square, series = angle * angle, 0.0
     for k in reversed(range(11 if angle.dtype == jnp.float64 else 7)):
         series = series * square + (-1) ** k / math.factorial(2 * k + 1)
-    return jnp.asarray(angle * series)
+    return jnp.clip(angle * series, -1, 1)  # rounding must not make an arccos of it NaN

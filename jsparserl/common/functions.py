@@ -12,6 +12,8 @@ from jsparserl.common.pytree import Node, is_traced, static
 Tree = TypeVar("Tree")
 
 _JITTED: Any = type(jax.jit(abs))
+# Part of the key of JAX's traces. Without it, a branch of `lax.cond` would keep an old global.
+_version = jax.make_user_context()
 
 
 class Function(Node):
@@ -32,18 +34,21 @@ class Function(Node):
         return cls(function, object())
 
     def __call__(self, *args: Any) -> Any:
-        if self.token is None or not is_traced(args):
+        if self.token is None:
             return self.call(*args)
-        return _with_own_constants(self.call, *args)
+        if not is_traced(args):
+            return self.call(*jax.tree.map(lambda leaf: leaf, args))  # it may edit a dictionary
+        return _with_own_constants(self.call, self.token, *args)
 
 
-def _with_own_constants(function: Callable[..., Any], *args: Any) -> Any:
+def _with_own_constants(function: Callable[..., Any], token: object, *args: Any) -> Any:
     """`function(*args)`, on copies of the NumPy arrays that it closes over.
 
     JAX reuses its conversion of such an array for as long as any trace holds it, even after the
     array or the precision has changed. The copies let it go.
     """
-    closed, shapes = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)(*args)
+    with _version(token):
+        closed, shapes = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)(*args)
     constants = [x if isinstance(x, jax.Array) else np.array(x) for x in closed.consts]
     equations = [x.replace(invars=list(map(_own_literal, x.invars))) for x in closed.jaxpr.eqns]
     jaxpr = closed.jaxpr.replace(eqns=equations)

@@ -1,11 +1,13 @@
 """`from_functions`: a user's own simulator."""
 
+import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Literal
 
 from jsparserl.common import bits, checks
 from jsparserl.common.functions import Function
@@ -62,7 +64,7 @@ def from_functions(
         exploratory: the policy that agents explore with; uniform by default.
         reward_range: bounds on the mean rewards. By default learners use the range they have seen.
         feature_names: one for each entry of the feature function; by default its `.names`.
-        check_optimum: whether a run first tests `optimal_q` and `optimal_value` on rollouts.
+        check_optimum: whether a run first tests the optimum and `reward_range` on rollouts.
         name: for results and plots.
 
     Returns:
@@ -82,6 +84,8 @@ def from_functions(
 
     actions = _features(features, state_features, reset, state, num_actions, feature_names)
     if reward_range is not None:
+        if np.shape(reward_range) != (2,):
+            raise ValueError(f"reward_range must be (lowest, highest), got {reward_range!r}")
         lowest, highest = (checks.number("reward_range", end) for end in reward_range)
         checks.number("the end of reward_range", highest, least=lowest)
         actions = actions.replace(stated_range=np.array([lowest, highest]))
@@ -136,7 +140,12 @@ def _traced(role: str, function: Any, *arguments: Any) -> Any:
     if not callable(function):
         raise ValueError(f"{role} must be a function, {_SIGNATURES[role]}; got {function!r}")
     try:
-        return jax.eval_shape(lambda *given: Function.of_user(function).call(*given), *arguments)
+        (first, shapes), (second, _) = (
+            jax.make_jaxpr(lambda *x: Function.of_user(function).call(*x), return_shape=True)(
+                *arguments
+            )
+            for _ in range(2)
+        )
     except Exception as error:
         cause = str(error).partition("\n")[0].rstrip(".")
         if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
@@ -145,6 +154,20 @@ def _traced(role: str, function: Any, *arguments: Any) -> Any:
             f"{role} must work as {_SIGNATURES[role]}, but failed with "
             f"{type(error).__name__}: {cause}"
         ) from error
+    if _numbers(first) != _numbers(second):
+        raise ValueError(
+            f"{role} computes with other numbers each time it is called, as it would with "
+            "numpy.random. Compiling would freeze one draw for all steps and seeds: use jax.random "
+            "with the key, and draw fixed numbers outside the function."
+        )
+    return shapes
+
+
+def _numbers(closed: Any) -> list[bytes]:
+    """The constants that Python or NumPy put into a traced function."""
+    operands = itertools.chain(closed.jaxpr.outvars, *(x.invars for x in closed.jaxpr.eqns))
+    values = [*closed.consts, *(x.val for x in operands if isinstance(x, Literal))]
+    return [np.asarray(x).tobytes() for x in values if not isinstance(x, jax.Array)]
 
 
 def _check_step(answer: Any, state: Any) -> None:
@@ -163,14 +186,17 @@ def _check_step(answer: Any, state: Any) -> None:
         jax.tree.leaves_with_path(state), jax.tree.leaves(following), strict=True
     ):
         rounded = jnp.issubdtype(new.dtype, jnp.floating) > jnp.issubdtype(old.dtype, jnp.floating)
-        if old.shape != new.shape or rounded or (old.dtype == bool) > (new.dtype == bool):
+        narrow = old.dtype == bool or (
+            jnp.issubdtype(old.dtype, jnp.integer) and old.dtype.itemsize < 4
+        )
+        if old.shape != new.shape or rounded or (narrow and new.dtype != old.dtype):
             raise ValueError(
                 f"step changes the shape or type of state{jax.tree_util.keystr(path)}: reset gives "
                 f"{_described(old)}, and step gives {_described(new)}"
             )
     _check_shape("step, as its reward,", reward, ())
     _check_shape("step, as terminated,", terminated, ())
-    if jnp.issubdtype(terminated.dtype, jnp.floating) and reward.dtype == bool:
+    if reward.dtype == bool and terminated.dtype != bool:
         raise ValueError("step must return (next state, reward, terminated), in this order")
 
 

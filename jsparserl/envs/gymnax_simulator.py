@@ -68,6 +68,8 @@ def from_gymnax(
     name = call_text(env.name, shown).removesuffix("()")
     if isinstance(params, Mapping | None):
         params = _replaced(env.default_params, params or {}, f"parameter of {env.name}")
+    if not hasattr(params, "max_steps_in_episode"):
+        raise ValueError(f"params must be gymnax's parameters or a dictionary, got {params!r}")
     space, limit = env.action_space(params), int(params.max_steps_in_episode)
     if not isinstance(space, gymnax.environments.spaces.Discrete):
         raise ValueError(f"{env.name} has continuous actions, and a simulator needs finitely many")

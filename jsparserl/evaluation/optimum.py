@@ -1,10 +1,12 @@
-"""Testing the optimum that a user states for a simulator. A wrong one would give wrong regrets."""
+"""Testing the optimum and the reward range that a user states for a simulator."""
 
+import warnings
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy  # it loads scipy.special on first use
 
 from jsparserl.common import bits
 from jsparserl.common.pytree import Array
@@ -27,13 +29,15 @@ def checked_optimal_value(env: Simulator) -> float:
     episodes = max(_STEPS // env.horizon, _FEWEST_EPISODES)
     keys = np.asarray(bits.random_bits(0, (episodes, 2)))
     sample = jax.device_get(call_cached(_sample, keys, env))
-    rewards, actions, q, following = (np.asarray(x, float) for x in sample)
+    live, rewards, actions, q, following = (np.asarray(x, float) for x in sample)
     for fault, values in ((3, rewards), (2, q), (2, following)):
         if not np.isfinite(values).all():
             raise ValueError(FAULTS[fault])
+    if env.checks_optimum:
+        _check_range(rewards[live > 0], actions[live > 0], *map(float, env.actions.reward_range()))
     if env.optimal_q is None:
         returns = rewards.sum(axis=1)
-        if returns.mean() > stated and _is_off(returns - stated, abs(stated)):
+        if returns.mean() > stated and _is_off(returns - stated, abs(stated), abs(stated)):
             raise ValueError(
                 f"optimal_value = {stated:g} cannot be right: the exploratory policy already earns "
                 f"{returns.mean():.4g} in an episode. {_ADVICE}"
@@ -41,8 +45,9 @@ def checked_optimal_value(env: Simulator) -> float:
         return stated
     starts = q[:, 0].max(axis=1)
     if env.checks_optimum:
-        _check_bellman(rewards + following, q, actions.astype(int))
-        if env.optimal_value is not None and _is_off(starts - stated, np.abs(q).max()):
+        _check_bellman(rewards, following, q, actions.astype(int))
+        size = np.abs(q).max()
+        if env.optimal_value is not None and _is_off(starts - stated, size, size):
             raise ValueError(
                 f"optimal_value = {stated:g} disagrees with optimal_q, by which it is "
                 f"{starts.mean():.4g}"
@@ -50,10 +55,40 @@ def checked_optimal_value(env: Simulator) -> float:
     return float(starts.mean()) if env.optimal_value is None else stated
 
 
-def _check_bellman(targets: np.ndarray, q: np.ndarray, actions: np.ndarray) -> None:
+def warn_if_beaten(curve: np.ndarray, checkpoints: np.ndarray, optimal_value: float) -> None:
+    """Warns if the seeds' last episodes have a negative regret, which noise cannot explain."""
+    last = np.diff(curve, prepend=0)[:, -1] / np.diff(checkpoints, prepend=0)[-1]
+    if (seeds := len(last)) > 1:
+        noise = scipy.special.stdtrit(seeds - 1, 1 - 1e-6) * last.std(ddof=1) / np.sqrt(seeds)
+        size = abs(optimal_value) + np.abs(curve).max() / checkpoints[-1]
+        if -last.mean() > noise + _ROUNDING * size:
+            warnings.warn(
+                f"optimal_value = {optimal_value:g} is too low, and so is the regret: the learner "
+                f"ends by earning {optimal_value - last.mean():.4g} in an episode",
+                stacklevel=5,
+            )
+
+
+def _check_range(rewards: np.ndarray, actions: np.ndarray, lowest: float, highest: float) -> None:
+    """Noise may leave the range of the mean rewards, but an action's average may not."""
+    for action in np.unique(actions)[:64]:
+        own = rewards[actions == action]
+        nearest, size = np.clip(own.mean(), lowest, highest), np.abs(own).max()
+        if _is_off(own - nearest, size, size):
+            raise ValueError(
+                f"reward_range = ({lowest:g}, {highest:g}) cannot be right: action {action:.0f} "
+                f"earns {own.mean():.4g} on average. {_ADVICE}"
+            )
+
+
+def _check_bellman(
+    rewards: np.ndarray, following: np.ndarray, q: np.ndarray, actions: np.ndarray
+) -> None:
     """Q*_h(x, a) = E[r + V*_{h+1}(x′)], so no function of (h, x, a) may predict the difference."""
     taken = np.take_along_axis(q, actions[..., None], axis=2)[..., 0]
-    errors, size = targets - taken, np.abs(q).max()
+    errors = rewards + following - taken
+    # What one step can change. Q* itself grows with H, and would hide an error in a long episode.
+    jump = np.abs(errors).max() + np.abs(rewards).max()
     groups = {
         "on average": np.ones_like(errors),
         "for the actions that it calls best": taken == q.max(axis=2),
@@ -65,7 +100,7 @@ def _check_bellman(targets: np.ndarray, q: np.ndarray, actions: np.ndarray) -> N
         # The last stages first, since an error there spreads to those before.
         for stage in [*range(errors.shape[1] - 1, -1, -1), slice(None)]:
             chosen = errors[:, stage][group[:, stage] > 0]
-            if _is_off(chosen, size):
+            if _is_off(chosen, jump, np.abs(q[:, stage]).max()):
                 where = f" at stage {stage}" * isinstance(stage, int)
                 raise ValueError(
                     f"optimal_q is inconsistent with step: {place}{where}, reward + max Q* of the "
@@ -74,12 +109,12 @@ def _check_bellman(targets: np.ndarray, q: np.ndarray, actions: np.ndarray) -> N
                 )
 
 
-def _is_off(errors: np.ndarray, size: float) -> bool:
-    """Whether a mean is too far from 0 for noise, for outcomes too rare to see, or for rounding."""
+def _is_off(errors: np.ndarray, jump: float, size: float) -> bool:
+    """Whether a mean is too far from 0 for noise, an unseen `jump`, or rounding at this `size`."""
     if (count := len(errors)) < 2:
         return False
     noise = _STANDARD_ERRORS * errors.std(ddof=1) / np.sqrt(count)
-    unseen = 20 * (size + np.abs(errors).max()) / count
+    unseen = 20 * (jump + np.abs(errors).max()) / count
     return bool(abs(errors.mean()) > noise + unseen + _ROUNDING * size)
 
 
@@ -94,9 +129,10 @@ def _sample(keys: Array, env: Simulator) -> tuple[Array, ...]:
         return (best + env.exploratory(stage, state)) / 2
 
     def keep(move: Move) -> tuple[Array, ...]:
+        played = ~move.before.terminated, move.reward, move.action
         if env.optimal_q is None:
-            return move.reward, move.action, 0 * move.reward, 0 * move.reward
+            return *played, 0 * move.reward, 0 * move.reward
         following = optimal_q(env, move.stage + 1, move.after).max()
-        return move.reward, move.action, optimal_q(env, move.stage, move.before), following
+        return *played, optimal_q(env, move.stage, move.before), following
 
     return jax.vmap(partial(env.play, policy=policy, keep=keep))(keys)

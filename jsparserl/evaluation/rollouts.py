@@ -15,7 +15,8 @@ from jsparserl.mdp.simulator import Move, Simulator
 FAULTS = (
     None,
     "the policy is not a distribution over the actions. With a built-in learner, that means that "
-    "features or state_features gave NaN or infinity in a state that was visited",
+    "features or state_features gave NaN or infinity in a state that was visited, or that "
+    "exploratory gave probabilities that do not sum to 1",
     "optimal_q gave NaN or infinity in a state that was visited",
     "step gave a reward that is NaN or infinite",
 )
@@ -69,7 +70,8 @@ def _estimate(
         amount = move.reward
         if evaluator.method == "gaps":
             q = optimal_q(env, move.stage, move.before)
-            amount, faults[1] = jnp.sum(move.rule * (q.max() - q)), ~jnp.isfinite(q).all()
+            amount = jnp.where(move.before.terminated, 0, jnp.sum(move.rule * (q.max() - q)))
+            faults[1] = ~jnp.isfinite(q).all()
         return amount, jnp.max(jnp.array(faults) * jnp.arange(1, len(FAULTS), dtype=jnp.int32))
 
     keys = bits.random_bits(key, (evaluator.rollouts, 2))

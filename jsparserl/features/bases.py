@@ -118,7 +118,10 @@ def tiles(
 
 def _inside(box: Any, starts: Sequence[Array], span: Array, side: Array, state: Any) -> jax.Array:
     """Lengths are whole numbers of the smallest shift, so rounding cannot light two tiles."""
-    cells = [jnp.floor(x * span) for x in _unit(box, state)]
+    margin = 1 + 4 * float(
+        jnp.finfo(jnp.result_type(float)).eps
+    )  # a state on an edge must not be rounded below it
+    cells = [jnp.floor(x * (span * margin)) for x in _unit(box, state)]
     within = [(x >= at) & (x < at + side) for x, at in zip(cells, starts, strict=True)]
     lit = functools.reduce(operator.and_, within).astype(float)
     return jnp.where(jnp.isnan(sum(cells)), jnp.nan, lit)  # a NaN state must not pass unseen

@@ -53,8 +53,14 @@ class FunctionFeatures(Features):
     def _rows(self, entries: Any, state: Any) -> Array:
         """`entries(state, action)` for all actions, [A, k]; or [1, k] if they have the same."""
 
-    def _computed(self, *arguments: Any) -> Array:
-        return with_plain_sines(lambda *x: jnp.asarray(self.function(*x), float), *arguments)
+    def _computed(self, size: int, *arguments: Any) -> Array:
+        values = with_plain_sines(lambda *x: jnp.asarray(self.function(*x), float), *arguments)
+        if values.shape != (size,):
+            raise ValueError(
+                f"the features now have shape {list(values.shape)}, and had {[size]} when the "
+                "simulator was built. Build it again."
+            )
+        return values
 
     def blank_states(self, *shape: int) -> Any:
         """Zeros in the form of so many states."""
@@ -157,7 +163,10 @@ class FunctionFeatures(Features):
         return policy if isinstance(policy, jax.tree_util.Partial) else Function.of_user(policy)
 
     def _design(self, fold: Any, member: Array, choose_constant: Any) -> Centred:
-        counts, pairs = fold.weights(), (fold.states, fold.actions)
+        counts = fold.weights()
+        # Padding repeats a real row: it may hold a terminal state, whose features need not exist.
+        sources = jnp.where(counts > 0, jnp.arange(len(counts)), jnp.argmax(counts > 0))
+        pairs = jax.tree.map(lambda leaf: leaf[sources], (fold.states, fold.actions))
         firsts = jnp.argmax(member & (counts > 0)[None], axis=1)
         references = jax.vmap(self.row)(*jax.tree.map(lambda leaf: leaf[firsts], pairs))
         rows = jax.vmap(self.row)(*pairs) - for_rows(references, member)
@@ -181,7 +190,7 @@ class PairFeatures(FunctionFeatures):
         return self.given_names or tuple(f"feature {j}" for j in range(self.width))
 
     def row(self, state: Any, action: Array) -> Array:
-        return self._computed(state, action)
+        return self._computed(self.width, state, action)
 
     def _rows(self, entries: Any, state: Any) -> Array:
         return jax.vmap(entries, (None, 0))(state, jnp.arange(self.num_actions, dtype=jnp.int32))
@@ -210,7 +219,7 @@ class StateFeatures(FunctionFeatures):
         return tuple(f"{name} | action {a}" for a in range(self.num_actions) for name in row)
 
     def row(self, state: Any, action: Array) -> Array:
-        return jnp.concatenate([jnp.ones(1), self._computed(state)])
+        return jnp.concatenate([jnp.ones(1), self._computed(self.width - 1, state)])
 
     def _rows(self, entries: Any, state: Any) -> Array:
         return entries(state, jnp.int32(0))[None]

@@ -9,7 +9,9 @@ import numpy as np
 
 from jsparserl.common import checks
 from jsparserl.common.pytree import total_bytes
+from jsparserl.evaluation.optimum import warn_if_beaten
 from jsparserl.lasso.solve import ConvergenceWarning
+from jsparserl.results.metrics import metric
 from jsparserl.results.result import Result, library_versions
 from jsparserl.runs.job import MAX_SEEDS, Job
 from jsparserl.runs.progress import progress_bar
@@ -133,6 +135,8 @@ def assemble(
             ConvergenceWarning,
             stacklevel=4,
         )
+    if job.settings.get("evaluation") == "returns" and metric(job.settings) == "regret":
+        warn_if_beaten(whole.curve, job.checkpoints, job.optimal_value)
     values = whole.records.get("optimal_value", job.optimal_value)
     return Result(
         checkpoints=job.checkpoints,

@@ -53,14 +53,16 @@ def simulate_simulator(env: Simulator, agent: Agent, request: Request) -> Simula
     if has_users_functions(env):
         shared = *shared[:3], (shared[3], token)
     collect = _collector(needs, episodes)
-    with enable_x64(True):
+    with enable_x64(precision[1]):
         state, _, asked = jax.eval_shape(first_plan, shared[0], env, oracles)
-        state_bytes = total_bytes(jax.eval_shape(env.reset, bits.key_bits(0)))
+        start = jax.eval_shape(env.reset, bits.key_bits(0))
+    # Sizes are counted as in float64.
+    own_state, state_bytes = (total_bytes(x) * (1 if precision[1] else 2) for x in (state, start))
     if isinstance(asked, Until):
         raise ValueError(f"{type(agent).__name__} searches for a state, so it needs a finite MDP")
 
     # A fold's features are stored while it is fitted; those of all actions never are.
-    rows, own_state = collect.width * env.horizon, total_bytes(state)
+    rows = collect.width * env.horizon
     size = collect.drawn_folds * rows * (3 * state_bytes + 64) + 3 * own_state + needs.memory
     size += 2 * 8 * rows * env.actions.width + 64 * env.horizon * env.dim
     checks.fits_memory(
@@ -120,5 +122,13 @@ def _code(env: Simulator, float64: bool, policy: Any = None) -> np.ndarray:
     if has_users_functions(env):
         with jax.core.eval_context(), enable_x64(float64):
             arguments = *retraced((env, policy)), bits.key_bits(0), zero, zero
-            code = jax.jit(everything).lower(*arguments).as_text()
+            try:
+                code = jax.jit(everything).lower(*arguments).as_text()
+            except TypeError as error:
+                raise ValueError(
+                    f"the simulator's functions fail in float{64 if float64 else 32}, which this "
+                    "run needs. Write their numbers as 0.0 or with dtype=float, and not with a "
+                    "fixed dtype, and turn NumPy arrays that a jitted function reads into JAX's. "
+                    f"JAX says: {error}"
+                ) from error
     return np.frombuffer(code.encode(), np.uint8)
