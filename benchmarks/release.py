@@ -1,6 +1,7 @@
 """Steady throughput and `reproduce`, beside the release.
 
-For throughput the two versions run at the same time, each on a core of its own.
+For throughput the two versions share one core for the same seconds, and each counts its own CPU
+time. So a machine whose speed drifts slows both alike.
 """
 
 import argparse
@@ -33,16 +34,22 @@ WORK = {
 }
 
 SCRIPT = """
-import json, sys, time
+import json, os, sys, tempfile, time
 import jsparserl as jsr
 
 names = {name: getattr(part, name) for part in (jsr.envs, jsr.agents) for name in part.__all__}
-arguments, times = eval(sys.argv[1], names), []
-for _ in range(5):
-    start = time.perf_counter()
+arguments, folder = eval(sys.argv[1], names), sys.argv[2]
+jsr.estimate_regret(*arguments, progress=False)
+tempfile.mkstemp(dir=folder)
+limit = time.time() + 300
+while len(os.listdir(folder)) < 2:  # until the other version has compiled
+    assert time.time() < limit
+    time.sleep(0.05)
+start, stop, seeds = time.process_time(), time.time() + 20, 0
+while time.time() < stop:
     jsr.estimate_regret(*arguments, progress=False)
-    times.append(time.perf_counter() - start)
-print(json.dumps(arguments[-1] / min(times)))
+    seeds += arguments[-1]
+print(json.dumps(seeds / (time.process_time() - start)))
 """
 
 
@@ -67,11 +74,12 @@ def main():
                 new, old = (3600 / reproduce_seconds(x) for x in (harness.CHECKOUT, release))
                 name += ", an hour"
             else:
-                sides = enumerate((harness.CHECKOUT, release))
-                runs = [
-                    pool.submit(harness.run_fresh, x, SCRIPT, WORK[name], core=i) for i, x in sides
-                ]
-                new, old = (run.result() for run in runs)
+                with tempfile.TemporaryDirectory() as folder:
+                    runs = [
+                        pool.submit(harness.run_fresh, side, SCRIPT, WORK[name], folder, core=0)
+                        for side in (harness.CHECKOUT, release)
+                    ]
+                    new, old = (run.result() for run in runs)
                 name += ", seeds a second"
             rows.append({"work": name, "release": old, "now": new, "ratio": new / old})
             print(rows[-1], file=sys.stderr)
