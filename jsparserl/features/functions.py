@@ -18,7 +18,7 @@ from jsparserl.common.functions import Function
 from jsparserl.common.pytree import Array, Node, static
 from jsparserl.features.base import Features, Policy
 from jsparserl.features.columns import chosen_entries
-from jsparserl.lasso.centred import Centred, for_rows
+from jsparserl.lasso.centred import Centred
 
 _CHUNK = 8  # features that are computed together, of those that a sparse fit uses
 _FEW = 64  # so few features are always computed in full
@@ -169,7 +169,7 @@ class FunctionFeatures(Features):
         pairs = jax.tree.map(lambda leaf: leaf[sources], (fold.states, fold.actions))
         firsts = jnp.argmax(member & (counts > 0)[None], axis=1)
         references = jax.vmap(self.row)(*jax.tree.map(lambda leaf: leaf[firsts], pairs))
-        rows = jax.vmap(self.row)(*pairs) - for_rows(references, member)
+        rows = jax.vmap(self.row)(*pairs)
         shares = counts / jnp.maximum(counts.sum(), 1).astype(rows.dtype)
         return Centred.of(rows, references, member.astype(rows.dtype), shares, choose_constant)
 

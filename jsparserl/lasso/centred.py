@@ -36,10 +36,12 @@ class Centred(Design):
         weights: Array,
         choose_constant: Callable[[Array], Array],
     ) -> Self:
-        """From raw rows less their group's row of `references[G, p]`, with each one's weight.
+        """From the raw rows, a row of each group `references[G, p]`, and each row's weight.
 
         `choose_constant` gets the c of the first constant column, or zeros, and returns c.
         """
+        references = _stored(references)
+        rows = rows - _for_rows(references, member)
         shares = member * weights[None]
         totals = shares.sum(axis=1, keepdims=True)
         shifts = _product(shares, rows) / jnp.where(totals > 0, totals, 1)
@@ -110,6 +112,11 @@ def _product(few: Array, rows: Array, transpose: bool = False) -> Array:
     return (matmul(rows, padded.T).T if transpose else matmul(padded, rows))[: len(few)]
 
 
+def _stored(table: Array) -> Array:
+    """The same numbers, through a product, or XLA would compute them again for every row."""
+    return _product(jnp.eye(len(table), 2 * len(table), dtype=table.dtype), jnp.tile(table, (2, 1)))
+
+
 def _spreads(shares: Array, rows: Array, shifts: Array) -> Array:
     """shares·(rows − shifts)², in blocks of rows whose squares stay in a CPU's cache."""
     size = min(len(rows), max(_BLOCK_ENTRIES // rows.shape[1], 32))
@@ -119,11 +126,11 @@ def _spreads(shares: Array, rows: Array, shifts: Array) -> Array:
         block = jax.lax.dynamic_slice_in_dim(rows, start, size)
         some = jax.lax.dynamic_slice_in_dim(shares, start, size, axis=1)
         some *= (start + jnp.arange(size) >= index * size)[None]
-        return total + _product(some, (block - for_rows(shifts, some)) ** 2)
+        return total + _product(some, (block - _for_rows(shifts, some)) ** 2)
 
     return jax.lax.fori_loop(0, -(-len(rows) // size), add_block, jnp.zeros_like(shifts))
 
 
-def for_rows(table: Array, member: Array) -> Array:
+def _for_rows(table: Array, member: Array) -> Array:
     """Each row's entry of `table[G, p]`, as [n, p] or [1, p]."""
     return table if len(table) == 1 else jnp.asarray(table)[jnp.argmax(member, axis=0)]
