@@ -14,6 +14,7 @@ from jsparserl.agents import FQI, Agent, AnytimeLassoFQI, LassoFQI, Needs, Ridge
 from jsparserl.common.cosine import cos_of_turns, with_plain_sines
 from jsparserl.common.pytree import enable_x64
 from jsparserl.mdp.planning import exact_optimum
+from jsparserl.runs.job import Job
 
 TABLE = jsr.envs.random_sparse(4, 3, 8, 3, 2, seed=1)
 
@@ -317,6 +318,31 @@ def test_the_loop_is_traced_again_only_when_a_function_changed():
     assert first_return() == (3, many)
     share[0] = 1.0
     assert first_return() == (0, many)
+
+
+@pytest.mark.parametrize("place", ["step", "branch", "jitted"])
+def test_large_constants_are_part_of_a_simulators_identity(place):
+    def identities(last):
+        table = jnp.ones(5000).at[-1].set(last)
+        keys = jax.random.split(jax.random.key(0), 500)
+        reward = {
+            "step": lambda x: table[x] + jax.random.uniform(keys[x]),
+            "branch": lambda x: jax.lax.cond(x > 0, lambda: table[x], lambda: 0.0),
+            "jitted": jax.jit(lambda x: table[x]),
+        }[place]
+        env = jsr.envs.from_functions(
+            lambda key: 7,
+            lambda key, x, action: (x, reward(x), False),
+            lambda x, action: jnp.ones(1),
+            num_actions=2,
+            horizon=1,
+        )
+        job = Job.create(env, jsr.agents.Uniform(), 8, 2, metric="return")
+        return job.settings["fingerprint"], job.digest
+
+    first, again, other = identities(1.0), identities(1.0), identities(2.0)
+    assert first == again
+    assert first[0] != other[0] and first[1] != other[1]
 
 
 def test_the_pure_function_gives_the_same_run(waves):

@@ -192,9 +192,11 @@ def _lower(jaxpr: Any, constants: Any) -> Any:
     def piece(*inputs: Any) -> Any:
         return jax.core.eval_jaxpr(jaxpr, constants, *inputs)
 
-    shapes = [variable.aval for variable in jaxpr.invars]
-    shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in shapes]
-    return jax.jit(piece).lower(*shapes)
+    def shape_of(array: Any) -> jax.ShapeDtypeStruct:  # in the precision of `_narrowed`
+        dtype = jax.dtypes.canonicalize_dtype(array.dtype, allow_extended_dtype=True)
+        return jax.ShapeDtypeStruct(array.shape, dtype, weak_type=array.weak_type)
+
+    return jax.jit(piece).lower(*(shape_of(variable.aval) for variable in jaxpr.invars))
 
 
 def _work(jaxpr: Any) -> float:

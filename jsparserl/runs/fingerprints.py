@@ -1,7 +1,7 @@
 """Describing a job's inputs, so that results say what produced them."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -30,6 +30,21 @@ def _extended(digest: Any, leaf: Any) -> Any:
     digest.update(f"{array.dtype}{array.shape}".encode())
     digest.update(array.data)
     return digest
+
+
+def traced_code(traced: Any) -> str:
+    """What a traced function computes, with its constants: newer JAX leaves large ones out."""
+    return f"{traced.lower().as_text()}\n{fingerprint(list(_constants(traced.jaxpr)))}"
+
+
+def _constants(jaxpr: Any) -> Iterator[Any]:
+    for array in getattr(jaxpr, "consts", ()):
+        is_key = jax.dtypes.issubdtype(jax.typeof(array).dtype, jax.dtypes.prng_key)
+        yield jax.random.key_data(array) if is_key else array
+    for equation in jaxpr.eqns:
+        for inner in jax.tree.leaves(list(equation.params.values())):
+            if hasattr(inner, "eqns"):
+                yield from _constants(inner)
 
 
 def plain_values(attributes: Mapping[str, Any]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from jsparserl.common.parameters import Parameters, attributes
 from jsparserl.common.pytree import enable_x64, is_traced
 from jsparserl.evaluation.rollouts import FAULTS
 from jsparserl.runs import devices as hardware
-from jsparserl.runs.fingerprints import fingerprint
+from jsparserl.runs.fingerprints import fingerprint, traced_code
 from jsparserl.runs.progress import announcing
 from jsparserl.runs.setup import simulate
 from jsparserl.runs.simulation import Loop, Outcome, Request, Simulation
@@ -93,8 +93,8 @@ class Job(Simulation):
         if not self.loop.has_users_code:
             return None
         with enable_x64(self.float64):
-            lowered = jax.jit(lambda loop, key: loop(key)).lower(self.loop, bits.as_key(0))
-        code = re.sub(r".*callback.*", "", lowered.as_text())  # its address differs by process
+            code = traced_code(jax.jit(lambda run, key: run(key)).trace(self.loop, bits.as_key(0)))
+        code = re.sub(r".*callback.*", "", code)  # its address differs by process
         return hashlib.sha256((code + fingerprint(self.loop)).encode()).hexdigest()[:24]
 
     def compile(self, quiet: bool = False) -> Callable[[int], Outcome]:

@@ -13,7 +13,7 @@ from jsparserl.evaluation.optimum import checked_optimal_value
 from jsparserl.evaluation.rollouts import RolloutEvaluator
 from jsparserl.mdp.simulator import Simulator
 from jsparserl.runs.collect import Collector, PlayedSteps, PlayedTrajectories
-from jsparserl.runs.fingerprints import fingerprint
+from jsparserl.runs.fingerprints import fingerprint, traced_code
 from jsparserl.runs.mdp_setup import first_plan, is_heavy, prepared_with_needs
 from jsparserl.runs.oracles import consult
 from jsparserl.runs.phases import PhaseLoop, World
@@ -123,7 +123,7 @@ def _code(env: Simulator, float64: bool, policy: Any = None) -> np.ndarray:
         with jax.core.eval_context(), enable_x64(float64):
             arguments = *retraced((env, policy)), bits.key_bits(0), zero, zero
             try:
-                code = jax.jit(everything).lower(*arguments).as_text()
+                code = traced_code(jax.jit(everything).trace(*arguments))
             except TypeError as error:
                 raise ValueError(
                     f"the simulator's functions fail in float{64 if float64 else 32}, which this "
