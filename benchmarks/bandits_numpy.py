@@ -152,7 +152,8 @@ class LassoBandit:
             self.forced_fits[arm].refit(arms[arm], reward, self.lam1)
             self.rough[arm] = self.forced_fits[arm].coef
         self.lasso = self.fits[arm]
-        self.lasso.refit(arms[arm], reward, self.lam2 * np.sqrt((np.log(t * self.dim)) / t))
+        width = np.count_nonzero(arms[arm])  # on data, an arm has only its own block of weights
+        self.lasso.refit(arms[arm], reward, self.lam2 * np.sqrt(np.log(t * width) / t))
         self.weights[arm] = self.lasso.coef
 
 

@@ -48,13 +48,14 @@ def run(bandit, agent, num_seeds=SEEDS, **options):
     return jsr.estimate_regret(bandit, agent, ROUNDS, num_seeds, checkpoints=ROUNDS, **options)
 
 
-@pytest.mark.filterwarnings("ignore:DRLasso learns from the mean")
 @pytest.mark.parametrize(
     ("name", "kind"),
     [
         pytest.param(name, kind, marks=() if (name, kind) in QUICK else pytest.mark.slow)
         for name in LEARNERS
         for kind in BANDITS
+        # The mean of arms that share a row has equal columns, so its Lasso has no one solution.
+        if name != "DRLasso" or kind == "gaussian"
     ],
 )
 def test_every_round_matches_numpy(seeds, name, kind):

@@ -161,11 +161,21 @@ def test_random_policies_have_numpys_distribution(agent, mdp, reference):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "agent", [UCBVI(), QLearningUCB(), PSRL(), LSVIUCB(), RLSVI(), LSVIUCB(schedule=1.1)], ids=repr
-)
+@pytest.mark.parametrize("agent", [UCBVI(), QLearningUCB(), PSRL(), LSVIUCB(), RLSVI()], ids=repr)
 def test_the_defaults_learn_a_noisy_chain(agent):
     mdp = jsr.envs.with_unknown_rewards(jsr.envs.chain(3, 5), 0.5)
     uniform = float(jsr.optimal_value(mdp) - jsr.policy_value(mdp, jsr.policies.uniform(mdp)))
     curve = jsr.estimate_regret(mdp, agent, 4000, 16, checkpoints=[2000, 4000]).curve
     assert np.diff(curve).max() < 0.1 * 2000 * uniform
+
+
+@pytest.mark.slow
+def test_lsvi_ucb_gives_up_on_the_best_state_as_seldom_as_the_manual_says():
+    mdp = jsr.envs.with_unknown_rewards(jsr.envs.chain(3, 5), 0.5)
+
+    def stuck(agent):
+        curve = jsr.estimate_regret(mdp, agent, 600, 2048, checkpoints=[300, 600]).curve
+        return np.mean(np.diff(curve) > 100)
+
+    assert stuck(LSVIUCB()) < 0.01 and stuck(LSVIUCB(schedule=1.1)) < 0.01
+    assert stuck(LSVIUCB(0.6, schedule=1.1)) == 0
