@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jsparserl as jsr
-from jsparserl.datasets.counts import Visits
+from jsparserl.core.data.counts import Visits
 
 MDP = jsr.envs.chain(states=3, horizon=2)
 KEY = np.zeros(2, np.uint32)

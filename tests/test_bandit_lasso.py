@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from jsparserl.bandit.online_lasso import OnlineLasso
+from jsparserl.agents.bandits.online_lasso import OnlineLasso
 from jsparserl.common.pytree import enable_x64
 
 

@@ -8,8 +8,8 @@ import pytest
 from scipy import stats
 
 import jsparserl as jsr
-from jsparserl.bandit.model import Context
 from jsparserl.common.pytree import enable_x64
+from jsparserl.core.bandit.model import Context
 from tests.bandit_draws import draws, numpy_curves
 
 RNG = np.random.default_rng(0)

@@ -14,8 +14,8 @@ import pytest
 
 import jsparserl as jsr
 from jsparserl.agents import FQI, Agent, BanditAgent, LassoFQI, Needs, Uniform
-from jsparserl.compilation import cache
-from jsparserl.compilation.parts import call_cached
+from jsparserl.common.compilation import cache
+from jsparserl.common.compilation.parts import call_cached
 from jsparserl.runs import devices, progress
 from jsparserl.runs.job import Job
 from jsparserl.runs.recorders import Recorder
@@ -156,7 +156,7 @@ SCRIPT = """
 import json, jax
 settings = dict(jax.config.values)
 import jsparserl as jsr
-from jsparserl.compilation import cache
+from jsparserl.common.compilation import cache
 mean = jsr.estimate_regret(jsr.envs.chain(3, 3), jsr.agents.Uniform(), 100, 4).mean
 assert all(jax.config.values[name] == value for name, value in settings.items())
 print(json.dumps([mean, cache.counts["compiled"], cache.counts["loaded"]]))

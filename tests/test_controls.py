@@ -8,8 +8,8 @@ from sklearn.linear_model import Lasso
 import jsparserl as jsr
 from jsparserl.agents import LassoFQI, OracleFQI, RidgeFQI
 from jsparserl.common.pytree import enable_x64
-from jsparserl.datasets.counts import Counts
-from jsparserl.lasso import conjugate
+from jsparserl.core.data.counts import Counts
+from jsparserl.regressors.solvers import conjugate
 
 S, A, D, H = 4, 8, 24, 3
 MDP = jsr.envs.random_sparse(S, A, D, 3, H, seed=3)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jsparserl as jsr
-from jsparserl.mdp.planning import exact_optimum
+from jsparserl.core.planning import exact_optimum
 from tests.small_mdps import fits_distribution
 
 P = np.array([[[1, 0, 0], [0.25, 0.75, 0]], [[0, 0, 1], [0.5, 0.25, 0.25]], [[0, 0, 1], [1, 0, 0]]])

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 import jsparserl as jsr
 from jsparserl.cli import main
-from jsparserl.results import plots
+from jsparserl.runs.results import plots
 from tests.cheap_agents import Coin, two_arms
 from tests.test_statistics import result_of
 

@@ -8,8 +8,8 @@ import pytest
 from gymnasium import wrappers
 from gymnasium.envs.toy_text import FrozenLakeEnv
 
+from jsparserl.core.planning import exact_optimum
 from jsparserl.envs import from_gymnasium
-from jsparserl.mdp.planning import exact_optimum
 
 
 def lake(**options):

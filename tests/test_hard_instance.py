@@ -8,8 +8,8 @@ import pytest
 
 import jsparserl as jsr
 from jsparserl.common.pytree import in_float64
+from jsparserl.core.planning import optimum, state_occupancy
 from jsparserl.envs.enumeration import enumerated_policy
-from jsparserl.mdp.planning import optimum, state_occupancy
 from jsparserl.theory import lower_bound
 
 # (d, s, H): V* and Q* of the gate, each also in the alternative; V and σ_min of the uniform and

@@ -10,8 +10,8 @@ from sklearn.linear_model import Lasso
 import jsparserl as jsr
 from benchmarks.numpy_fqi import violation
 from jsparserl.common.pytree import enable_x64
-from jsparserl.lasso import working_set
-from jsparserl.lasso.design import Matrix, Regression, Solution
+from jsparserl.regressors.solvers import working_set
+from jsparserl.regressors.solvers.design import Matrix, Regression, Solution
 
 ROWS, DIM = 60, 160
 

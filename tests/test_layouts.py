@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from scipy import io, sparse
 
+from jsparserl.core.planning import exact_optimum
 from jsparserl.envs import from_arrays, load, save
-from jsparserl.mdp.planning import exact_optimum
 
 
 def tables(states=5, actions=3):

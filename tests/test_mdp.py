@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import jsparserl as jsr
 from jsparserl.common.pytree import in_float64
-from jsparserl.evaluation.exact import ExactEvaluator
-from jsparserl.mdp.planning import exact_optimum
+from jsparserl.core.planning import exact_optimum
+from jsparserl.runs.evaluation.exact import ExactEvaluator
 from tests.small_mdps import (
     brute_force_value,
     fits_distribution,

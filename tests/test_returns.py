@@ -12,7 +12,7 @@ from gymnasium.utils.env_checker import check_env
 from scipy import stats
 
 import jsparserl as jsr
-from jsparserl.results import plots
+from jsparserl.runs.results import plots
 from jsparserl.studies import catalog
 from tests.test_cli import command
 

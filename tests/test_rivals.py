@@ -14,8 +14,8 @@ from jsparserl.agents import LSVIUCB, PSRL, RLSVI, UCBVI, QLearningUCB
 from jsparserl.common import bits, gamma
 from jsparserl.common.parameters import Parameters
 from jsparserl.common.pytree import enable_x64
-from jsparserl.datasets.counts import Counts
-from jsparserl.datasets.transitions import Episodes
+from jsparserl.core.data.counts import Counts
+from jsparserl.core.data.transitions import Episodes
 from jsparserl.runs.job import Job
 
 S, A, H, D = 4, 3, 3, 5

@@ -8,7 +8,7 @@ from scipy import stats
 import jsparserl as jsr
 from benchmarks import rivals_numpy as plain
 from jsparserl.agents import LSVIUCB, PSRL, RLSVI, UCBVI, QLearningUCB
-from jsparserl.evaluation.single_episodes import checked_gap, play_episode
+from jsparserl.runs.evaluation.single_episodes import checked_gap, play_episode
 
 CHAIN = jsr.envs.chain()
 SMALL = jsr.envs.low_rank(states=5, actions=3, dim=3, horizon=3)

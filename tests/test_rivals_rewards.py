@@ -9,7 +9,7 @@ import jsparserl as jsr
 from jsparserl.agents import LSVIUCB, PSRL, RLSVI, UCBVI, QLearningUCB
 from jsparserl.common.parameters import Parameters
 from jsparserl.common.pytree import enable_x64
-from jsparserl.datasets.transitions import Episodes
+from jsparserl.core.data.transitions import Episodes
 from tests.test_rivals import LINEAR, PHI, TABULAR, A, H, R, S, _replay, walks
 
 NOISE, BONUS, RIDGE, PLANS = 0.25, 0.3, 0.7, 3000

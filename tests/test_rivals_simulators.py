@@ -13,7 +13,7 @@ from jsparserl.agents import LSVIUCB, PSRL, RLSVI, UCBVI, OracleFQI, QLearningUC
 from jsparserl.common import checks
 from jsparserl.common.parameters import Parameters
 from jsparserl.common.pytree import enable_x64
-from jsparserl.datasets.steps import Trajectories
+from jsparserl.core.data.steps import Trajectories
 from jsparserl.runs.job import Job
 
 A, H, SCALE, RIDGE, PLANS = 3, 4, 0.2, 0.5, 2000

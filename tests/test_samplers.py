@@ -9,7 +9,7 @@ from scipy import stats
 
 import jsparserl as jsr
 from jsparserl.common.pytree import enable_x64
-from jsparserl.mdp import count_sampling, sampling
+from jsparserl.core import count_sampling, sampling
 from tests.small_mdps import fits_distribution, paths, random_arrays, random_policy
 
 RUNS = 3000

@@ -10,7 +10,7 @@ import pytest
 from scipy import sparse
 
 import jsparserl as jsr
-from jsparserl.lasso.design import Matrix
+from jsparserl.regressors.solvers.design import Matrix
 
 
 @pytest.fixture(scope="module")

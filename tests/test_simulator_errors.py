@@ -7,7 +7,7 @@ import pytest
 
 import jsparserl as jsr
 from jsparserl.agents import PSRL, UCBVI, LassoFQI, OracleFQI, QLearningUCB, Uniform
-from jsparserl.evaluation.optimum import checked_optimal_value
+from jsparserl.runs.evaluation.optimum import checked_optimal_value
 
 DRAWS = np.random.default_rng(0)
 

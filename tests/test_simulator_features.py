@@ -8,7 +8,7 @@ from sklearn.linear_model import Lasso
 
 import jsparserl as jsr
 from jsparserl.features.columns import chosen_entries
-from jsparserl.lasso.centred import Centred
+from jsparserl.regressors.solvers.centred import Centred
 
 RANDOM = np.random.default_rng(0)
 TABLE = RANDOM.normal(size=(100, 2)).astype(np.float32)

@@ -13,7 +13,7 @@ from benchmarks import numpy_simulator
 from jsparserl.agents import FQI, Agent, AnytimeLassoFQI, LassoFQI, Needs, RidgeFQI, Uniform
 from jsparserl.common.cosine import cos_of_turns, with_plain_sines
 from jsparserl.common.pytree import enable_x64
-from jsparserl.mdp.planning import exact_optimum
+from jsparserl.core.planning import exact_optimum
 from jsparserl.runs.job import Job
 
 TABLE = jsr.envs.random_sparse(4, 3, 8, 3, 2, seed=1)

@@ -9,8 +9,8 @@ import pytest
 from scipy import stats
 
 import jsparserl as jsr
-from jsparserl.results import statistics
-from jsparserl.results.result import Result
+from jsparserl.runs.results import statistics
+from jsparserl.runs.results.result import Result
 
 
 @pytest.fixture
@@ -200,7 +200,7 @@ def test_a_result_file_that_was_rearranged_is_refused(edit, tmp_path):
         jsr.load_result(tmp_path / "run.nc")
 
 
-@pytest.mark.filterwarnings("ignore::jsparserl.results.statistics.FewSeedsWarning")
+@pytest.mark.filterwarnings("ignore::jsparserl.runs.results.statistics.FewSeedsWarning")
 def test_only_a_regrets_interval_is_cut_at_zero():
     result = result_of([0, 0, 0, 1, 900])
     plain = statistics.interval(result.final)

@@ -13,11 +13,11 @@ import scipy.stats
 import xarray as xr
 
 import jsparserl as jsr
-from jsparserl.compilation import cache
+from jsparserl.common.compilation import cache
 from tests.cheap_agents import Coin, two_arms
 
 FIXTURES = Path(__file__).parent / "fixtures"
-FEW = "ignore::jsparserl.results.statistics.FewSeedsWarning"
+FEW = "ignore::jsparserl.runs.results.statistics.FewSeedsWarning"
 LABELS = ["=1+1", "_a_b $x$ 5% <i>"]
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jsparserl import agents, envs, estimate_regret, theory
-from jsparserl.lower_bound.recorders import StoppingTime
+from jsparserl.runs.hard_recorders import StoppingTime
 from jsparserl.runs.oracles import consult
 from jsparserl.runs.recorders import Named, as_recorders
 

@@ -8,7 +8,7 @@ import pytest
 import scipy.optimize
 
 from jsparserl import envs, theory
-from jsparserl.mdp import policies
+from jsparserl.core import policies
 
 RANDOM = np.random.default_rng(0)
 ARRAYS = {

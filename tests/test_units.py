@@ -6,7 +6,7 @@ import pytest
 
 import jsparserl as jsr
 from jsparserl.common.pytree import enable_x64
-from jsparserl.datasets.counts import Counts
+from jsparserl.core.data.counts import Counts
 
 KINDS = {name: getattr(jsr.agents, name) for name in jsr.agents.__all__}
 NEEDS_ITS_OWN_MDP = ["GateSearch"]  # the hard instance, whose rewards are fixed

@@ -10,10 +10,10 @@ from sklearn import linear_model
 import jsparserl as jsr
 from jsparserl.cli import main
 from jsparserl.common.pytree import enable_x64
-from jsparserl.datasets.counts import Counts
+from jsparserl.core import count_sampling, sampling
+from jsparserl.core.data.counts import Counts
 from jsparserl.envs import with_unknown_rewards
 from jsparserl.interop.host import HostMDP
-from jsparserl.mdp import count_sampling, sampling
 from jsparserl.runs.fingerprints import fingerprint
 
 S, A, H, NOISE = 4, 3, 3, 0.3

@@ -14,10 +14,10 @@ from jsparserl.agents.fqi_precision import needs_float64
 from jsparserl.agents.protocol import Agent, Needs, Oracles
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
-from jsparserl.datasets.counts import Counts
-from jsparserl.datasets.steps import Steps
+from jsparserl.core.data.counts import Counts
+from jsparserl.core.data.steps import Steps
+from jsparserl.core.model import Known
 from jsparserl.features.base import Policy
-from jsparserl.mdp.model import Known
 from jsparserl.regressors.base import Regressor
 from jsparserl.regressors.function import as_regressor
 from jsparserl.regressors.sparse import Lasso

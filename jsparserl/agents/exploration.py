@@ -7,8 +7,8 @@ from typing import Any
 
 from jsparserl.agents.protocol import Agent, Oracles
 from jsparserl.common import checks
+from jsparserl.core.model import Known
 from jsparserl.features.base import Policy
-from jsparserl.mdp.model import Known
 from jsparserl.theory import formulas
 
 POLICIES = ("exploratory", "uniform")

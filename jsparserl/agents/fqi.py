@@ -21,12 +21,12 @@ from jsparserl.agents.fqi_precision import needs_float64
 from jsparserl.agents.fqi_units import Units
 from jsparserl.agents.protocol import Needs, Oracles, Until
 from jsparserl.common.pytree import Array
-from jsparserl.datasets.base import Dataset
+from jsparserl.core.data.base import Dataset
+from jsparserl.core.model import Known
 from jsparserl.features.base import Policy
-from jsparserl.lasso.design import Solution
-from jsparserl.mdp.model import Known
 from jsparserl.regressors.base import Regressor, Samples
 from jsparserl.regressors.function import as_regressor
+from jsparserl.regressors.solvers.design import Solution
 
 
 class FittedQ(NamedTuple):

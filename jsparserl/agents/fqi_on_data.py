@@ -8,15 +8,15 @@ import jax
 import numpy as np
 
 from jsparserl.agents.fqi import FittedQ, backward_pass
+from jsparserl.common.compilation.parts import call_cached
 from jsparserl.common.functions import retraced
 from jsparserl.common.parameters import Parameters
 from jsparserl.common.pytree import enable_x64, is_traced
-from jsparserl.compilation.parts import call_cached
-from jsparserl.datasets.base import Dataset
-from jsparserl.datasets.folds import as_folds
-from jsparserl.lasso.solve import ConvergenceWarning
-from jsparserl.mdp.model import Known
+from jsparserl.core.data.base import Dataset
+from jsparserl.core.data.folds import as_folds
+from jsparserl.core.model import Known
 from jsparserl.regressors.function import as_regressor
+from jsparserl.regressors.solvers.solve import ConvergenceWarning
 from jsparserl.regressors.sparse import Lasso
 
 

@@ -2,9 +2,9 @@
 
 import math
 
-from jsparserl.lasso.working_set import smallest_penalty
-from jsparserl.mdp.model import Known
+from jsparserl.core.model import Known
 from jsparserl.regressors.base import Regressor
+from jsparserl.regressors.solvers.working_set import smallest_penalty
 
 _FLOAT32_EPS = 2.0**-23
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jsparserl.common.pytree import Array
-from jsparserl.mdp.model import Known
+from jsparserl.core.model import Known
 from jsparserl.regressors.base import Regressor
 
 

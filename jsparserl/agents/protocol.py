@@ -5,8 +5,8 @@ from typing import Any, Literal, NamedTuple, Self
 
 from jsparserl.common.parameters import Configurable
 from jsparserl.common.pytree import Array
+from jsparserl.core.model import Known
 from jsparserl.features.base import Policy
-from jsparserl.mdp.model import Known
 
 Oracles = Mapping[str, Any]
 

@@ -1,12 +1,12 @@
 """The learner that does not learn."""
 
+from jsparserl.agents.bandits.protocol import BanditAgent, BanditNeeds
 from jsparserl.agents.protocol import Agent, Needs, Oracles
-from jsparserl.agents.round_protocol import BanditAgent, BanditNeeds
-from jsparserl.bandit import model as bandit
-from jsparserl.bandit.policies import uniform
 from jsparserl.common.pytree import Array
+from jsparserl.core.bandit import model as bandit
+from jsparserl.core.bandit.policies import uniform
+from jsparserl.core.model import Known
 from jsparserl.features.base import Policy
-from jsparserl.mdp.model import Known
 
 
 class Uniform(Agent):

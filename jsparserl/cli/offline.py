@@ -78,7 +78,7 @@ def fit(log: Path, out: Path, plot: Path | None, no_plot: bool, as_json: bool, *
     if len({path.resolve() for path in (log, out, figure)}) < 3:
         raise ValueError(f"--out {out} would overwrite the log or the figure")
     from jsparserl.offline import fitted_q
-    from jsparserl.results.plots import save_figure
+    from jsparserl.runs.results.plots import save_figure
 
     data, arguments = _arguments(log, rest)
     fitted = fitted_q(data, **arguments)
@@ -107,7 +107,7 @@ def evaluate(log: Path, policy: str, plot: Path | None, as_json: bool, **rest: A
     jsparserl evaluate log.csv uniform --discount 0.9 --json
     """
     from jsparserl import offline
-    from jsparserl.results.plots import save_figure
+    from jsparserl.runs.results.plots import save_figure
 
     if plot:
         options.check_figure_path(plot)

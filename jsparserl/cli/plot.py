@@ -26,7 +26,7 @@ def plot(
     **style: Any,
 ) -> None:
     """Draw the curves of result files, or a study from its folder or its study.nc."""
-    from jsparserl.results import netcdf, plots, result
+    from jsparserl.runs.results import netcdf, plots, result
     from jsparserl.studies.dataset import FORMAT as STUDY
     from jsparserl.studies.study import Study
 

@@ -71,8 +71,8 @@ def run(
         raise ValueError(f"--out {out} would overwrite the environment's file or the figure")
     with stopping_at_once():
         from jsparserl.common import checks
-        from jsparserl.mdp.simulator import Simulator
-        from jsparserl.results.plots import save_figure
+        from jsparserl.core.simulator import Simulator
+        from jsparserl.runs.results.plots import save_figure
         from jsparserl.studies import catalog
         from jsparserl.studies.resuming import run_to_file
         from jsparserl.studies.runs import RunSpec

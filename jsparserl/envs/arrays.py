@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 from jsparserl.common import checks
 from jsparserl.common.arrays import distribution, mask, real_array, shaped
 from jsparserl.common.pytree import Array, is_traced, matmul, namespace
+from jsparserl.core.dynamics import Outcomes
+from jsparserl.core.model import MDP, Known
 from jsparserl.envs.layouts import standard_layout
 from jsparserl.features.constant_weights import constant_weights
 from jsparserl.features.table import TableFeatures
-from jsparserl.lasso.design import Matrix
-from jsparserl.mdp.dynamics import Outcomes
-from jsparserl.mdp.model import MDP, Known
+from jsparserl.regressors.solvers.design import Matrix
 
 _MAX_HORIZON = 100_000
 _ROWS_IN_CACHE = 256  # a large table is transposed several times faster in blocks

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from jsparserl.bandit.data import DataBandit, DataContexts
-from jsparserl.bandit.model import Bandit
 from jsparserl.common import checks
 from jsparserl.common.arrays import mask, real_array
+from jsparserl.core.bandit.data import DataBandit, DataContexts
+from jsparserl.core.bandit.model import Bandit
 
 
 def from_rewards(X: Any, rewards: Any, available: Any = None) -> Bandit:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from jsparserl.bandit.model import Bandit, FiniteContexts, GaussianContexts, sparse_theta
 from jsparserl.common import bits, checks
 from jsparserl.common.arrays import distribution, real_array
 from jsparserl.common.pytree import Array
+from jsparserl.core.bandit.model import Bandit, FiniteContexts, GaussianContexts, sparse_theta
 
 _DIM = 50
 _SPARSITY = 5

@@ -4,8 +4,8 @@ import numpy as np
 
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
+from jsparserl.core.model import MDP
 from jsparserl.envs.arrays import from_arrays
-from jsparserl.mdp.model import MDP
 
 _LEFT, _RIGHT = 0, 1
 

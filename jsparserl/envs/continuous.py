@@ -10,9 +10,9 @@ from jsparserl.common import bits, checks
 from jsparserl.common.cosine import cos_of_turns
 from jsparserl.common.functions import Function
 from jsparserl.common.pytree import Array
+from jsparserl.core.model import Known
+from jsparserl.core.simulator import Simulator
 from jsparserl.features.functions import PairFeatures
-from jsparserl.mdp.model import Known
-from jsparserl.mdp.simulator import Simulator
 
 _HIGHEST_FREQUENCY = 32  # in turns for each unit of x
 _NODES = 2**17  # of the midpoint rule, on [−1, 1]

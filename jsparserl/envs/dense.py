@@ -6,8 +6,8 @@ import numpy as np
 
 from jsparserl.common import bits, checks
 from jsparserl.common.pytree import Array, namespace
+from jsparserl.core.model import MDP
 from jsparserl.envs.arrays import from_arrays
-from jsparserl.mdp.model import MDP
 
 
 def low_rank(

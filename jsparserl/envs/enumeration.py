@@ -4,13 +4,13 @@ import numpy as np
 
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array, namespace
+from jsparserl.core.guards import require_mdp
+from jsparserl.core.model import MDP
 from jsparserl.envs.arrays import from_arrays
 from jsparserl.envs.unknown_rewards import with_rewards_hidden_as_in
 from jsparserl.features.action_sets import count_text
 from jsparserl.features.structured.blocks import Layout
 from jsparserl.features.structured.sets import StructuredFeatures
-from jsparserl.mdp.guards import require_mdp
-from jsparserl.mdp.model import MDP
 
 _MAX_ACTIONS = 2**22  # actions in one state
 

@@ -12,10 +12,10 @@ from jax.extend.core import Literal
 from jsparserl.common import bits, checks
 from jsparserl.common.functions import Function
 from jsparserl.common.pytree import is_traced
+from jsparserl.core.model import Known
+from jsparserl.core.simulator import Simulator
 from jsparserl.features.functions import FunctionFeatures, PairFeatures, StateFeatures
 from jsparserl.features.maps import FeatureMap
-from jsparserl.mdp.model import Known
-from jsparserl.mdp.simulator import Simulator
 
 _SIGNATURES = {
     "reset": "reset(key) -> state",

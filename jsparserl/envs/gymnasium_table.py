@@ -7,9 +7,9 @@ import numpy as np
 
 from jsparserl.common import checks
 from jsparserl.common.tables import call_text
+from jsparserl.core.model import MDP
 from jsparserl.envs import gymnasium_wrappers as wrappers
 from jsparserl.envs.arrays import from_arrays
-from jsparserl.mdp.model import MDP
 
 
 def from_gymnasium(env: Any, horizon: int | None = None, **options: Any) -> MDP:

@@ -10,9 +10,9 @@ import numpy as np
 
 from jsparserl.common import checks
 from jsparserl.common.tables import call_text
+from jsparserl.core.simulator import Simulator
 from jsparserl.envs.functions import from_functions
 from jsparserl.features.maps import join
-from jsparserl.mdp.simulator import Simulator
 
 
 class GymnaxState(NamedTuple):

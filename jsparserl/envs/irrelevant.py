@@ -6,10 +6,10 @@ import numpy as np
 
 from jsparserl.common import bits, checks
 from jsparserl.common.pytree import namespace
+from jsparserl.core.guards import require_mdp
+from jsparserl.core.model import MDP
 from jsparserl.envs.arrays import from_arrays
 from jsparserl.envs.unknown_rewards import with_rewards_hidden_as_in
-from jsparserl.mdp.guards import require_mdp
-from jsparserl.mdp.model import MDP
 from jsparserl.theory.covariances import has_own_indicators
 
 _FIRST_STREAM = 1000  # past those that generators use, since they often get the same seed

@@ -9,10 +9,10 @@ import numpy as np
 from jsparserl.common import bits, checks
 from jsparserl.common.functions import Function
 from jsparserl.common.pytree import Array
+from jsparserl.core.model import Known
+from jsparserl.core.simulator import Simulator
 from jsparserl.features import maps
 from jsparserl.features.functions import StateFeatures
-from jsparserl.mdp.model import Known
-from jsparserl.mdp.simulator import Simulator
 
 _STATES, _SUCCESS = 20, 0.9
 _CENTRES = np.linspace(0, 20, 5)

@@ -10,11 +10,11 @@ import numpy as np
 
 from jsparserl.common import checks
 from jsparserl.common.files import PathLike, replacing
+from jsparserl.core.guards import require_mdp
+from jsparserl.core.model import MDP
 from jsparserl.envs import matlab
 from jsparserl.envs.arrays import from_arrays
 from jsparserl.envs.unknown_rewards import with_unknown_rewards
-from jsparserl.mdp.guards import require_mdp
-from jsparserl.mdp.model import MDP
 from jsparserl.theory.covariances import has_own_indicators
 
 FORMAT_VERSION = 1

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from jsparserl.core.model import MDP, Known
 from jsparserl.envs.arrays import checked_horizon, from_arrays
 from jsparserl.features.per_action import PerAction, PerActionTable
-from jsparserl.mdp.model import MDP, Known
 
 _DIED, _SURVIVED = 713, 714
 # The package's columns have no names. They are those of Komorowski et al. (2018), in their order.

@@ -7,9 +7,9 @@ import numpy as np
 
 from jsparserl.common import bits, checks
 from jsparserl.common.pytree import Array, is_traced, namespace
+from jsparserl.core.dynamics import LinearDynamics
+from jsparserl.core.model import MDP
 from jsparserl.envs.arrays import from_arrays
-from jsparserl.mdp.dynamics import LinearDynamics
-from jsparserl.mdp.model import MDP
 
 
 def random_sparse(

@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 from jsparserl.common import checks
 from jsparserl.common.arrays import shaped
 from jsparserl.common.pytree import Array, is_traced
+from jsparserl.core.dynamics import LinearDynamics
+from jsparserl.core.model import MDP, Known
 from jsparserl.envs.arrays import checked_horizon, checked_initial
 from jsparserl.features.action_sets import ActionSet
 from jsparserl.features.structured.blocks import Layout
 from jsparserl.features.structured.sets import StructuredFeatures
-from jsparserl.mdp.dynamics import LinearDynamics
-from jsparserl.mdp.model import MDP, Known
 
 _ROUNDING = 1e-6  # rows cannot be rescaled one by one, so ψ itself must be this exact
 

@@ -11,11 +11,11 @@ from jsparserl.common import checks
 from jsparserl.common.arrays import shaped
 from jsparserl.common.pytree import Array, is_traced, namespace
 from jsparserl.common.tables import call_text
+from jsparserl.core.guards import require_mdp
+from jsparserl.core.model import MDP, HiddenRewards
 from jsparserl.features.base import RewardBounds
 from jsparserl.features.constant_weights import constant_weights
 from jsparserl.features.structured.sets import StructuredFeatures
-from jsparserl.mdp.guards import require_mdp
-from jsparserl.mdp.model import MDP, HiddenRewards
 
 _ROUNDING = 1e-6  # of a mean over outcomes, as a share of the stated range
 

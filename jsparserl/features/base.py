@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 
 from jsparserl.common.pytree import Array, Node
-from jsparserl.lasso.design import Design
+from jsparserl.regressors.solvers.design import Design
 
 Rule = Any
 Policy = Any

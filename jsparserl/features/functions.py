@@ -18,7 +18,7 @@ from jsparserl.common.functions import Function
 from jsparserl.common.pytree import Array, Node, static
 from jsparserl.features.base import Features, Policy
 from jsparserl.features.columns import chosen_entries
-from jsparserl.lasso.centred import Centred
+from jsparserl.regressors.solvers.centred import Centred
 
 _CHUNK = 8  # features that are computed together, of those that a sparse fit uses
 _FEW = 64  # so few features are always computed in full

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 
 from jsparserl.common.pytree import Array, array_module, matmul, static
 from jsparserl.features.table import TableFeatures
-from jsparserl.lasso.design import Design
+from jsparserl.regressors.solvers.design import Design
 
 
 class PerAction(Design):

@@ -18,7 +18,7 @@ from jsparserl.common.pytree import (
     static,
 )
 from jsparserl.features.base import FiniteFeatures
-from jsparserl.lasso.design import Design, Identity, Matrix
+from jsparserl.regressors.solvers.design import Design, Identity, Matrix
 
 
 class TableFeatures(FiniteFeatures):

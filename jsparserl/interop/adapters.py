@@ -3,8 +3,8 @@
 from typing import Any
 
 from jsparserl.common import checks
-from jsparserl.mdp.model import MDP
-from jsparserl.mdp.simulator import Simulator
+from jsparserl.core.model import MDP
+from jsparserl.core.simulator import Simulator
 
 
 def to_gymnasium(mdp: MDP | Simulator, *, observation: Any = None, with_time: bool = False) -> Any:

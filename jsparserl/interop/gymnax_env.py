@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from gymnax.environments import environment, spaces
 
 from jsparserl.common.pytree import Array, Node
+from jsparserl.core import simulate
 from jsparserl.interop.observations import observer_for
-from jsparserl.mdp import simulate
 
 
 class EnvState(Node):

@@ -6,9 +6,9 @@ import jax
 import numpy as np
 
 from jsparserl.common import checks
+from jsparserl.core.model import MDP
+from jsparserl.core.simulator import Simulator
 from jsparserl.interop.simulators import HostSimulator
-from jsparserl.mdp.model import MDP
-from jsparserl.mdp.simulator import Simulator
 
 
 def host_for(env: MDP | Simulator) -> Any:

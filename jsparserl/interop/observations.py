@@ -6,10 +6,10 @@ import numpy as np
 
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
+from jsparserl.core.guards import require_mdp
+from jsparserl.core.model import MDP
+from jsparserl.core.simulator import Simulator
 from jsparserl.interop.simulators import SimulatorObserver
-from jsparserl.mdp.guards import require_mdp
-from jsparserl.mdp.model import MDP
-from jsparserl.mdp.simulator import Simulator
 
 
 def observer_for(env: MDP | Simulator, observation: Any, with_time: bool) -> Any:

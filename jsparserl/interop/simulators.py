@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparserl.common import bits, checks
+from jsparserl.core.simulator import Simulator, SimulatorState
 from jsparserl.features.functions import StateFeatures
-from jsparserl.mdp.simulator import Simulator, SimulatorState
 
 _LARGEST = float(np.finfo(np.float32).max)  # how both libraries write "no bound"
 

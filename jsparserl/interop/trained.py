@@ -10,8 +10,8 @@ from jsparserl.common import checks
 from jsparserl.common.arrays import distribution, real_array
 from jsparserl.common.containers import to_numpy
 from jsparserl.common.pytree import Array
+from jsparserl.core.model import MDP
 from jsparserl.interop.observations import Observer
-from jsparserl.mdp.model import MDP
 
 
 def policy_table(

@@ -6,15 +6,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparserl.bandit.model import Bandit
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
+from jsparserl.core.bandit.model import Bandit
+from jsparserl.core.guards import require_mdp
+from jsparserl.core.model import MDP
+from jsparserl.core.simulate import rollout
+from jsparserl.core.simulator import Simulator
 from jsparserl.features.functions import StateFeatures, uniform_over_best
 from jsparserl.features.per_action import PerActionTable
-from jsparserl.mdp.guards import require_mdp
-from jsparserl.mdp.model import MDP
-from jsparserl.mdp.simulate import rollout
-from jsparserl.mdp.simulator import Simulator
 from jsparserl.offline.columns import check_size
 from jsparserl.offline.fit import Fit, greedy
 from jsparserl.offline.log import Log, from_arrays, state_rows, unnamed

@@ -10,10 +10,10 @@ from scipy.special import stdtrit
 
 from jsparserl.common import checks
 from jsparserl.common.arrays import distribution, real_array
+from jsparserl.common.compilation.parts import call_cached
 from jsparserl.common.parameters import Parameters
 from jsparserl.common.pytree import Array, in_float64
 from jsparserl.common.tables import text_table
-from jsparserl.compilation.parts import call_cached
 from jsparserl.offline.coverage import uncovered_share
 from jsparserl.offline.fit import Fit, greedy
 from jsparserl.offline.iteration import Backup, Method, iterate

@@ -14,7 +14,7 @@ from jsparserl.common.tables import text_table
 from jsparserl.offline.columns import Feature
 from jsparserl.offline.coverage import Leverage
 from jsparserl.offline.states import encode
-from jsparserl.results import netcdf, plots
+from jsparserl.runs.results import netcdf, plots
 
 FORMAT = "jsparserl fit"
 

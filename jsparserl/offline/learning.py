@@ -8,7 +8,6 @@ import numpy as np
 
 from jsparserl.common import checks
 from jsparserl.common.parameters import Parameters
-from jsparserl.lasso.solve import ConvergenceWarning
 from jsparserl.offline.coverage import Leverage, unforeseen_ending
 from jsparserl.offline.fit import Fit
 from jsparserl.offline.log import Log
@@ -18,6 +17,7 @@ from jsparserl.offline.selection import cross_validated, solve_sparse
 from jsparserl.regressors.dense import LeastSquares, Ridge
 from jsparserl.regressors.function import as_regressor
 from jsparserl.regressors.penalised import Penalised
+from jsparserl.regressors.solvers.solve import ConvergenceWarning
 from jsparserl.regressors.sparse import L1Penalised
 
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jsparserl.common import checks
+from jsparserl.common.compilation.parts import call_cached
 from jsparserl.common.pytree import in_float64
-from jsparserl.compilation.parts import call_cached
 from jsparserl.offline.iteration import TOLERANCE, Backup, Method, Outcome, iterate
 from jsparserl.offline.log import Log
 from jsparserl.offline.regressions import Rows

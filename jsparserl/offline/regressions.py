@@ -13,9 +13,9 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jsparserl.common.parameters import Parameters
 from jsparserl.common.pytree import Array, Node, static
-from jsparserl.lasso.centred import Centred
-from jsparserl.lasso.design import Matrix, Regression, Solution
 from jsparserl.regressors.base import Samples
+from jsparserl.regressors.solvers.centred import Centred
+from jsparserl.regressors.solvers.design import Matrix, Regression, Solution
 
 _JITTER = 1e-9  # on a unit diagonal, so that dependent columns have a Cholesky factor
 _LEAST_NOISE = 1e-3  # of sd(y): with no noise at all, λ must still select

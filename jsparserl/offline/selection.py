@@ -11,10 +11,10 @@ import numpy as np
 import scipy.sparse
 
 from jsparserl.common.parameters import Parameters
-from jsparserl.lasso.working_set import TOLERANCE
 from jsparserl.offline.log import Log
 from jsparserl.offline.problem import Problem, Solved
 from jsparserl.offline.regressions import Refit, Sparse
+from jsparserl.regressors.solvers.working_set import TOLERANCE
 from jsparserl.regressors.sparse import L1Penalised
 
 FIRST_WIDTH = 32

@@ -9,7 +9,7 @@ import numpy as np
 from jsparserl.common import checks
 from jsparserl.common.parameters import Configurable
 from jsparserl.common.pytree import Array, is_traced, matmul
-from jsparserl.lasso.design import Matrix, Regression, Solution
+from jsparserl.regressors.solvers.design import Matrix, Regression, Solution
 
 
 class Samples(NamedTuple):

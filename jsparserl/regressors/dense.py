@@ -7,11 +7,11 @@ import jax.numpy as jnp
 
 from jsparserl.common.arrays import mask
 from jsparserl.common.pytree import Array
-from jsparserl.lasso import working_set
-from jsparserl.lasso.conjugate import solve_ridge
-from jsparserl.lasso.design import Solution
 from jsparserl.regressors.base import Regressor, Samples
 from jsparserl.regressors.penalised import Penalised
+from jsparserl.regressors.solvers import working_set
+from jsparserl.regressors.solvers.conjugate import solve_ridge
+from jsparserl.regressors.solvers.design import Solution
 from jsparserl.regressors.sparse import least_squares_penalty
 
 _NOISE_TO_SIGNAL = 2.0

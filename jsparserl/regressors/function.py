@@ -9,9 +9,9 @@ import jax.numpy as jnp
 
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
-from jsparserl.lasso.design import Solution
 from jsparserl.regressors.base import Regressor, Samples
 from jsparserl.regressors.dense import LeastSquares, Ridge
+from jsparserl.regressors.solvers.design import Solution
 from jsparserl.regressors.sparse import ElasticNet, Lasso
 
 _BY_NAME = {

@@ -10,10 +10,10 @@ import numpy as np
 
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
-from jsparserl.lasso import working_set
-from jsparserl.lasso.design import Solution
 from jsparserl.regressors.base import Samples, stage_penalties
 from jsparserl.regressors.penalised import Penalised
+from jsparserl.regressors.solvers import working_set
+from jsparserl.regressors.solvers.design import Solution
 
 NOISE_MULTIPLE = 1.4
 

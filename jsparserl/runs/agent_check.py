@@ -8,19 +8,19 @@ from typing import Any
 import jax
 import numpy as np
 
+from jsparserl.agents.bandits.protocol import BanditAgent, BanditNeeds
 from jsparserl.agents.protocol import Agent, Needs, Until
-from jsparserl.agents.round_protocol import BanditAgent, BanditNeeds
-from jsparserl.bandit.model import Bandit, Pull
 from jsparserl.common import bits, checks
 from jsparserl.common.arrays import distribution, shaped
 from jsparserl.common.parameters import Parameters
 from jsparserl.common.pytree import enable_x64
+from jsparserl.core.bandit.model import Bandit, Pull
+from jsparserl.core.model import MDP
+from jsparserl.core.simulator import Simulator, play_trajectory
 from jsparserl.envs.bandits import contextual_bandit
 from jsparserl.envs.sparse import random_sparse
-from jsparserl.evaluation.search import search
-from jsparserl.lasso.design import Matrix, Regression
-from jsparserl.mdp.model import MDP
-from jsparserl.mdp.simulator import Simulator, play_trajectory
+from jsparserl.regressors.solvers.design import Matrix, Regression
+from jsparserl.runs.evaluation.search import search
 from jsparserl.runs.oracles import consult
 from jsparserl.runs.setup import simulate
 from jsparserl.runs.simulation import Request

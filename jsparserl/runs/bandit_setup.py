@@ -5,14 +5,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from jsparserl.agents.bandits.protocol import BanditAgent
 from jsparserl.agents.protocol import Agent
-from jsparserl.agents.round_protocol import BanditAgent
 from jsparserl.agents.uniform import Uniform, UniformArms
-from jsparserl.bandit.data import DataBandit
-from jsparserl.bandit.model import Bandit, Contexts, FiniteContexts, GaussianContexts
 from jsparserl.common import bits, checks
 from jsparserl.common.pytree import enable_x64, total_bytes
-from jsparserl.evaluation.exact import float32_suits_arms
+from jsparserl.core.bandit.data import DataBandit
+from jsparserl.core.bandit.model import Bandit, Contexts, FiniteContexts, GaussianContexts
+from jsparserl.runs.evaluation.exact import float32_suits_arms
 from jsparserl.runs.fingerprints import fingerprint
 from jsparserl.runs.rounds import RoundLoop
 from jsparserl.runs.simulation import HEAVY_BYTES, Request, Simulation, choose_precision, describe

@@ -9,18 +9,18 @@ import numpy as np
 from jsparserl.agents.protocol import Needs
 from jsparserl.common import bits
 from jsparserl.common.categorical import LARGEST_TABLE
+from jsparserl.common.compilation.parts import part
 from jsparserl.common.pytree import Array, Node, static
-from jsparserl.compilation.parts import part
-from jsparserl.datasets.base import Dataset
-from jsparserl.datasets.steps import Trajectories
-from jsparserl.datasets.transitions import Episodes
-from jsparserl.evaluation.exact import ExactEvaluator
-from jsparserl.evaluation.single_episodes import checked_gap, play_episode
+from jsparserl.core import count_sampling, sampling
+from jsparserl.core.data.base import Dataset
+from jsparserl.core.data.steps import Trajectories
+from jsparserl.core.data.transitions import Episodes
+from jsparserl.core.model import MDP
+from jsparserl.core.simulate import Episode, rollout
+from jsparserl.core.simulator import play_trajectory
 from jsparserl.features.base import Policy
-from jsparserl.mdp import count_sampling, sampling
-from jsparserl.mdp.model import MDP
-from jsparserl.mdp.simulate import Episode, rollout
-from jsparserl.mdp.simulator import play_trajectory
+from jsparserl.runs.evaluation.exact import ExactEvaluator
+from jsparserl.runs.evaluation.single_episodes import checked_gap, play_episode
 
 
 class Collector(Node):

@@ -13,11 +13,11 @@ import numpy as np
 from jax.sharding import AxisType, Mesh, PartitionSpec
 
 from jsparserl.common import checks, tuning
+from jsparserl.common.compilation import cache
+from jsparserl.common.compilation.arrays import remembered
+from jsparserl.common.compilation.parts import Program, working_memory
 from jsparserl.common.memory import free_memory
 from jsparserl.common.pytree import Array, float64_devices, total_bytes
-from jsparserl.compilation import cache
-from jsparserl.compilation.arrays import remembered
-from jsparserl.compilation.parts import Program, working_memory
 from jsparserl.runs.simulation import Loop, Outcome, Simulation
 
 Devices = tuple[Any, ...]

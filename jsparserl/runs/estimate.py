@@ -9,12 +9,12 @@ import numpy as np
 
 from jsparserl.common import checks
 from jsparserl.common.pytree import total_bytes
-from jsparserl.evaluation.optimum import warn_if_beaten
-from jsparserl.lasso.solve import ConvergenceWarning
-from jsparserl.results.metrics import metric
-from jsparserl.results.result import Result, library_versions
+from jsparserl.regressors.solvers.solve import ConvergenceWarning
+from jsparserl.runs.evaluation.optimum import warn_if_beaten
 from jsparserl.runs.job import MAX_SEEDS, Job
 from jsparserl.runs.progress import progress_bar
+from jsparserl.runs.results.metrics import metric
+from jsparserl.runs.results.result import Result, library_versions
 from jsparserl.runs.simulation import Outcome
 
 

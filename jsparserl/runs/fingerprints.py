@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jsparserl.common.compilation.arrays import remembered
 from jsparserl.common.parameters import Configurable
-from jsparserl.compilation.arrays import remembered
 
 _LONGEST_SHOWN = 64
 _DERIVED = ("constant",)  # left out, so that results still pair with those of every release

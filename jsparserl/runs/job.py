@@ -16,8 +16,8 @@ import numpy as np
 from jsparserl.common import bits, checks
 from jsparserl.common.parameters import Parameters, attributes
 from jsparserl.common.pytree import enable_x64, is_traced
-from jsparserl.evaluation.rollouts import FAULTS
 from jsparserl.runs import devices as hardware
+from jsparserl.runs.evaluation.rollouts import FAULTS
 from jsparserl.runs.fingerprints import fingerprint, traced_code
 from jsparserl.runs.progress import announcing
 from jsparserl.runs.setup import simulate

@@ -11,12 +11,12 @@ from jsparserl.agents.protocol import Agent, Needs, Until
 from jsparserl.common import bits, checks
 from jsparserl.common.parameters import Parameters
 from jsparserl.common.pytree import Array, enable_x64, in_float64, total_bytes
-from jsparserl.evaluation.exact import in_float32_range, survey
+from jsparserl.core.model import MDP, Known
+from jsparserl.core.planning import exactly
+from jsparserl.core.sampling import cells
 from jsparserl.features.structured.sets import StructuredFeatures
-from jsparserl.mdp.model import MDP, Known
-from jsparserl.mdp.planning import exactly
-from jsparserl.mdp.sampling import cells
 from jsparserl.runs.collect import Collector, choose_collector
+from jsparserl.runs.evaluation.exact import in_float32_range, survey
 from jsparserl.runs.fingerprints import fingerprint
 from jsparserl.runs.oracles import consult
 from jsparserl.runs.phases import PhaseLoop, World

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from jsparserl.common.pytree import Array, matmul
-from jsparserl.evaluation.exact import ExactEvaluator
+from jsparserl.core.model import MDP
 from jsparserl.features.structured.sets import StructuredFeatures
-from jsparserl.mdp.model import MDP
+from jsparserl.runs.evaluation.exact import ExactEvaluator
 from jsparserl.runs.oracles import active_set
 from jsparserl.runs.recorders import Phase
 from jsparserl.theory.covariances import has_own_indicators

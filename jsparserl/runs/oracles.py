@@ -5,7 +5,7 @@ from typing import Any
 
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array, is_traced
-from jsparserl.mdp.model import MDP
+from jsparserl.core.model import MDP
 from jsparserl.theory import covariances, linear_fit, restricted
 
 

@@ -8,16 +8,16 @@ import jax.numpy as jnp
 
 from jsparserl.agents.protocol import Agent, Until
 from jsparserl.common import bits
+from jsparserl.common.compilation.parts import part
 from jsparserl.common.parameters import Parameters
 from jsparserl.common.pytree import Array, static
-from jsparserl.compilation.parts import part
-from jsparserl.evaluation.cumulative import CumulativeRegret
-from jsparserl.evaluation.exact import ExactEvaluator
-from jsparserl.evaluation.rollouts import Estimate
-from jsparserl.evaluation.search import search
-from jsparserl.mdp.model import MDP
-from jsparserl.mdp.planning import optimum
+from jsparserl.core.model import MDP
+from jsparserl.core.planning import optimum
 from jsparserl.runs.collect import Collector
+from jsparserl.runs.evaluation.cumulative import CumulativeRegret
+from jsparserl.runs.evaluation.exact import ExactEvaluator
+from jsparserl.runs.evaluation.rollouts import Estimate
+from jsparserl.runs.evaluation.search import search
 from jsparserl.runs.measures import mdp_measures
 from jsparserl.runs.oracles import consult
 from jsparserl.runs.recorders import Ending, Phase

@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparserl.common import bits, checks
+from jsparserl.common.compilation.parts import call_cached
 from jsparserl.common.functions import retraced
 from jsparserl.common.parameters import Configurable, Parameters, attributes
 from jsparserl.common.pytree import Array, is_traced
-from jsparserl.compilation.parts import call_cached
-from jsparserl.evaluation.exact import survey
-from jsparserl.mdp.model import MDP
+from jsparserl.core.model import MDP
+from jsparserl.runs.evaluation.exact import survey
 from jsparserl.runs.oracles import consult
 from jsparserl.runs.phases import PhaseLoop, World
 from jsparserl.runs.setup import simulate

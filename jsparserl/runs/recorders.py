@@ -10,8 +10,8 @@ from jsparserl.common.pytree import Array
 
 # Recorders that belong to one environment, and are imported only when they are asked for.
 _BY_NAME = {
-    "stopping_time": "jsparserl.lower_bound.recorders:StoppingTime",
-    "measurements": "jsparserl.lower_bound.recorders:Measurements",
+    "stopping_time": "jsparserl.runs.hard_recorders:StoppingTime",
+    "measurements": "jsparserl.runs.hard_recorders:Measurements",
 }
 
 

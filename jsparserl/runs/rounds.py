@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, cast
 import jax
 import jax.numpy as jnp
 
-from jsparserl.agents.round_protocol import BanditAgent
-from jsparserl.bandit.model import Bandit, Context, Pull
+from jsparserl.agents.bandits.protocol import BanditAgent
 from jsparserl.common import bits, categorical, tuning
 from jsparserl.common.multinomial import multinomial
 from jsparserl.common.pytree import Array, matmul, static
-from jsparserl.evaluation.cumulative import CumulativeRegret
-from jsparserl.lasso.design import Matrix, Regression
+from jsparserl.core.bandit.model import Bandit, Context, Pull
+from jsparserl.regressors.solvers.design import Matrix, Regression
+from jsparserl.runs.evaluation.cumulative import CumulativeRegret
 from jsparserl.runs.measures import bandit_measures
 from jsparserl.runs.recorders import Ending, Phase
 from jsparserl.runs.simulation import Loop, Outcome

@@ -3,11 +3,11 @@
 import inspect
 from typing import Any
 
+from jsparserl.agents.bandits.protocol import BanditAgent
 from jsparserl.agents.protocol import Agent
-from jsparserl.agents.round_protocol import BanditAgent
-from jsparserl.bandit.model import Bandit
-from jsparserl.mdp.model import MDP
-from jsparserl.mdp.simulator import Simulator
+from jsparserl.core.bandit.model import Bandit
+from jsparserl.core.model import MDP
+from jsparserl.core.simulator import Simulator
 from jsparserl.runs.mdp_setup import simulate_mdp
 from jsparserl.runs.simulation import Request, Simulation
 

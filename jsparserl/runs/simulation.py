@@ -12,10 +12,10 @@ import numpy as np
 from jsparserl.common import checks
 from jsparserl.common.parameters import Parameters, trace_token
 from jsparserl.common.pytree import Array, Node, static
-from jsparserl.evaluation.cumulative import choose_checkpoints, padded
-from jsparserl.results.metrics import METRICS
+from jsparserl.runs.evaluation.cumulative import choose_checkpoints, padded
 from jsparserl.runs.fingerprints import plain_values
 from jsparserl.runs.recorders import Ending, Phase, Recorder, as_recorders
+from jsparserl.runs.results.metrics import METRICS
 
 SAMPLERS = ("auto", "episodes", "counts")
 HEAVY_BYTES = 16_000  # of one seed's state

@@ -9,10 +9,10 @@ from jsparserl.agents.protocol import Agent, Needs, Until
 from jsparserl.common import bits, checks
 from jsparserl.common.functions import has_users_functions, retraced
 from jsparserl.common.pytree import enable_x64, total_bytes
-from jsparserl.evaluation.optimum import checked_optimal_value
-from jsparserl.evaluation.rollouts import RolloutEvaluator
-from jsparserl.mdp.simulator import Simulator
+from jsparserl.core.simulator import Simulator
 from jsparserl.runs.collect import Collector, PlayedSteps, PlayedTrajectories
+from jsparserl.runs.evaluation.optimum import checked_optimal_value
+from jsparserl.runs.evaluation.rollouts import RolloutEvaluator
 from jsparserl.runs.fingerprints import fingerprint, traced_code
 from jsparserl.runs.mdp_setup import first_plan, is_heavy, prepared_with_needs
 from jsparserl.runs.oracles import consult

@@ -14,7 +14,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from jsparserl.common.files import replacing
-from jsparserl.results.result import RECORD
+from jsparserl.runs.results.result import RECORD
 from jsparserl.runs.simulation import SAMPLERS, Outcome
 
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from jsparserl import agents, envs
 from jsparserl.common import checks
-from jsparserl.mdp.model import MDP
-from jsparserl.mdp.simulator import Simulator
+from jsparserl.core.model import MDP
+from jsparserl.core.simulator import Simulator
 
 IRRELEVANT, REWARD_NOISE = "irrelevant_features", "reward_noise"
 

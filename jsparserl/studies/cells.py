@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from jsparserl.common import checks
-from jsparserl.results import metrics, statistics
-from jsparserl.results.result import RECORD
+from jsparserl.runs.results import metrics, statistics
+from jsparserl.runs.results.result import RECORD
 from jsparserl.studies.values import describe, settings_text
 
 Index = dict[str, int]

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from jsparserl.common import checks
-from jsparserl.results import metrics
-from jsparserl.results.netcdf import FORMAT_VERSION
-from jsparserl.results.result import RECORD, Result, library_versions
+from jsparserl.runs.results import metrics
+from jsparserl.runs.results.netcdf import FORMAT_VERSION
+from jsparserl.runs.results.result import RECORD, Result, library_versions
 from jsparserl.studies.grid import Grid
 from jsparserl.studies.spec import Cell, StudySpec
 from jsparserl.studies.values import describe, settings_text

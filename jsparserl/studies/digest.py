@@ -18,7 +18,7 @@ import jax
 import numpy as np
 
 from jsparserl.common.pytree import Node
-from jsparserl.results.result import library_versions
+from jsparserl.runs.results.result import library_versions
 
 _EMPTY_CELL = types.CellType()
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jsparserl.results import plots, statistics
+from jsparserl.runs.results import plots, statistics
 from jsparserl.studies.cells import CURVES, Cells, Index
 from jsparserl.studies.values import settings_text
 

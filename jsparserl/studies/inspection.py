@@ -11,14 +11,14 @@ import jax
 import numpy as np
 import scipy.special
 
-from jsparserl.bandit.data import DataBandit, DataContexts
-from jsparserl.bandit.model import Bandit, GaussianContexts
 from jsparserl.common import bits, checks
 from jsparserl.common.pytree import in_float64
-from jsparserl.evaluation.optimum import checked_optimal_value
-from jsparserl.mdp.model import MDP
-from jsparserl.mdp.planning import optimal_value, policy_value
-from jsparserl.mdp.simulator import Simulator
+from jsparserl.core.bandit.data import DataBandit, DataContexts
+from jsparserl.core.bandit.model import Bandit, GaussianContexts
+from jsparserl.core.model import MDP
+from jsparserl.core.planning import optimal_value, policy_value
+from jsparserl.core.simulator import Simulator
+from jsparserl.runs.evaluation.optimum import checked_optimal_value
 from jsparserl.runs.setup import takes_a_key
 from jsparserl.theory import covariances, formulas, restricted
 from jsparserl.theory.linear_fit import linearity

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jsparserl.bandit.model import Bandit
+from jsparserl.core.bandit.model import Bandit
 from jsparserl.envs.bandit_data import from_labels
 from jsparserl.offline.columns import Feature, listed
 from jsparserl.offline.reading import read_table

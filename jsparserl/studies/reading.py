@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from jsparserl.common import checks
-from jsparserl.results.metrics import METRICS
 from jsparserl.runs.job import MAX_SEEDS
+from jsparserl.runs.results.metrics import METRICS
 from jsparserl.runs.simulation import PRECISIONS, SAMPLERS
 from jsparserl.studies import catalog
 from jsparserl.studies.spec import AgentSpec, StudySpec

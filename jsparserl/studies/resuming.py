@@ -4,9 +4,9 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from jsparserl.results import netcdf
-from jsparserl.results.result import FORMAT, Result, from_xarray
 from jsparserl.runs.progress import progress_bar
+from jsparserl.runs.results import netcdf
+from jsparserl.runs.results.result import FORMAT, Result, from_xarray
 from jsparserl.runs.simulation import Outcome
 from jsparserl.studies import cluster
 from jsparserl.studies.cache import locked, writing_to

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from jsparserl.evaluation.cumulative import padded
-from jsparserl.results.result import Result
 from jsparserl.runs.estimate import assemble
+from jsparserl.runs.evaluation.cumulative import padded
 from jsparserl.runs.job import Job
 from jsparserl.runs.recorders import as_recorders
+from jsparserl.runs.results.result import Result
 from jsparserl.runs.simulation import Outcome
 from jsparserl.studies import cluster
 from jsparserl.studies.cache import BatchCache, choices_of

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jsparserl.common import checks
-from jsparserl.evaluation.cumulative import choose_checkpoints
+from jsparserl.runs.evaluation.cumulative import choose_checkpoints
 from jsparserl.studies import catalog
 from jsparserl.studies.runs import RunSpec
 from jsparserl.studies.values import DEFAULT, settings_text

@@ -9,8 +9,8 @@ from typing import Any
 
 from jsparserl.common import checks
 from jsparserl.common.files import PathLike
-from jsparserl.results import metrics, netcdf, statistics
-from jsparserl.results.plots import save_figure
+from jsparserl.runs.results import metrics, netcdf, statistics
+from jsparserl.runs.results.plots import save_figure
 from jsparserl.studies import tables, writing
 from jsparserl.studies.cells import Cells
 from jsparserl.studies.dataset import FORMAT

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from jsparserl.common.files import PathLike
-from jsparserl.results.result import Result
 from jsparserl.runs.progress import progress_bar
+from jsparserl.runs.results.result import Result
 from jsparserl.studies import cluster, tuning
 from jsparserl.studies.cache import CannotStore, locked, writing_to
 from jsparserl.studies.dataset import DatasetBuilder

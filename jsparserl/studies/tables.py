@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jsparserl.results.result import RECORD
-from jsparserl.results.statistics import Estimate
+from jsparserl.runs.results.result import RECORD
+from jsparserl.runs.results.statistics import Estimate
 from jsparserl.studies.cells import EVALUATION_VARIANCE, Cells, Index
 
 

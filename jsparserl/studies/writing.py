@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from jsparserl.common.files import PathLike, replacing
-from jsparserl.results.statistics import DOUBT_MARK, DOUBT_NOTE, is_doubt
+from jsparserl.runs.results.statistics import DOUBT_MARK, DOUBT_NOTE, is_doubt
 
 _LATEX = str.maketrans(
     {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", DOUBT_MARK: r"\dag{}"}

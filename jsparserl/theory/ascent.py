@@ -13,8 +13,8 @@ import numpy as np
 import optax
 
 from jsparserl.common.pytree import Array, matmul
-from jsparserl.mdp.model import MDP
-from jsparserl.mdp.planning import optimum, state_occupancy
+from jsparserl.core.model import MDP
+from jsparserl.core.planning import optimum, state_occupancy
 from jsparserl.theory.covariances import pair_occupancy
 
 _STEPS_PER_ROUND = 20

@@ -13,12 +13,12 @@ import scipy  # it loads scipy.linalg on first use
 
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array, T, in_float64, is_traced
+from jsparserl.core import planning
+from jsparserl.core.guards import require_mdp
+from jsparserl.core.model import MDP
 from jsparserl.features.base import Policy
 from jsparserl.features.structured.sets import Moment
 from jsparserl.features.table import TableFeatures
-from jsparserl.mdp import planning
-from jsparserl.mdp.guards import require_mdp
-from jsparserl.mdp.model import MDP
 
 MAX_DIM = 10_000  # the eigenvalues of a full matrix cost d³
 EPS = float(np.finfo(np.float64).eps)

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from jsparserl.common import checks
 from jsparserl.common.arrays import distribution, real_array, shaped
 from jsparserl.common.pytree import Array, in_float64
+from jsparserl.core.dynamics import Outcomes
+from jsparserl.core.guards import require_concrete, require_mdp
+from jsparserl.core.model import MDP, Known
 from jsparserl.features.table import TableFeatures
-from jsparserl.lasso.solve import ConvergenceWarning
-from jsparserl.mdp.dynamics import Outcomes
-from jsparserl.mdp.guards import require_concrete, require_mdp
-from jsparserl.mdp.model import MDP, Known
+from jsparserl.regressors.solvers.solve import ConvergenceWarning
 from jsparserl.theory import ascent, covariances
 
 MAX_DIM = 1024  # every step decomposes a d × d matrix

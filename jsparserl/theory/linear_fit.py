@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 from jsparserl.common import checks
 from jsparserl.common.arrays import mask
 from jsparserl.common.pytree import in_float64
+from jsparserl.core.dynamics import LinearDynamics
+from jsparserl.core.guards import require_concrete, require_mdp
+from jsparserl.core.model import MDP
 from jsparserl.features.base import FiniteFeatures
-from jsparserl.mdp.dynamics import LinearDynamics
-from jsparserl.mdp.guards import require_concrete, require_mdp
-from jsparserl.mdp.model import MDP
 from jsparserl.theory import covariances
 
 _EXACT = 1e-11  # the distance that rounding in float64 explains

@@ -14,9 +14,9 @@ from numpy.typing import ArrayLike
 from jsparserl.common import checks
 from jsparserl.common.arrays import real_array
 from jsparserl.common.pytree import Array
+from jsparserl.core.guards import require_concrete
+from jsparserl.core.model import MDP
 from jsparserl.features.base import Policy
-from jsparserl.mdp.guards import require_concrete
-from jsparserl.mdp.model import MDP
 from jsparserl.theory import covariances
 
 CONE = 3

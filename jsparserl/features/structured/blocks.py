@@ -12,7 +12,7 @@ from jsparserl.common.pytree import Array, Node, matmul, static
 from jsparserl.features.action_sets import ActionSet
 from jsparserl.features.constant_weights import constant_weights
 from jsparserl.features.structured.factor import Factor
-from jsparserl.lasso.design import Design
+from jsparserl.regressors.solvers.design import Design
 
 
 class Block(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 from jsparserl.common import bits
 from jsparserl.common.pytree import Array, absolute, matmul, namespace, static
 from jsparserl.features.structured.factor import Covariance, Factor
-from jsparserl.lasso.design import Design
+from jsparserl.regressors.solvers.design import Design
 
 _PLACES = np.arange(32, dtype=np.uint32)[:, None]
 _DIGITS = 31  # of a probability, as in categorical draws

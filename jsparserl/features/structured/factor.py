@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jsparserl.common.pytree import Array
-from jsparserl.lasso.design import Design
+from jsparserl.regressors.solvers.design import Design
 
 
 class Covariance(NamedTuple):

@@ -14,7 +14,7 @@ from jsparserl.common import bits, categorical, ties
 from jsparserl.common.arrays import SUM_TOLERANCE
 from jsparserl.common.pytree import Array, absolute, is_traced, namespace, static
 from jsparserl.features.structured.factor import Covariance, Factor
-from jsparserl.lasso.design import Design
+from jsparserl.regressors.solvers.design import Design
 
 _MOST_PASSES = 16  # beyond this, sorting is cheaper than repeated maxima
 

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import hadamard
 
-from jsparserl.bandit.model import Bandit
 from jsparserl.common import checks
+from jsparserl.core.bandit.model import Bandit
 from jsparserl.envs.bandits import linear_bandit
-from jsparserl.results import plots
+from jsparserl.runs.results import plots
 from jsparserl.studies.paper import drawing
 from jsparserl.studies.paper.experiment import Experiment, Finding
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from jsparserl.lower_bound.bounds import two_sparse_floor
-from jsparserl.results import plots
+from jsparserl.runs.results import plots
 from jsparserl.studies.paper import drawing
 from jsparserl.studies.paper.experiment import Experiment, Finding
 from jsparserl.studies.tables import columns
+from jsparserl.theory.lower_bound import two_sparse_floor
 
 TITLE = "Chicken and egg"
 _SOLVED = 0.01  # not 0: a policy that has learned θ still opens the costly gate 1 time in d

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from jsparserl.results import plots
+from jsparserl.runs.results import plots
 from jsparserl.studies.paper import drawing
 from jsparserl.studies.paper.experiment import Experiment, Finding
 from jsparserl.studies.tables import columns

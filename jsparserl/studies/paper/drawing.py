@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jsparserl.results import plots
-from jsparserl.results.statistics import DOUBT_MARK, Estimate, is_doubt
+from jsparserl.runs.results import plots
+from jsparserl.runs.results.statistics import DOUBT_MARK, Estimate, is_doubt
 from jsparserl.studies.paper.experiment import Experiment
 from jsparserl.studies.writing import markdown_text
 

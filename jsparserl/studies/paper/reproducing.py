@@ -12,7 +12,7 @@ import matplotlib.pyplot as plt
 
 from jsparserl.common import checks
 from jsparserl.common.files import PathLike, replacing
-from jsparserl.results.plots import save_figure
+from jsparserl.runs.results.plots import save_figure
 from jsparserl.studies.grid import make_grid
 from jsparserl.studies.paper import FIGURES
 from jsparserl.studies.paper.drawing import STYLE

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 import pandas as pd
 
-from jsparserl.results import plots
-from jsparserl.results.statistics import Estimate
+from jsparserl.runs.results import plots
+from jsparserl.runs.results.statistics import Estimate
 from jsparserl.studies.paper import drawing, worst_case
 from jsparserl.studies.paper.experiment import Experiment, Finding
 from jsparserl.studies.tables import columns

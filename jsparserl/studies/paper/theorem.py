@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jsparserl.results import plots, statistics
 from jsparserl.runs.oracles import consult
+from jsparserl.runs.results import plots, statistics
 from jsparserl.studies.paper import drawing
 from jsparserl.studies.paper.experiment import Experiment, Finding
 from jsparserl.studies.tables import columns

@@ -1,0 +1,1 @@
+"""Bandit learners, which have a loop of their own: one file for each."""

@@ -1,0 +1,64 @@
+"""The round protocol: all that the regret loop knows of a bandit learner."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+
+from jsparserl.common.parameters import Configurable
+from jsparserl.common.pytree import Array
+from jsparserl.core.bandit.model import Context, Contexts, Pull
+from jsparserl.regressors.solvers.design import Regression
+
+
+class BanditNeeds(NamedTuple):
+    """What a bandit agent asks of the loop, before anything is compiled.
+
+    Attributes:
+        commit_after: None for an `update` after every round. A number N1 for a single `commit`
+            after N1 rounds, or none if N1 is 0 or at least N. `act` must then ignore its key, and
+            on finitely many contexts the cost does not grow with N.
+        float64: whether float32 would give a wrong answer.
+    """
+
+    commit_after: int | None = None
+    float64: bool = False
+
+
+class BanditAgent(Configurable):
+    """A bandit learner: pure functions, written for one seed.
+
+    Attributes that are floats or arrays are traced, so that runs which differ only in them share
+    a compilation. All other attributes are compile-time constants.
+    """
+
+    def prepare(self, known: Contexts, episodes: int) -> Self:
+        """Runs once on the host: checks the bandit, and returns a copy with defaults worked out."""
+        return self
+
+    def needs(self, known: Contexts, episodes: int) -> BanditNeeds:
+        """By default `update` follows every round."""
+        return BanditNeeds()
+
+    def init(self, key: Array, known: Contexts) -> Any:
+        """The first state: any pytree."""
+        raise NotImplementedError(f"{type(self).__name__} must define init")
+
+    def act(self, key: Array, state: Any, context: Context) -> Array:
+        """The probability of playing each arm, [K]: 0 where `context.available` is false."""
+        raise NotImplementedError(f"{type(self).__name__} must define act")
+
+    def update(self, key: Array, state: Any, features: jax.Array, reward: Array) -> Any:
+        """The state, in the same shapes, after the arm with these features [d] paid `reward`."""
+        return state
+
+    def observe(self, key: Array, state: Any, pull: Pull) -> Any:
+        """`update`, for a learner that needs the whole round: its context, arm and probability."""
+        return self.update(key, state, pull.features, pull.reward)
+
+    def commit(self, key: Array, state: Any, data: Regression) -> Any:
+        """The state after the first `commit_after` rounds, given all of them."""
+        return state
+
+    def report(self, state: Any) -> dict[str, Array]:
+        """Diagnostics of the last state, for `record=`. "unconverged" counts failed fits."""
+        return {}

@@ -1,0 +1,90 @@
+"""Q-learning with UCB-Hoeffding: Jin, Allen-Zhu, Bubeck and Jordan (2018)."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jsparserl.agents.protocol import Needs, Oracles
+from jsparserl.agents.rivals import value_iteration as vi
+from jsparserl.agents.rivals.optimistic import Optimistic
+from jsparserl.common.pytree import Array
+from jsparserl.core.data.transitions import Episodes
+from jsparserl.core.model import Known
+from jsparserl.features.base import Policy
+
+
+class QLearningState(NamedTuple):
+    """What QLearningUCB carries."""
+
+    rewards: vi.UnitRewards
+    episodes: Array
+    q: jax.Array  # [H, S, A], not clipped
+    visits: jax.Array  # [H, S, A]
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class QLearningUCB(Optimistic):
+    """Model-free optimistic Q-learning (Is Q-learning Provably Efficient?). It ignores features.
+
+    Q_h starts at H − h + 1. On the t-th visit to (x, a) at stage h, with α = (H + 1)/(H + t),
+
+        Q_h(x, a) ← (1 − α)·Q_h(x, a) + α·(r + V_{h+1}(x′) + b_h).
+
+    The policy is greedy for Q_h, and V_h = min(max Q_h, H − h + 1). An unknown r is the reward
+    of that visit.
+
+    Args:
+        bonus: c in b_h = c·(1/√t + (H − h)/t), with b_H = 0: a practical choice with no theorem.
+            With unknown rewards it is c·(ρ/√t + (H − h + ρ)/t), where ρ = 1 + 2·sd(r).
+            "paper" is b_h = √(H³·log(S·A·N·H/δ)/t), with the paper's unspecified constant set to
+            1. All are in units of the rewards' range.
+        delta: δ of the paper's bonus.
+    """
+
+    def needs(self, known: Known, episodes: int) -> Needs:
+        # Q stops moving once α·error is below its last digit, which leaves it about eps·t too high.
+        # That must stay well below the bonus, c/√t.
+        scale = 1.0 if isinstance(self.bonus, str) else self.bonus
+        stalls = jnp.finfo(jnp.float32).eps * episodes**1.5 > scale / 10
+        needs = super().needs(known, episodes)
+        return needs._replace(float64=needs.float64 or bool(stalls))
+
+    def init(self, key: Array, known: Known, oracles: Oracles, episodes: Array) -> QLearningState:
+        visits = jnp.zeros((known.horizon, *known.available.shape), int)
+        rewards = vi.UnitRewards.of(known)
+        q = visits + rewards.upper_bounds[:, None, None]
+        return QLearningState(rewards, episodes, q, visits)
+
+    def plan(self, key: Array, state: QLearningState) -> tuple[Policy, int]:
+        return vi.greedy(state.rewards, state.q).policy, 1
+
+    def update(self, key: Array, state: QLearningState, data: Episodes) -> QLearningState:
+        rewards, horizon = state.rewards, len(state.q)
+        states, actions = data.states[0, 0], data.actions[0, 0]
+        # Stage h reads V_{h+1} before stage h + 1 changes it, so all H steps can go at once.
+        place = (jnp.arange(horizon), states[:-1], actions)
+        following = jnp.append(_values(state)[place[0][1:], states[1:-1]], 0)
+        t = state.visits[place] + 1
+        if isinstance(self.bonus, str):
+            cells = float(state.q.size)
+            bonus = horizon**1.5 * jnp.sqrt(jnp.log(cells * state.episodes / self.delta) / t)
+        else:
+            slow, fast = rewards.bonus_scales()
+            bonus = self.bonus * (slow / jnp.sqrt(t) + fast / t)
+        paid = (
+            rewards.table[place[1:]] if data.rewards_known else rewards.scaled(data.rewards[0, 0])
+        )
+        error = paid + following + bonus - state.q[place]
+        q = state.q.at[place].add((horizon + 1) / (horizon + t) * error)
+        return state._replace(q=q, visits=state.visits.at[place].set(t))
+
+    def report(self, state: QLearningState) -> dict[str, Array]:
+        return {"values": state.rewards.restore(_values(state))}
+
+
+def _values(state: QLearningState) -> Array:
+    return jnp.minimum(
+        vi.greedy(state.rewards, state.q).values, state.rewards.upper_bounds[:, None]
+    )

@@ -1,0 +1,58 @@
+"""RLSVI: Osband, Van Roy and Wen (2016)."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax.numpy as jnp
+
+from jsparserl.agents.rivals import value_iteration as vi
+from jsparserl.agents.rivals.lsvi import LSVI, LSVIState
+from jsparserl.common import bits
+from jsparserl.common.pytree import Array
+from jsparserl.core.model import Known
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class RLSVI(LSVI):
+    """Randomised least-squares value iteration.
+
+    From Generalization and Exploration via Randomized Value Functions. With Λ = λI + Σ φφᵀ over
+    the steps of all stages, each phase draws for h = H…1
+
+        w_h ~ N(Λ⁻¹·Σ φ·V_{h+1}(x′), σ_h²·Λ⁻¹),  Q_h = r + φᵀw_h,
+
+    and clips Q_h to [0, H − h + 1]. An unknown r, as in a simulator, is added to the regression's
+    target instead.
+
+    Args:
+        noise: c in σ_h = c·(H − h): a practical choice with no theorem. Unknown rewards add c·ρ,
+            with ρ = 1 + 2·sd(r). "paper" is
+            σ_h² = S·H³·log(2·H·S·A·N)/2, after the tabular analysis of Russo (2019). All are
+            in units of the rewards' range.
+        ridge: λ. By default (c·max |φⱼ|)², so that the first draws span the values' range; with
+            "paper", max ‖φ‖².
+        schedule: when to refit and draw. "episode" makes a rank-one update for each step.
+            "doubling" refits after 1, 2, 4, … episodes, and a number is another factor than 2.
+    """
+
+    noise: Any = 0.2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(noise=vi.scale_or_paper("noise", self.noise))
+
+    def exploration(self, known: Known, episodes: int) -> tuple[bool, float]:
+        if not isinstance(self.noise, str):
+            return False, self.noise
+        if not known.is_finite:
+            raise ValueError(
+                "RLSVI's noise='paper' grows with the number of states, so in a simulator give a "
+                "number"
+            )
+        logarithm = math.log(2 * known.horizon * known.available.size * episodes)
+        return True, math.sqrt(known.num_states * known.horizon**3 * logarithm / 2)
+
+    def noise_weights(self, key: Array | None, state: LSVIState) -> Array:
+        shape = state.known.horizon, state.known.dim
+        return jnp.zeros(shape) if key is None else state.fit.spread(bits.normals(key, shape))

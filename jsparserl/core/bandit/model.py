@@ -1,0 +1,260 @@
+"""A linear bandit: the contexts and noise level that agents know, and the hidden θ."""
+
+import abc
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparserl.common import bits, categorical
+from jsparserl.common.described import Described
+from jsparserl.common.pytree import Array, Node, matmul, static
+from jsparserl.core.bandit.matrices import row_sums
+
+_VALUE_SAMPLES = 2**21
+_FLOAT32_ROUNDS = 4096
+
+
+class Context(Node):
+    """What a round shows."""
+
+    vectors: Array  # [K, p]
+    number: Array | None  # its place among finitely many contexts
+    offered: Array | None = None  # [K], if an arm may be unavailable
+    own_weights: bool = static(default=False)  # whether arm a's φ is its vector in block a of K
+
+    @property
+    def available(self) -> Array:
+        """Which arms may be played, [K]."""
+        return jnp.ones(len(self.vectors), bool) if self.offered is None else self.offered
+
+    @property
+    def features(self) -> Array:
+        """φ of every arm, [K, d]."""
+        arms = jnp.eye(len(self.vectors))
+        return jax.vmap(self.mean)(arms) if self.own_weights else self.vectors
+
+    def mean(self, shares: Array) -> jax.Array:
+        """Σₐ sharesₐ·φₐ, [d]."""
+        if self.own_weights:
+            return jnp.reshape(shares[:, None] * self.vectors, -1)
+        return matmul(shares, self.vectors)
+
+    def scores(self, weights: Array) -> Array:
+        """Each arm's φᵀw, [K], for weights in one block or in K."""
+        if weights.size == self.vectors.shape[1]:
+            return matmul(self.vectors, weights.reshape(-1))
+        return row_sums(self.vectors * weights.reshape(self.vectors.shape))
+
+    # Agents may treat it as the named tuple (features, number).
+    def __getitem__(self, index: int) -> Any:
+        return (self.features, self.number)[index]
+
+    def _replace(self, **changes: Any) -> "Context":
+        pair: dict[str, Any] = {"features": self.features, "number": self.number} | changes
+        return Context(pair["features"], pair["number"], self.offered)
+
+
+class Pull(NamedTuple):
+    """A round as it was played."""
+
+    time: Array  # from 0
+    context: Context
+    arm: Array
+    probability: Array  # that the agent gave this arm
+    reward: Array
+
+    @property
+    def features(self) -> jax.Array:
+        """φ of the arm, [d]."""
+        # A product, not an index: XLA would fuse that, and redraw the arm for each use of an entry.
+        return self.context.mean(jax.nn.one_hot(self.arm, len(self.context.vectors), dtype=float))
+
+
+class Contexts(Node, abc.ABC):
+    """What an agent may see: the distribution of contexts, and the noise's standard deviation."""
+
+    noise: Array
+
+    @property
+    def reward_unit(self) -> float:
+        """What agents' defaults are measured in: the noise, or 1 if there is none."""
+        return float(self.noise) or 1.0
+
+    @property
+    @abc.abstractmethod
+    def num_arms(self) -> int:
+        """K."""
+
+    @property
+    @abc.abstractmethod
+    def dim(self) -> int:
+        """d."""
+
+    @property
+    def blocks(self) -> tuple[int, int]:
+        """d as B·p: one block of weights that the arms share, or one for each arm."""
+        return 1, self.dim
+
+    @property
+    def feature_unit(self) -> float:
+        """What default penalties take for the size of φ's entries."""
+        return 1.0
+
+    def largest_square(self) -> float:
+        """About the largest ‖φ‖²."""
+        return self.dim
+
+    def sums_suit_float32(self, rounds: int) -> bool:
+        """Not where arms repeat: their sums round the same way each time, and columns collide."""
+        return False
+
+    @abc.abstractmethod
+    def draw(self, key: Array) -> Context:
+        """One round's context."""
+
+
+class FiniteContexts(Contexts):
+    """Finitely many contexts. Fixed arms are a single one."""
+
+    features: Array  # [C, K, d]
+    probabilities: Array  # [C]
+
+    @property
+    def num_arms(self) -> int:
+        return self.features.shape[1]
+
+    @property
+    def dim(self) -> int:
+        return self.features.shape[2]
+
+    def largest_square(self) -> float:
+        return float((self.features**2).sum(axis=2).max())
+
+    def draw(self, key: Array) -> Context:
+        number = categorical.draw(bits.random_bits(key, (1,))[0], self.probabilities)
+        return Context(jnp.asarray(self.features)[number], number)
+
+
+class GaussianContexts(Contexts):
+    """Each coordinate is Gaussian across the arms; an arm that is too long is scaled down."""
+
+    correlation: Array
+    max_norm: Array
+    shape: tuple[int, int] = static()
+
+    @property
+    def num_arms(self) -> int:
+        return self.shape[0]
+
+    @property
+    def dim(self) -> int:
+        return self.shape[1]
+
+    def sums_suit_float32(self, rounds: int) -> bool:
+        return rounds <= _FLOAT32_ROUNDS
+
+    def draw(self, key: Array) -> Context:
+        return Context(self._features(bits.normals(key, self.shape), jnp), None)
+
+    def best_projection(self) -> float:
+        """E maxₐ φₐᵀu for any unit vector u, to about 0.1%, from a fixed sample."""
+        rounds = -(-_VALUE_SAMPLES // math.prod(self.shape))
+        features = self._features(np.random.default_rng(0).normal(size=(rounds, *self.shape)), np)
+        # Each coordinate is such a u. The mean over arms has expectation 0, and cancels noise.
+        return float(np.mean(features.max(axis=1) - features.mean(axis=1)))
+
+    def _features(self, independent: Array, xp: Any) -> Array:
+        common = xp.full((1, self.num_arms), 1 / self.num_arms) @ independent
+        spread = xp.sqrt(xp.maximum(1 + (self.num_arms - 1) * self.correlation, 0))
+        features = xp.sqrt(1 - self.correlation) * (independent - common) + spread * common
+        norms = xp.sqrt(features**2 @ xp.ones(self.dim))[..., None]
+        return features / xp.maximum(1, norms / self.max_norm)
+
+
+class Bandit(Described):
+    """A linear bandit, as a pytree. Build one with `jsparserl.envs`."""
+
+    known: Contexts
+    theta: Array | None  # [d]; None if each seed draws its own
+    sparsity: int = static()
+
+    kind, name = "bandit", "custom bandit"
+
+    @property
+    def num_arms(self) -> int:
+        """K."""
+        return self.known.num_arms
+
+    @property
+    def dim(self) -> int:
+        """d."""
+        return self.known.dim
+
+    @property
+    def features(self) -> Array:
+        """φ as [C, K, d], for finitely many contexts."""
+        return self._finite().features
+
+    @property
+    def probabilities(self) -> Array:
+        """The distribution of finitely many contexts, [C]."""
+        return self._finite().probabilities
+
+    @property
+    def added_noise(self) -> Array | float:
+        """The standard deviation of a reward around its mean."""
+        return self.known.noise
+
+    def means(self, context: Context, theta: Any) -> Array:
+        """Each arm's mean reward, [K], given the seed's θ."""
+        return context.scores(theta)
+
+    def draw_theta(self, key: Array) -> Array | None:
+        """A seed's θ."""
+        if self.theta is not None:
+            return jnp.asarray(self.theta)
+        return sparse_theta(key, self.dim, self.sparsity)
+
+    def gaps(self) -> np.ndarray:
+        """Each arm's regret in each context, [C, K], in float64; 0 within rounding of 0."""
+        theta = np.asarray(self.theta)
+        means = self.features @ theta
+        gaps = means.max(axis=1, keepdims=True) - means
+        size = np.abs(self.features * theta).sum(axis=2).max(axis=1, keepdims=True)
+        return np.where(gaps > 4 * np.finfo(float).eps * size, gaps, 0)
+
+    def optimal_value(self) -> float:
+        """The best arm's mean reward, averaged over contexts, and over θ if that is drawn."""
+        if not isinstance(self.known, GaussianContexts):
+            means = self.features @ np.asarray(self.theta)
+            return float(self.probabilities @ means.max(axis=1))
+        shape = (-(-_VALUE_SAMPLES // 8 // self.sparsity), self.sparsity)
+        norms = np.linalg.norm(np.random.default_rng(0).uniform(1, 2, shape), axis=1)
+        return float(norms.mean()) * self.known.best_projection()
+
+    def sizes(self) -> dict[str, Any]:
+        """The bandit's sizes by name."""
+        finite = isinstance(self.known, FiniteContexts)
+        return {
+            "contexts": len(self.features) if finite else "Gaussian",
+            "arms": self.num_arms,
+            "features": self.dim,
+            "sparsity": self.sparsity,
+        }
+
+    def _finite(self) -> FiniteContexts:
+        if not isinstance(self.known, FiniteContexts):
+            raise ValueError(
+                "this needs a linear_bandit or a contextual_bandit: Gaussian contexts and rows of "
+                "data have no table of arms"
+            )
+        return self.known
+
+
+def sparse_theta(seed: Any, dim: int, sparsity: int) -> Array:
+    """`sparsity` entries uniform on [1, 2], at random places."""
+    ranks = bits.random_bits(seed, (dim,), stream=1).argsort(stable=True)
+    return (ranks < sparsity) * (1 + bits.uniforms(seed, (dim,), stream=2))

@@ -1,0 +1,170 @@
+"""An environment that is given by functions, and its `reset`, `step` and `rollout`."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jsparserl.common import bits, categorical
+from jsparserl.common.described import Described
+from jsparserl.common.functions import Function, retraced
+from jsparserl.common.pytree import Array, static
+from jsparserl.core.model import Known
+from jsparserl.features.base import Policy
+
+
+class SimulatorState(NamedTuple):
+    """Where a simulator's episode is."""
+
+    state: Any  # what the simulator's own functions take
+    time: Array  # the number of steps taken
+    terminated: Array
+
+
+class Trajectory(NamedTuple):
+    """H steps of a simulator. After a termination the state stays, and the rewards are 0."""
+
+    states: Any  # [H + 1, ...]
+    actions: Array  # [H]
+    rewards: Array  # [H]
+    terminated: Array  # [H]: true from the step that terminates the episode on
+
+
+class Simulator(Described):
+    """An episodic MDP whose states need not be finitely many. `envs.from_functions` builds one."""
+
+    known: Known
+    first_state: Function  # key -> state
+    transition: Function  # (key, state, action) -> (next state, reward, terminated)
+    exploratory: Policy
+    optimal_q: Function | None = None  # (stage, state) -> Q*[A]
+    optimal_value: Array | None = None
+    support: Array | None = None  # [d], the active features, where they are known
+    checks_optimum: bool = static(default=False)  # whether a run first tests it on the simulator
+
+    kind, name = "simulator", "custom simulator"
+
+    @property
+    def horizon(self) -> int:
+        """H."""
+        return self.known.horizon
+
+    @property
+    def num_actions(self) -> int:
+        """A."""
+        return self.known.num_actions
+
+    @property
+    def dim(self) -> int:
+        """d, the length of a stage's weights."""
+        return self.known.dim
+
+    @property
+    def actions(self) -> Any:
+        """`known.actions`: the features, with `.feature(state, action)` and `.q_values`."""
+        return self.known.actions
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """A name for each of the d weights."""
+        return self.actions.names
+
+    @property
+    def has_optimum(self) -> bool:
+        """Whether it states Q* or V*, without which there is no regret."""
+        return self.optimal_q is not None or self.optimal_value is not None
+
+    def checked_policy(self, policy: Any, name: str = "policy") -> Policy:
+        """A user's policy as a callable pytree, or a ValueError."""
+        return self.actions.checked(policy, self.horizon, name)
+
+    def sizes(self) -> dict[str, Any]:
+        return {
+            "actions": str(self.num_actions),
+            "features": str(self.dim),
+            "horizon": self.horizon,
+        }
+
+    def reset(self, key: Array) -> SimulatorState:
+        """`jsparserl.reset`."""
+        state = jax.tree.map(jnp.asarray, self.first_state(bits.as_key(key)))
+        state = jax.tree.map(lambda x: x.astype(x.dtype) if jax.typeof(x).weak_type else x, state)
+        return SimulatorState(state, jnp.int32(0), jnp.bool_(False))
+
+    def step(self, key: Array, at: SimulatorState, action: Array) -> tuple[SimulatorState, Array]:
+        """The next state and the reward, which is NaN for an action that does not exist."""
+        state, reward, ended = self.transition(bits.as_key(key), at.state, jnp.int32(action))
+        exists = (action >= 0) & (action < self.num_actions)
+        moves = exists & ~at.terminated
+        state = jax.tree.map(
+            lambda new, old: jax.lax.select(moves, _like(new, old), old), state, at.state
+        )
+        reward = jnp.where(at.terminated, 0, jnp.where(exists, jnp.asarray(reward, float), jnp.nan))
+        terminated = at.terminated | (moves & jnp.asarray(ended, bool))
+        return SimulatorState(state, at.time + 1, terminated), reward
+
+    def rollout(self, key: Array, policy: Policy) -> Trajectory:
+        """`jsparserl.rollout`."""
+        return _rollout(bits.key_bits(key), *retraced((self, self.checked_policy(policy))))
+
+    def play(self, key: Array, policy: Policy, keep: Callable[["Move"], Any]) -> Any:
+        """Plays one episode, and stacks what `keep` takes from each of its H moves."""
+        keys = bits.random_bits(key, (self.horizon + 1, 3))
+
+        def advance(at: SimulatorState, stage: tuple[Array, Array]) -> tuple[SimulatorState, Any]:
+            time, random = stage
+            rule = self._rule(policy(time, at.state))
+            action = categorical.draw(random[2], rule)
+            after, reward = self.step(random[:2], at, action)
+            return after, keep(Move(time, at, rule, action, reward, after))
+
+        # The stage is counted apart from the state, so that vmapped episodes share it.
+        stages = jnp.arange(self.horizon, dtype=jnp.int32), keys[1:]
+        return jax.lax.scan(advance, self.reset(keys[0, :2]), stages)[1]
+
+    def _rule(self, answer: Any) -> Array:
+        answer = jnp.asarray(answer)
+        if answer.shape == () and not jnp.issubdtype(answer.dtype, jnp.floating):
+            return (jnp.arange(self.num_actions) == answer).astype(float)
+        if answer.shape != (self.num_actions,):
+            raise ValueError(
+                f"a policy (stage, state) must return {self.num_actions} probabilities or an "
+                f"action's number, but gave {answer.dtype} of shape {list(answer.shape)}"
+            )
+        return answer.astype(float)
+
+
+class Move(NamedTuple):
+    """One step of `Simulator.play`."""
+
+    stage: Array
+    before: SimulatorState
+    rule: Array  # [A]: the policy's probabilities
+    action: Array
+    reward: Array
+    after: SimulatorState
+
+    @property
+    def is_valid(self) -> Array:
+        """Whether the policy gave a distribution, or no longer mattered."""
+        proper = jnp.all(self.rule >= 0) & (jnp.abs(self.rule.sum() - 1) <= 1e-4)
+        return proper | self.before.terminated
+
+
+def play_trajectory(key: Array, env: Simulator, policy: Policy) -> tuple[Trajectory, Array]:
+    """One episode of a checked policy, and whether that was a distribution at each stage."""
+    moves, valid = env.play(key, policy, lambda move: (move, move.is_valid))
+    before, after = moves.before.state, moves.after.state
+    states = jax.tree.map(lambda x, y: jnp.concatenate([x[:1], y]), before, after)
+    return Trajectory(states, moves.action, moves.reward, moves.after.terminated), valid
+
+
+@jax.jit
+def _rollout(key: Array, env: Simulator, policy: Policy) -> Trajectory:
+    episode, valid = play_trajectory(key, env, policy)
+    return episode._replace(rewards=jnp.where(valid, episode.rewards, jnp.nan))
+
+
+def _like(new: Any, old: Any) -> Array:
+    return new if getattr(new, "dtype", None) == old.dtype else jnp.asarray(new, old.dtype)

@@ -1,0 +1,136 @@
+"""A design with a row for each sample, and an unpenalised intercept for each group of rows."""
+
+from collections.abc import Callable
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+
+from jsparserl.common.pytree import Array, matmul
+from jsparserl.regressors.solvers.design import Design
+
+_BLOCK_ENTRIES = 2**16
+
+
+class Centred(Design):
+    """G groups of rows, each with its own p coefficients: the columns are [G, p], flattened.
+
+    Within each group the columns and the targets are centred. That gives any regressor an
+    intercept, which `restore` puts on the constant column. It holds for one set of row weights.
+    """
+
+    rows: Array  # [n, p]: less a row of their group, so that a large mean costs no precision
+    member: Array  # [G, n]: 1 where the row is in the group
+    offsets: Array  # [G, p]: the matrix is (rows − offsets)·kept
+    kept: Array  # [G, p]: 0 for a column that is empty, or that centring leaves so
+    means: Array  # [G, p]: what centring took from the raw rows
+    constant: Array  # [p]: c with rawᵀc = 1; zeros if nothing is centred
+    squares: Array  # [G, p]: the columns' mean squares
+
+    @classmethod
+    def of(
+        cls,
+        rows: Array,
+        references: Array,
+        member: Array,
+        weights: Array,
+        choose_constant: Callable[[Array], Array],
+    ) -> Self:
+        """From the raw rows, a row of each group `references[G, p]`, and each row's weight.
+
+        `choose_constant` gets the c of the first constant column, or zeros, and returns c.
+        """
+        references = _stored(references)
+        rows = rows - _for_rows(references, member)
+        shares = member * weights[None]
+        totals = shares.sum(axis=1, keepdims=True)
+        shifts = _product(shares, rows) / jnp.where(totals > 0, totals, 1)
+        spreads = _spreads(shares, rows, shifts)
+        means = references + shifts
+        eps, tiny = jnp.finfo(rows.dtype).eps, jnp.finfo(rows.dtype).tiny
+        level = spreads <= totals * (4 * eps * means) ** 2
+        # A bump far from all the data is so faint that a solver's step on it would overflow.
+        visible = ~(spreads + totals * means**2 < tiny / eps)
+        found = level[0] & visible[0]
+        first = found & (jnp.arange(len(found)) == jnp.argmax(found))
+        constant = choose_constant(first / jnp.where(found, means[0], 1))
+        moves = (constant.any() & (constant == 0))[None]
+        kept = (visible & ~(moves & level)).astype(rows.dtype)
+        squares = kept * (spreads + ~moves * totals * means**2)
+        offsets = jnp.where(moves, shifts, -references)
+        return cls(rows, member, offsets, kept, moves * means, constant, squares)
+
+    def centre(self, targets: Array, weights: Array) -> tuple[Array, Array]:
+        """The centred targets [n], and each group's level [G]. An empty group gets the lowest."""
+        free, shares = self.constant.any(), self.member * weights[None]
+        lowest = free * jnp.min(targets, where=weights > 0, initial=targets.max())
+        # Measured from the lowest, equal targets become exact zeros, and their actions stay tied.
+        totals, targets = shares.sum(axis=1), targets - lowest
+        means = free * matmul(shares, targets) / jnp.where(totals > 0, totals, 1)
+        return targets - matmul(means, self.member), lowest + means
+
+    def restore(self, levels: Array, coef: Array) -> Array:
+        """The weights of the raw rows, from a fit to the centred ones. A NaN in a row shows."""
+        coef = coef.reshape(self.means.shape) * self.kept
+        intercepts = levels - jnp.sum(self.means * coef, axis=1) + 0 * self.squares.sum()
+        return (coef + intercepts[:, None] * self.constant[None]).reshape(-1)
+
+    @property
+    def dim(self) -> int:
+        return self.means.size
+
+    def correlate(self, residual: Array) -> Array:
+        parts = self.member * residual[None]
+        products = _product(parts, self.rows) - parts.sum(axis=1, keepdims=True) * self.offsets
+        return (products * self.kept).reshape(-1)
+
+    def predict(self, coef: Array) -> Array:
+        coef = coef.reshape(self.means.shape) * self.kept
+        products = (
+            _product(coef, self.rows, transpose=True)
+            - jnp.sum(self.offsets * coef, axis=1)[:, None]
+        )
+        return jnp.sum(products * self.member, axis=0)
+
+    def columns(self, indices: Array) -> Array:
+        group, column = jnp.divmod(indices, self.rows.shape[1])
+        offsets, kept = (jnp.ravel(x)[indices][:, None] for x in (self.offsets, self.kept))
+        picked = jnp.take(self.rows, column, axis=1, mode="clip").T
+        return (picked - offsets) * kept * jnp.asarray(self.member)[group]
+
+    def mean_squares(self, weights: Array) -> Array:
+        return self.squares.reshape(-1)
+
+    def dense(self) -> Array:
+        blocks = (self.rows[:, None] - self.offsets[None]) * self.kept[None]
+        return (blocks * self.member.T[:, :, None]).reshape(-1, self.dim)
+
+
+def _product(few: Array, rows: Array, transpose: bool = False) -> Array:
+    """few·rows, or few·rowsᵀ. With one vector XLA on a CPU would use a ten times slower loop."""
+    padded = jnp.pad(few, ((0, int(len(few) == 1)), (0, 0)))
+    return (matmul(rows, padded.T).T if transpose else matmul(padded, rows))[: len(few)]
+
+
+def _stored(table: Array) -> Array:
+    """The same numbers, through a product, or XLA would compute them again for every row."""
+    return _product(jnp.eye(len(table), 2 * len(table), dtype=table.dtype), jnp.tile(table, (2, 1)))
+
+
+def _spreads(shares: Array, rows: Array, shifts: Array) -> Array:
+    """shares·(rows − shifts)², in blocks of rows whose squares stay in a CPU's cache."""
+    size = min(len(rows), max(_BLOCK_ENTRIES // rows.shape[1], 32))
+
+    def add_block(index: Array, total: Array) -> Array:
+        start = jnp.minimum(index * size, len(rows) - size)  # the last block overlaps
+        block = jax.lax.dynamic_slice_in_dim(rows, start, size)
+        some = jax.lax.dynamic_slice_in_dim(shares, start, size, axis=1)
+        some *= (start + jnp.arange(size) >= index * size)[None]
+        return total + _product(some, (block - _for_rows(shifts, some)) ** 2)
+
+    return jax.lax.fori_loop(0, -(-len(rows) // size), add_block, jnp.zeros_like(shifts))
+
+
+def _for_rows(table: Array, member: Array) -> Array:
+    """Each row's entry of `table[G, p]`, as [n, p] or [1, p]."""
+    return table if len(table) == 1 else jnp.asarray(table)[jnp.argmax(member, axis=0)]

@@ -1,0 +1,81 @@
+"""The gap and the rollout for phases of one episode, where every seed has its own policy.
+
+They do the work of `ExactEvaluator` and `rollout` with the seeds along the last axis, for a
+tabular MDP that all the seeds share.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsparserl.common import bits, categorical, lanes
+from jsparserl.common.arrays import SUM_TOLERANCE
+from jsparserl.common.pytree import Array, look_up
+from jsparserl.core.model import MDP
+from jsparserl.core.rewards import with_noise
+from jsparserl.core.simulate import Episode
+
+
+def checked_gap(mdp: MDP, action_gaps: Array, policy: Array) -> Array:
+    """The regret of one episode, or NaN if the policy is not a distribution."""
+    rules = mdp.known.per_stage(policy).astype(float)
+    return _gap(mdp.dynamics, mdp.available, mdp.initial, action_gaps, rules)
+
+
+@lanes.seeds_last
+def _gap(
+    dynamics: Any, available: Array, initial: jax.Array, action_gaps: Array, policy: Array
+) -> Array:
+    assert lanes.width(dynamics) == 1, "the seeds must share their MDP"
+
+    def expect(values: jax.Array) -> Array:
+        if dynamics.successors is None:
+            table = jnp.moveaxis(dynamics.probabilities, 2, 0).reshape(len(values), -1, 1)
+            return lanes.product(table, values).reshape(*available.shape[:2], -1)
+        return lanes.total(dynamics.probabilities * values[dynamics.successors[..., 0]], axis=2)
+
+    def back_up(carry: Any, stage: Any) -> tuple[Any, None]:
+        (following, defects), (rule, losses) = carry, stage
+        stray = lanes.total(jnp.abs(rule) - rule * allowed, axis=1)
+        defect = jnp.where(stray > 0, jnp.inf, jnp.abs(lanes.total(rule, axis=1) - 1))
+        gaps = lanes.total(rule * (losses + expect(following)), axis=1)
+        return (gaps, jnp.maximum(defects, defect)), None
+
+    allowed, zeros = available.astype(policy.dtype), jnp.zeros((len(initial), policy.shape[-1]))
+    gaps, defects = jax.lax.scan(back_up, (zeros, zeros), (policy, action_gaps), reverse=True)[0]
+    return jnp.where((defects <= SUM_TOLERANCE).all(axis=0), lanes.total(initial * gaps), jnp.nan)
+
+
+def play_episode(key: Array, mdp: MDP, policy: Array) -> Episode:
+    """One episode."""
+    dynamics = mdp.outcomes
+    totals = map(categorical.cumulative, (mdp.initial, dynamics.probabilities))
+    halves, rules = tuple(bits.key_bits(key)), mdp.known.per_stage(policy)
+    states, taken, outcomes = _walk(halves, *totals, dynamics.successors, rules)
+    rewards = dynamics.realise(mdp.actions, states[:-1], taken, outcomes)[1]
+    return Episode(states, taken, with_noise(key, mdp, rewards))
+
+
+@lanes.seeds_last
+def _walk(key: Any, starts: Array, moves: Array, successors: Any, policy: Array) -> Any:
+    assert lanes.width(starts, moves, successors) == 1, "the seeds must share their MDP"
+    horizon, states, actions, _ = policy.shape
+    width = moves.shape[2]
+    locate = jax.vmap(categorical.locate, in_axes=-1)
+
+    def advance(state: jax.Array, stage: Any) -> tuple[jax.Array, Any]:
+        rule, choosing, moving = stage
+        here = np.arange(states)[:, None, None] == state[None, None]
+        action = jax.vmap(categorical.draw, in_axes=-1)(choosing, lanes.total(rule * here))
+        row = (state * actions + action) * width
+        outcome = locate(moving, look_up(moves, row[None] + np.arange(width)[:, None]))
+        following = outcome if successors is None else look_up(successors, row + outcome)
+        return following, (following, action, outcome)
+
+    times = jnp.arange(horizon + 1, dtype=jnp.uint32)[:, None]
+    choosing, moving = bits.threefry([half[None] for half in key], np.uint32(0), times)
+    first = jax.vmap(categorical.locate, in_axes=(0, None))(moving[0], starts[:, 0])
+    visited, *rest = jax.lax.scan(advance, first, (policy, choosing[1:], moving[1:]))[1]
+    return jnp.concatenate([first[None], visited]), *rest

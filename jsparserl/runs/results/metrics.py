@@ -1,0 +1,39 @@
+"""What a run measured, and how. The defaults are what older files mean by saying nothing."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from jsparserl.runs.results import statistics
+
+METRICS = ("regret", "return")
+_METHODS = {"gaps": "rollouts that sum suboptimality gaps", "returns": "rollouts that sum rewards"}
+
+
+def metric(settings: Mapping[str, Any]) -> str:
+    """One of METRICS."""
+    return settings.get("metric", "regret")
+
+
+def method(settings: Mapping[str, Any]) -> str:
+    """How policies were evaluated, in words. It is empty if that was exact."""
+    return _METHODS.get(settings.get("evaluation", "exact"), "")
+
+
+def is_signed(settings: Mapping[str, Any]) -> bool:
+    """Whether a number can be negative, as a return can, and a regret that comes from returns."""
+    return metric(settings) == "return" or settings.get("evaluation") == "returns"
+
+
+def mean_estimator(signed: bool) -> Callable[..., statistics.Estimate]:
+    """`statistics.interval`, cut at 0 unless the numbers can be negative."""
+    return statistics.interval if signed else statistics.mean_regret
+
+
+def evaluation_share(units: np.ndarray, variances: np.ndarray) -> float:
+    """The share of the variance between independent units that their own rollouts explain."""
+    if len(units) < 2:
+        return np.nan
+    noise, total = np.mean(variances, dtype=float), np.var(units, ddof=1)
+    return 0.0 if noise == 0 else float(noise / np.maximum(noise, total))  # both are estimates
