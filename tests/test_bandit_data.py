@@ -81,13 +81,6 @@ def test_playing_an_unavailable_arm_is_an_error():
         jsr.check_agent(Last(), TABLE)
 
 
-def test_a_context_still_serves_as_a_named_tuple():
-    context = TABLE.known.draw(jax.random.key(0))
-    features, number = context
-    np.testing.assert_array_equal(features, np.kron(np.eye(3), X[number]))
-    np.testing.assert_array_equal(context._replace(features=2 * features)[0], 2 * features)
-
-
 @pytest.mark.parametrize(
     ("build", "arguments", "message"),
     [

@@ -121,7 +121,7 @@ def _method(loop: Any, name: str) -> Callable[..., Any]:
 def _check_rounds(name: str, loop: Any) -> Any:
     """Returns the last state."""
     bandit, key, random = loop.bandit, bits.as_key(0), np.random.default_rng(0)
-    act, update, draw = _method(loop, "act"), _method(loop, "observe"), jax.jit(bandit.known.draw)
+    act, update, draw = _method(loop, "act"), _method(loop, "update"), jax.jit(bandit.known.draw)
     with _blame(name, "init"):
         state = _method(loop, "init")(key, bandit.known)
     theta, rows, rewards = bandit.draw_theta(key), [], []
@@ -140,7 +140,8 @@ def _check_rounds(name: str, loop: Any) -> Any:
         rewards.append(float(reward))
         if loop.learns == "always":
             with _blame(name, f"update, after round {time + 1}"):
-                before, state = state, update(learning, state, pull)
+                played = pull if loop.whole_round else pull.features
+                before, state = state, update(learning, state, played, reward)
                 _check_same_form(before, state)
         elif loop.learns == "once" and time + 1 == min(int(loop.commit_after), rounds - 1):
             shares = np.full(len(rows), 1 / len(rows))

@@ -67,6 +67,7 @@ def simulate_bandit(bandit: Bandit, agent: Any, request: Request) -> Simulation:
         best_projection=np.asarray(gaussian.best_projection()) if gaussian else None,
         commit_after=np.asarray(commit_after),
         learns=learns,
+        whole_round=needs.whole_round,
         counts=counts,
         stored_rounds=stored,
         heavy=learns == "always" and own_state > HEAVY_BYTES,

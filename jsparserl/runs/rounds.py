@@ -49,6 +49,7 @@ class RoundLoop(Loop):
     best_projection: Array | None  # the optimal value of a unit θ, for Gaussian ones
     commit_after: Array
     learns: str = static()  # "always", "once" or "never"
+    whole_round: bool = static()  # whether `update` gets the `Pull`
     counts: bool = static()  # whether a fixed policy's rounds are drawn all at once
     stored_rounds: int = static()  # the rows of a commit's data, where there are no `gaps`
 
@@ -67,7 +68,7 @@ class RoundLoop(Loop):
         )
 
         if self.learns == "always":
-            past, state = seed.play(past, 0, stop, state, lambda x: x, agent.observe)
+            past, state = seed.play(past, 0, stop, state, lambda x: x, seed.learn)
         else:
             if self.learns == "once":
                 past, data = self._explore(seed, past, state)
@@ -153,6 +154,11 @@ class _Seed(NamedTuple):
         first = CumulativeRegret.open(checkpoints), past.notes, memory
         regret, notes, memory = jax.lax.fori_loop(start, stop, one_round, first)
         return _Past(past.curve + regret.curve, notes), memory
+
+    def learn(self, key: Array, state: Any, pull: Pull) -> Any:
+        """The agent's state after a round."""
+        played = pull if self.loop.whole_round else pull.features
+        return self.agent.update(key, state, played, pull.reward)
 
     def skip(
         self, past: _Past, start: Array | int, stop: Array, policy: Array, key: Array

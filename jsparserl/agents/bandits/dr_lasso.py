@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 
+from jsparserl.agents.bandits.protocol import BanditNeeds
 from jsparserl.agents.bandits.round_lasso import LassoState, RoundLasso, log_rate
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array, matmul
@@ -55,6 +56,9 @@ class DRLasso(RoundLasso):
         least_clip = _CLIP_PER_NOISE * float(known.noise)
         return super().prepare(known, episodes)._with(least_clip=least_clip)
 
+    def needs(self, known: Contexts, episodes: int) -> BanditNeeds:
+        return super().needs(known, episodes)._replace(whole_round=True)
+
     def init(self, key: Array, known: Contexts) -> LassoState:
         return super().init(key, known)._replace(extra=jnp.zeros(()))  # the sum of squared rewards
 
@@ -63,7 +67,7 @@ class DRLasso(RoundLasso):
         share = jnp.where(state.time < _FIRST_GREEDY_ROUND, 1, share)
         return share * uniform(context) + (1 - share) * greedy(context, state.weights)
 
-    def observe(self, key: Array, state: LassoState, pull: Pull) -> LassoState:
+    def update(self, key: Array, state: LassoState, pull: Pull, reward: Array) -> LassoState:
         t, shares, squares = state.time, uniform(pull.context), state.extra + pull.reward**2
         estimates = pull.context.scores(state.weights)
         surprise = (pull.reward - estimates[pull.arm]) * shares[pull.arm] / pull.probability

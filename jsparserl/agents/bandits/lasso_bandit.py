@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jsparserl.agents.bandits.online_lasso import OnlineLasso
+from jsparserl.agents.bandits.protocol import BanditNeeds
 from jsparserl.agents.bandits.round_lasso import LassoState, RoundLasso, log_rate
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
@@ -57,6 +58,9 @@ class LassoBandit(RoundLasso):
     def prepare(self, known: Contexts, episodes: int) -> Self:
         return super().prepare(known, episodes)._with(h=self.h or _H_PER_NOISE * known.reward_unit)
 
+    def needs(self, known: Contexts, episodes: int) -> BanditNeeds:
+        return super().needs(known, episodes)._replace(whole_round=True)
+
     def init(self, key: Array, known: Contexts) -> LassoState:
         state = super().init(key, known)
         return state._replace(extra=_Arms(state.lasso, jnp.zeros(known.num_arms)))
@@ -68,7 +72,7 @@ class LassoBandit(RoundLasso):
         kept = jnp.where(forced.any(), forced, rough >= rough.max() - self.h / 2)
         return greedy(context.replace(offered=kept), state.weights)
 
-    def observe(self, key: Array, state: LassoState, pull: Pull) -> LassoState:
+    def update(self, key: Array, state: LassoState, pull: Pull, reward: Array) -> LassoState:
         (forced, penalties), arm = state.extra, pull.arm
         row, own = pull.context.vectors[arm], jnp.arange(len(penalties)) == arm
         forced = jax.lax.cond(

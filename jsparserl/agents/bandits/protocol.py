@@ -2,11 +2,9 @@
 
 from typing import Any, NamedTuple, Self
 
-import jax
-
 from jsparserl.common.parameters import Configurable
 from jsparserl.common.pytree import Array
-from jsparserl.core.bandit.model import Context, Contexts, Pull
+from jsparserl.core.bandit.model import Context, Contexts
 from jsparserl.regressors.solvers.design import Regression
 
 
@@ -18,10 +16,13 @@ class BanditNeeds(NamedTuple):
             after N1 rounds, or none if N1 is 0 or at least N. `act` must then ignore its key, and
             on finitely many contexts the cost does not grow with N.
         float64: whether float32 would give a wrong answer.
+        whole_round: whether `update` gets the round's `Pull`, with its context, arm and
+            probability, in place of the arm's features.
     """
 
     commit_after: int | None = None
     float64: bool = False
+    whole_round: bool = False
 
 
 class BanditAgent(Configurable):
@@ -47,13 +48,9 @@ class BanditAgent(Configurable):
         """The probability of playing each arm, [K]: 0 where `context.available` is false."""
         raise NotImplementedError(f"{type(self).__name__} must define act")
 
-    def update(self, key: Array, state: Any, features: jax.Array, reward: Array) -> Any:
+    def update(self, key: Array, state: Any, features: Any, reward: Array) -> Any:
         """The state, in the same shapes, after the arm with these features [d] paid `reward`."""
         return state
-
-    def observe(self, key: Array, state: Any, pull: Pull) -> Any:
-        """`update`, for a learner that needs the whole round: its context, arm and probability."""
-        return self.update(key, state, pull.features, pull.reward)
 
     def commit(self, key: Array, state: Any, data: Regression) -> Any:
         """The state after the first `commit_after` rounds, given all of them."""

@@ -48,14 +48,6 @@ class Context(Node):
             return matmul(self.vectors, weights.reshape(-1))
         return row_sums(self.vectors * weights.reshape(self.vectors.shape))
 
-    # Agents may treat it as the named tuple (features, number).
-    def __getitem__(self, index: int) -> Any:
-        return (self.features, self.number)[index]
-
-    def _replace(self, **changes: Any) -> "Context":
-        pair: dict[str, Any] = {"features": self.features, "number": self.number} | changes
-        return Context(pair["features"], pair["number"], self.offered)
-
 
 class Pull(NamedTuple):
     """A round as it was played."""
