@@ -2,6 +2,8 @@
 
 import lazy_loader
 
+from jsparserl import _source  # noqa: F401
+
 __version__ = "0.4.0"
 
 # The public names are listed in __init__.pyi and imported on first use.

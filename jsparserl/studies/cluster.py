@@ -12,7 +12,7 @@ from typing import Any
 from jsparserl.common import checks
 from jsparserl.runs.job import Job
 from jsparserl.runs.simulation import Outcome
-from jsparserl.studies.digest import versions
+from jsparserl.studies.versions import versions
 
 _compiling = threading.Lock()
 

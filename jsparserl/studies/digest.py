@@ -18,19 +18,12 @@ import jax
 import numpy as np
 
 from jsparserl.common.pytree import Node
-from jsparserl.runs.results.result import library_versions
 
 _EMPTY_CELL = types.CellType()
 
 
-@functools.cache
-def versions() -> dict[str, str]:
-    """Those under which stored batches are reused."""
-    return library_versions() | {"python": "{}.{}".format(*sys.version_info)}
-
-
 class Digest:
-    """Walks objects and the user's code. An installed library stands as its name.
+    """Walks objects and the user's code. A library stands as its name: `versions` covers ours.
 
     Attributes:
         modules: the names of the modules, not installed, whose code was met.
@@ -98,7 +91,7 @@ class Digest:
 
     def _class_parts(self, kind: type) -> Any:
         if not self._is_read(kind.__module__):
-            return kind.__qualname__
+            return kind.__module__, kind.__qualname__
         members = [
             (name, member)
             for name, member in sorted(vars(kind).items())
@@ -112,7 +105,8 @@ class Digest:
         if not self._is_read(module):
             # A function that a library made, such as optax.sgd(0.1), has its settings in a closure.
             made = module.startswith("jsparserl.") or "<locals>" in function.__qualname__
-            return function.__qualname__, vars(function).get("__wrapped__"), made and closure
+            settings = made and (closure, function.__defaults__, function.__code__.co_code)
+            return module, function.__qualname__, vars(function).get("__wrapped__"), settings
         codes = list(_nested(function.__code__))
         names = sorted({name for code in codes for name in code.co_names})
         used = [function.__globals__[name] for name in names if name in function.__globals__]
@@ -127,11 +121,9 @@ class Digest:
         return text, function.__defaults__, function.__kwdefaults__, vars(function), used
 
     def _is_read(self, module: str) -> bool:
-        """Whether a module is one that researchers edit: theirs, or our agents and environments."""
+        """Whether a module is the user's own."""
         package = module.split(".")[0]
-        if package == "jsparserl":
-            return module.startswith(("jsparserl.agents", "jsparserl.envs"))
-        if package in sys.stdlib_module_names or package in ("jax", "jaxlib"):
+        if package in sys.stdlib_module_names or package in ("jax", "jaxlib", "jsparserl"):
             return False
         file = getattr(sys.modules.get(module), "__file__", None) or ""
         if re.search(r"(site|dist)-packages", file) and module != "__main__":

@@ -18,7 +18,8 @@ from jsparserl.runs.results.result import Result
 from jsparserl.runs.simulation import Outcome
 from jsparserl.studies import cluster
 from jsparserl.studies.cache import BatchCache, choices_of
-from jsparserl.studies.digest import Digest, versions
+from jsparserl.studies.digest import Digest
+from jsparserl.studies.versions import edit_since_import, versions
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,8 +66,9 @@ class RunSpec:
         settled = [job.settings[name] for name in ("fingerprint", "episodes", "seed")]
         settled += [self.metric, self.rollouts]
         options = job.checkpoints, self.sampler, self.precision, self.batch_size
+        library = versions(), edit_since_import()
         # The traced program also holds what the code read from files, or imported as it ran.
-        return Digest(self.code.text, job.digest, settled, options, versions()).text
+        return Digest(self.code.text, job.digest, settled, options, library).text
 
 
 def _with_end_of_exploring(job: Job) -> Job:
