@@ -1,13 +1,17 @@
-"""Makes the manual's examples tests: `pytest README.md docs`.
+"""Keeps all tests in temporary folders, and makes the manual's examples tests.
 
-A page runs from top to bottom in one namespace, in a folder of its own.
+With `pytest README.md docs`, a page runs from top to bottom in one namespace.
 """
 
+import atexit
+import contextlib
 import doctest
 import os
 import shlex
+import shutil
 import subprocess
 import sys
+import tempfile
 import tomllib
 from pathlib import Path
 
@@ -21,7 +25,31 @@ import jsparserl as jsr
 ROOT = Path(__file__).parent
 NEED_OTHER_MACHINES = {"--full", "--scheduler"}
 os.environ.setdefault("MPLBACKEND", "agg")
-os.environ.setdefault("JSPARSERL_CACHE", str(ROOT / ".jax_cache" / "jsparserl"))
+
+# Workers and subprocesses inherit the environment, and so share the first process's folder.
+if not os.environ.get("JSPARSERL_TEST_CACHE"):
+    os.environ["JSPARSERL_TEST_CACHE"] = tempfile.mkdtemp(prefix="jsparserl-tests-")
+    atexit.register(shutil.rmtree, os.environ["JSPARSERL_TEST_CACHE"], ignore_errors=True)
+CACHES = Path(os.environ["JSPARSERL_TEST_CACHE"]).expanduser().resolve()
+os.environ.update(
+    JSPARSERL_TEST_CACHE=str(CACHES),
+    JSPARSERL_CACHE=str(CACHES / "jsparserl"),
+    XDG_CACHE_HOME=str(CACHES),
+    MPLCONFIGDIR=str(CACHES / "matplotlib"),
+    HYPOTHESIS_STORAGE_DIRECTORY=str(CACHES / "hypothesis"),
+    DASK_TEMPORARY_DIRECTORY=str(CACHES / "dask"),
+    PYTHONPATH=os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
+)
+if os.environ.get("JAX_COMPILATION_CACHE_DIR"):
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(CACHES / "jax")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def working_folder(tmp_path_factory):
+    """Where files with relative names go, such as a command's run.nc."""
+    folder = tmp_path_factory.mktemp("working")
+    with contextlib.chdir(folder):
+        yield folder
 
 
 def pytest_addoption(parser):
@@ -34,12 +62,12 @@ def first_example(page: str, language: str) -> str:
 
 
 @pytest.fixture(scope="module")
-def readers_folder(tmp_path_factory):
+def readers_folder(working_folder):
     """The working folder, with the files that the manual calls the reader's own."""
     import matplotlib.pyplot as plt
     import pandas as pd
 
-    folder = tmp_path_factory.mktemp("reader")
+    folder = working_folder
     jsr.envs.save(folder / "mine.npz", jsr.envs.random_sparse(4, 4, 8, 3))
     (folder / "mine.py").write_text(first_example("agents.md", "python"), encoding="utf-8")
     (folder / "walk.py").write_text(first_example("studies.md", "python"), encoding="utf-8")
@@ -49,7 +77,6 @@ def readers_folder(tmp_path_factory):
     log["reward"] += log["x"] * log["action"]
     log.assign(terminated=False).to_csv(folder / "log.csv", index=False)
     with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
         patch.syspath_prepend(folder)
         yield folder
     plt.close("all")

@@ -64,7 +64,6 @@ def midway(folder, *arguments):
     wanted, deadline = len(stored(folder)) + 2, time.monotonic() + 300
     with subprocess.Popen(
         [sys.executable, "-m", "jsparserl", *map(str, arguments)],
-        cwd=ROOT,
         env=os.environ | {"BATCH_SECONDS": "1"},
         stderr=subprocess.PIPE,
         text=True,
@@ -101,7 +100,7 @@ def test_a_sweep_survives_ctrl_c_kill_a_rival_and_a_full_disk(tmp_path, no_repor
     command = [sys.executable, "-B", "-c", limited, "sweep", study, "--out", out]
     # The limit would leave half-written entries in the compilation cache too.
     environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
-    full = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    full = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert (full.returncode, full.stderr.count("\n")) == (2, 1), full.stderr
     assert "cannot write to" in full.stderr
     assert {path: path.read_bytes() for path in out.rglob("*.npz")} == before
