@@ -1,4 +1,4 @@
-"""Proximal gradient for a quadratic plus a weighted ℓ₁ norm."""
+"""Proximal gradient for a quadratic plus a weighted norm, by default the ℓ₁ norm."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -16,6 +16,40 @@ def violations(coef: Array, gradient: Array, penalty: Array) -> Array:
     """Each coordinate's KKT violation: how far it is from optimal. Negative where it has slack."""
     moving = jnp.abs(gradient + jnp.sign(coef) * penalty)
     return jnp.where(coef == 0, moving - penalty, moving)
+
+
+def soft_threshold(coef: Array, amounts: Array) -> Array:
+    """The ℓ₁ norm's proximal step."""
+    return coef - jnp.clip(coef, -amounts, amounts)
+
+
+class Norm(NamedTuple):
+    """What FISTA needs of the norm that is penalised."""
+
+    shrink: Callable[[Array, Array], Array]
+    violations: Callable[[Array, Array, Array], Array]
+
+
+L1 = Norm(soft_threshold, violations)
+
+
+def grouped(lengths: Callable[[Array], Array]) -> Norm:
+    """The sum of groups' Euclidean lengths. `lengths(v)` gives each entry that of its group.
+
+    The entries of a group must have the same penalty and the same `diagonal`.
+    """
+
+    def direction(coef: Array) -> Array:
+        return coef / jnp.where(lengths(coef) > 0, lengths(coef), 1)
+
+    def shrink(coef: Array, amounts: Array) -> Array:
+        return direction(coef) * jnp.maximum(lengths(coef) - amounts, 0)
+
+    def violated(coef: Array, gradient: Array, penalty: Array) -> Array:
+        moving = lengths(gradient + direction(coef) * penalty)
+        return jnp.where(lengths(coef) == 0, moving - penalty, moving)
+
+    return Norm(shrink, violated)
 
 
 class _Iterate(NamedTuple):
@@ -36,6 +70,7 @@ def fista(
     *,
     accelerate: bool,
     may_pause: bool = False,
+    penalised: Norm = L1,
 ) -> tuple[Array, Array]:
     """Iterates until no violation exceeds `aim`; returns the solution and the iterations.
 
@@ -56,7 +91,7 @@ def fista(
         momentum, curvature, iterations, _ = at.scalars
         length = inverse / curvature
         moved = at.ahead[0] - length * at.ahead[1]
-        coef = moved - jnp.clip(moved, -length * penalty, length * penalty)
+        coef = penalised.shrink(moved, length * penalty)
         trial = jnp.stack([coef, gradient_at(coef)])
 
         step, change = trial - at.ahead
@@ -64,7 +99,7 @@ def fista(
             step * change,
             diagonal * step**2,
             diagonal * step * (coef - at.accepted[0]),
-            violations(coef, trial[1], penalty) > aim,
+            penalised.violations(coef, trial[1], penalty) > aim,
         )
         rise, norm, alignment, violators = jnp.stack(terms).sum(axis=1)
         accept = (rise <= 1.25 * curvature * norm) | (curvature >= trace) | (violators == 0)
