@@ -57,6 +57,10 @@ SPELLINGS = {
     "empty column": CLEAN.replace("\n", ",\n"),
     "interleaved": lines(HEADER, *(ROWS[i] for i in (0, 2, 5, 3, 1, 4))),
     "steps": lines(HEADER + ",step", *(f"{ROWS[i]},{5 * i}" for i in (1, 4, 2, 5, 0, 3))),
+    "thousands": CLEAN.replace("1200.5", '"1,200.5"'),
+    "continental thousands": CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1.200"),
+    "spaced thousands": CLEAN.replace("1200", "1\u202f200"),
+    "broken header": CLEAN.replace("heart_rate", '"heart\nrate"'),
     "padded text": CLEAN.replace("south,1", "south ,1"),
     "last state alone": CLEAN.replace("high,0.5,0", ",,"),
     "ending on the last state": CLEAN.replace("-1.5,1\n", "-1.5,0\n7,0,north,0,,,1\n"),
@@ -108,18 +112,17 @@ def test_dates_order_an_episode_only_if_they_are_unambiguous(load):
         return lines(HEADER + ",step", *(f"{ROWS[i]},{spelling.format(i + 1)}" for i in range(6)))
 
     assert_clean(load(dated("2024-01-0{} 08:00")))
-    with pytest.raises(ValueError, match=r"row 2, column 'step': '01/01/2024'.*as 2024-01-31"):
-        load(dated("0{}/01/2024"))
+    assert_clean(load(dated("0{}/01/2024")))  # both readings give one order
+    with pytest.raises(ValueError, match=r"row 2, column 'step': the day or the month.*01/03/2024"):
+        load(dated("0{}/01/2024").replace("01/01", "01/03"))
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("72.5", "", "row 5, column 'heart_rate': the value is missing"),
-        ("72.5", "NA", "row 5, column 'heart_rate': the value is missing"),
+        ("0.25", "NA", "row 4, column 'outcome': the value is missing. Drop its episode$"),
         ("72.5", "7x", "row 5, column 'heart_rate': '7x' is not a finite number"),
-        ("1200.5", '"1,200"', "row 7, column 'heart_rate': '1,200' is not a finite number"),
-        ("70.0,south", "70.0,", "row 4, column 'ward': the value is missing"),
+        ("1200.5", '"1,20,0"', "row 7, column 'heart_rate': '1,20,0' is not a finite number"),
         ("70.0,south", "70.0,South", "row 4, column 'ward': 'South' is spelled in another way"),
         ("high,0.25", ",0.25", "row 4, column 'dose': the value is missing"),
         ("0.25,0", "0.25,1", "row 4, column 'terminated': the episode ends here, but has later"),
@@ -202,6 +205,10 @@ def test_dots_that_may_separate_thousands_are_not_guessed(tmp_path):
     with pytest.raises(ValueError, match=r"the dot in 1\.200 may separate thousands"):
         jsr.offline.load(path)
     assert jsr.offline.load(path, decimal=".").rewards.tolist() == [950, 1.2]
+    assert jsr.offline.load(path, decimal=",").rewards.tolist() == [950, 1200]
+    path.write_text('action,reward,x,next_x\n0,950,1,2\n0,"1,200",2,3\n')
+    with pytest.raises(ValueError, match="'1,200' is not a finite number"):
+        jsr.offline.load(path)
 
 
 def test_the_step_orders_rows_even_as_a_feature_and_its_gaps_are_named():
@@ -218,7 +225,7 @@ def test_the_step_orders_rows_even_as_a_feature_and_its_gaps_are_named():
 
 
 def test_next_columns_are_paired_by_exact_name_and_never_leak_unseen():
-    log = jsr.offline.load(two_episodes(X=7, next_x=8, next_X=9))
-    assert log.next_states[0].tolist() == [8, 9]
+    log = jsr.offline.load(two_episodes(X=7, next_x=[1, 2, 0, 4, 0], next_X=7))
+    assert log.next_states[0].tolist() == [1, 7]
     with pytest.warns(UserWarning, match="'next_state' counts as part of the present state"):
         jsr.offline.load(two_episodes(next_state=1))

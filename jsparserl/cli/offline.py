@@ -10,7 +10,8 @@ import click
 from jsparserl.cli import options
 
 _FILE = click.Path(path_type=Path, dir_okay=False)
-_LISTS = "features", "ignore", "categories"
+_LISTS = "features", "ignore", "categories", "available"
+_WORDS = {"true": True, "false": False}
 
 
 def _log_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -20,21 +21,31 @@ def _log_options(command: Callable[..., None]) -> Callable[..., None]:
         "reward": "The rewards.  [default: reward]",
         "episode": "What tells episodes apart.  [default: episode]",
         "step": "What orders an episode's rows.  [default: step, or the file's order]",
+        "env": "What tells the copies of a vector environment apart.",
         "terminated": "True where an episode really ended. Or `true` if each ends at its last "
         "row, and `false` if all are cut off.  [default: terminated]",
+        "truncated": "True where an episode was cut off.  [default: truncated]",
+        "propensity": "The probability of the logged action.  [default: propensity]",
+        "available": "As ACTION=COLUMN, with the column true where that action is allowed.",
         "features": "The state, separated by commas.  [default: all other columns]",
         "ignore": "Columns to leave out, separated by commas.",
         "categories": "Columns whose numbers are labels, separated by commas.",
     }
     for decorate in reversed(
         [
-            click.argument("log", type=_FILE),
+            click.argument("log", type=click.Path(path_type=Path)),
             click.option("--discount", type=float, metavar="GAMMA", help="Such as 0.9."),
             click.option("--horizon", type=int, metavar="H", help="The steps that count."),
             *(
                 click.option(f"--{name}", metavar="COLUMN", multiple=name in _LISTS, help=text)
                 for name, text in columns.items()
             ),
+            click.option(
+                "--lagged",
+                type=click.Choice(["true", "reward", "false"]),
+                help="Whether actions and rewards stand on the row that they led to.",
+            ),
+            click.option("--autoreset", type=bool, help="Whether each reset takes a row."),
             click.option("--decimal", type=click.Choice([".", ","]), help="[default: as found]"),
             click.option("--regressor", default="lasso", help="Or ridge, elastic-net, …"),
             click.option("--lam", help="A number, or cv.  [default: from the noise]"),
@@ -48,14 +59,18 @@ def _arguments(path: Path, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """The log, and the remaining arguments."""
     from jsparserl.offline import load
 
-    named = {x: given.pop(x) for x in ("action", "reward", "episode", "step", "decimal")}
+    plain = "action", "reward", "episode", "step", "env", "truncated", "propensity"
+    named = {x: given.pop(x) for x in (*plain, "autoreset", "decimal")}
     for option in _LISTS:
         if names := [name for text in given.pop(option) for name in text.split(",")]:
             named[option] = names
-    ends = given.pop("terminated")
-    named["terminated"] = ends and {"true": True, "false": False}.get(ends.lower(), ends)
+    if not all("=" in pair for pair in named.get("available", ())):
+        raise ValueError("write --available as ACTION=COLUMN, such as drug=eligible")
+    named["available"] = dict(pair.rsplit("=", 1) for pair in named.get("available", ()))
+    for option in "terminated", "lagged":
+        named[option] = (word := given.pop(option)) and _WORDS.get(word.lower(), word)
     log = load(path, **named)
-    click.echo(f"Read {log}", err=True)
+    click.echo(f"Read {log}\n", err=True)
     return log, given | {"lam": given["lam"] and options.parse_value(given["lam"])}
 
 

@@ -1,3 +1,4 @@
+from .arrays import from_arrays as from_arrays
 from .environments import as_policy as as_policy
 from .environments import collect as collect
 from .evaluation import CoverageWarning as CoverageWarning
@@ -8,4 +9,3 @@ from .fit import load_fit as load_fit
 from .learning import fitted_q as fitted_q
 from .loading import load as load
 from .log import Log as Log
-from .log import from_arrays as from_arrays

@@ -8,9 +8,12 @@ import numpy as np
 import pandas as pd
 
 from jsparserl.common import checks
+from jsparserl.common.spreadsheets import GUARD
+from jsparserl.offline import notation
 
 MAX_CELLS = 250_000_000  # rows × features
 MAX_CATEGORIES = 100
+MISSING = "(missing)"  # the category of an empty cell
 
 _COLUMNS_AT_ONCE = 32
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "?", "-")
@@ -19,10 +22,11 @@ _LIKE_A_NUMBER = r"[^\w]*\d[\d\W]*([eE][-+]?\d+|T[\d\W]+Z?)?"  # also 5%, $3, 1,
 
 
 class Feature(NamedTuple):
-    """A column of numbers, or the indicator of one category in a column of text."""
+    """A column of numbers, or the indicator of one category or of the empty cells in a column."""
 
     column: str
     category: str = ""
+    fill: float | None = None  # what stands for a missing number, if the log had any
 
     @property
     def name(self) -> str:
@@ -54,7 +58,8 @@ class Table:
     """A DataFrame whose index names the rows in messages."""
 
     frame: pd.DataFrame
-    decimal: str = "."
+    decimal: str | None = None  # None: as each column shows
+    ordered: bool = True  # whether the order of the rows means anything
 
     def __post_init__(self) -> None:
         if (repeated := self.frame.columns.duplicated()).any():
@@ -89,13 +94,15 @@ class Table:
             absent |= text.isin(_MISSING) & ~((text == "-") & (text == "+").any())
         return absent.to_numpy(bool)
 
-    def text(self, column: str) -> pd.Series:
-        """Every cell as text, with 2.0 and 2 alike."""
-        if (missing := self.missing(column)).any():
-            self.refuse(column, missing, "the value is missing. Fill it in, or drop its episode")
-        cells = self.frame[column]
-        text = cells.astype(str).str.normalize("NFKC").str.rstrip("\0").str.strip()
-        return text.str.replace(rf"^(-?\d+)[.{self.decimal}]0$", r"\1", regex=True)
+    def text(self, column: str, blank: str | None = None) -> pd.Series:
+        """Every cell as text, with 2.0 and 2 alike. Empty ones are refused, or become `blank`."""
+        missing = self.missing(column)
+        if missing.any() and blank is None:
+            self.refuse(column, missing, "the value is missing. Drop its episode")
+        text = self.frame[column].astype(str).astype(object).mask(missing, blank).astype(str)
+        text = text.str.normalize("NFKC").str.replace(GUARD, "", regex=True)
+        text = text.str.rstrip("\0").str.strip()
+        return text.str.replace(rf"^(-?\d+)[.{self.decimal or '.'}]0$", r"\1", regex=True)
 
     def is_text(self, column: str) -> bool:
         """Whether it holds categories. One number among them makes it a column of numbers."""
@@ -105,18 +112,26 @@ class Table:
         text = self.take(~self.missing(column), column).text(column).drop_duplicates().str.lower()
         return not (text.isin(_FLAGS).all() or text.str.fullmatch(_LIKE_A_NUMBER).any())
 
-    def numbers(self, column: str, advice: str = "") -> np.ndarray:
-        """Every cell as a finite number, with true and false as 1 and 0."""
+    def parsed(self, column: str) -> np.ndarray:
+        """Every cell as a number, with true and false as 1 and 0, and NaN where it is none."""
         cells = self.frame[column]
-        if cells.dtype.kind not in "biuf" or cells.hasnans:
-            text = self.text(column).str.lower().replace(_FLAGS).str.replace("−", "-")
-            if self.decimal == ",":
-                text = text.str.translate(str.maketrans(",.", ".,"))
-            cells = pd.to_numeric(text, errors="coerce")
-        values = cells.to_numpy(float, na_value=np.nan)
+        if cells.dtype.kind == "m":
+            cells = cells.dt.total_seconds()
+        elif cells.dtype.kind not in "biuf":
+            text = self.text(column, "").str.lower().replace(_FLAGS)
+            cells = notation.numbers(text, self.decimal)
+        return cells.to_numpy(float, na_value=np.nan)
+
+    def numbers(self, column: str, advice: str = "", fill: float | None = None) -> np.ndarray:
+        """Every cell as a finite number. Empty ones are refused, or become `fill`."""
+        values = self.parsed(column)
+        if fill is not None:
+            values = np.where(self.missing(column), fill, values)
         if not (finite := np.isfinite(values)).all():
-            problem = f"{{}} is not a finite number with {self.decimal!r} as its decimal mark"
-            self.refuse(column, ~finite, f"{problem}. Correct it, or set `decimal`{advice}")
+            self.take(~finite, column).text(column)
+            mark = f"with {self.decimal or '.'!r} as its decimal mark"
+            problem = f"{{}} is not a finite number {mark}. Correct it, or set `decimal`{advice}"
+            self.refuse(column, ~finite, problem)
         return values
 
     def flags(self, column: str) -> np.ndarray:
@@ -126,15 +141,22 @@ class Table:
             self.refuse(column, stray, "{} is not true or false, 1 or 0")
         return values == 1
 
-    def times(self, column: str) -> Any:
-        """Every cell as a number, or else as a date."""
-        if self.frame[column].dtype.kind not in "iuf":
-            dates = pd.to_datetime(self.text(column), format="ISO8601", errors="coerce", utc=True)
-            if not dates.hasnans:
-                return dates.array
-            if dates.notna().any():
-                self.refuse(column, dates.isna(), "{} is not a date such as 2024-01-31")
-        return self.numbers(column, ". Write a date as 2024-01-31 or 2024-01-31 14:30")
+    def times(self, column: str, groups: Any) -> np.ndarray:
+        """Numbers as they are, and dates and durations as their ranks within the `groups[n]`."""
+        cells = self.frame[column]
+        if cells.dtype.kind not in "mM" and np.isfinite(values := self.parsed(column)).all():
+            return values
+        if cells.hasnans or cells.dtype.kind not in "mM":
+            readings = notation.times(self.text(column))
+        else:
+            readings = [cells]
+        if readings[0].hasnans:
+            self.refuse(column, readings[0].isna(), "{} is no number, date or duration")
+        first, *other = (x.groupby(groups).rank(method="dense").to_numpy() for x in readings)
+        if other and (differ := first != other[0]).any():
+            problem = "the day or the month may come first in {}. Write dates as 2024-01-31"
+            self.refuse(column, differ, problem)
+        return first
 
     def labels(self, column: str) -> np.ndarray:
         """Numbers if all the cells are, and otherwise text."""
@@ -144,15 +166,15 @@ class Table:
         if text.str.lower().isin(("true", "false")).all():
             return self.flags(column)
         if pd.to_numeric(text.str.replace(",", "."), errors="coerce").hasnans:
-            return self.categories(column)
+            return self.categories(column, None)
         values = self.numbers(column)
         if (merged := pd.Index(values).duplicated() & ~text.duplicated()).any():
             self.refuse(column, merged, "{} equals another label as a number. Rename one of them")
         return values.astype(int) if (values % 1 == 0).all() else values
 
-    def categories(self, column: str) -> np.ndarray:
+    def categories(self, column: str, blank: str | None = MISSING) -> np.ndarray:
         """Every cell as one of a few labels."""
-        text = self.text(column)
+        text = self.text(column, blank)
         first = ~text.duplicated()
         if first.sum() > MAX_CATEGORIES:
             raise ValueError(
@@ -170,15 +192,25 @@ class Table:
         self.fill(matrix, slice(None), features, rows)
         return matrix
 
-    def fill(self, out: np.ndarray, at: Any, features: Sequence[Feature], rows: np.ndarray) -> None:
-        """Writes that matrix to `out[at]`, a few columns at a time to save memory."""
+    def fill(
+        self, out: np.ndarray, at: Any, features: Sequence[Feature], rows: Any, strict: bool = True
+    ) -> None:
+        """Writes that matrix to `out[at]`, a few columns at a time to save memory.
+
+        Unless `strict`, a cell that is no number becomes NaN.
+        """
         advice = ". If the column holds no numbers, list it in `categories` or in `ignore`"
         for first in range(0, len(features), _COLUMNS_AT_ONCE):
             some = features[first : first + _COLUMNS_AT_ONCE]
             part = self.take(rows, *dict.fromkeys(x.column for x in some))
-            texts = {name: part.text(name) for name in {x.column for x in some if x.category}}
-            values = [
-                texts[name] == category if category else part.numbers(name, advice)
-                for name, category in some
-            ]
+            labelled = {x.column for x in some if x.category not in ("", MISSING)}
+            texts = {name: part.text(name, MISSING) for name in labelled}
+            values = []
+            for name, category, fill in some:
+                if category:
+                    values.append(texts[name] == category if name in texts else part.missing(name))
+                elif strict or fill is not None:
+                    values.append(part.numbers(name, advice, fill))
+                else:
+                    values.append(part.parsed(name))
             out[at, first : first + len(some)] = np.array(values, float).T

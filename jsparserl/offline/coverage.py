@@ -82,7 +82,10 @@ def unforeseen_ending(log: Log, columns: np.ndarray) -> int | None:
     A fit would then spread that ending over all steps, as a chance.
     """
     lengths = np.bincount(log.episodes)
-    last = np.argsort(log.episodes, kind="stable")[np.cumsum(lengths)[lengths == lengths.max()] - 1]
+    last = log.last_rows[lengths == lengths.max()]
+    # An episode that was cut off at that length may have lost its last row, as a next state.
+    if 2 * np.sum(~log.terminated[log.last_rows[lengths == lengths.max() - 1]]) > len(last):
+        return None
     if lengths.max() == 1 or len(last) < _FEWEST_ENDINGS or not log.terminated[last].all():
         return None
     states = log.states[:, columns].astype(float)

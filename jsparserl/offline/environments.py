@@ -15,9 +15,10 @@ from jsparserl.core.simulate import rollout
 from jsparserl.core.simulator import Simulator
 from jsparserl.features.functions import StateFeatures, uniform_over_best
 from jsparserl.features.per_action import PerActionTable
+from jsparserl.offline.arrays import from_arrays
 from jsparserl.offline.columns import check_size
 from jsparserl.offline.fit import Fit, greedy
-from jsparserl.offline.log import Log, from_arrays, state_rows, unnamed
+from jsparserl.offline.log import Log, state_rows, unnamed
 
 
 def collect(
@@ -58,7 +59,8 @@ def collect(
     live = np.cumsum(ends, axis=1) - ends == 0
     steps = states[:, :-1], played.actions, played.rewards, states[:, 1:], ends
     states, actions, rewards, following, ends = (x[live] for x in steps)
-    return from_arrays(states, actions, rewards, following, ends, np.nonzero(live)[0], names=names)
+    numbers = np.nonzero(live)[0]
+    return from_arrays(states, actions, rewards, following, ends, numbers, names, autoreset=False)
 
 
 def as_policy(fit: Fit, env: Any, state_features: Any = None) -> Any:

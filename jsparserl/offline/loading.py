@@ -2,25 +2,30 @@
 
 import dataclasses
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from jsparserl.offline.columns import Feature, Table, listed, spelling
-from jsparserl.offline.log import Log, from_arrays
+from jsparserl.common import checks
+from jsparserl.offline.arrays import from_arrays
+from jsparserl.offline.columns import MISSING, Feature, Table, listed, spelling
+from jsparserl.offline.layouts import Layout, arrange
+from jsparserl.offline.log import Log, some
 from jsparserl.offline.reading import read_table
 from jsparserl.offline.roles import (
     USUAL,
     column_name,
     find_roles,
-    is_done,
     next_names,
-    refuse_done,
+    refuse_endings_as_state,
+    refuse_unclear_endings,
     state_columns,
+    twin,
 )
+
+_CUTS = "truncated", "done", "last"
 
 
 def load(
@@ -30,60 +35,98 @@ def load(
     reward: str | None = None,
     episode: str | None = None,
     step: str | None = None,
+    env: str | None = None,
     terminated: str | bool | None = None,
+    truncated: str | None = None,
+    propensity: str | None = None,
+    available: Mapping[Any, str] | None = None,
     features: Sequence[str] | None = None,
     ignore: Sequence[str] = (),
     categories: Sequence[str] = (),
+    lagged: str | bool | None = None,
+    autoreset: bool | None = None,
     decimal: str | None = None,
 ) -> Log:
-    """Reads a log with one row for each step.
+    """Reads a log with one row for each step. Print it to see what was understood.
 
     If every feature `x` has a column `next_x` or `x_next`, those hold the next state. Otherwise it
     is the episode's next row, and a last row that did not terminate is only a next state. Names
-    match in any letter case, and a column that is called as its argument need not be named. A
-    column `truncated` or `timeout` marks the episodes that were cut off.
+    match in any letter case, and a column that is called as its argument need not be named.
 
     Args:
-        source: a CSV file, a Parquet file or a DataFrame.
+        source: a CSV file, which may be compressed, a Parquet file or folder, or a DataFrame.
         action: the column of actions, which may be any labels.
         reward: the column of the rewards that followed them.
         episode: the column that tells episodes apart. Their rows may be interleaved.
-        step: a column of numbers or ISO dates that orders each episode; by default the rows do.
+        step: a column of numbers, dates or durations that orders each episode; by default the
+            rows do.
+        env: the column that tells the copies of a vector environment apart.
         terminated: the column that is true where an episode really ended. Or True if every episode
-            ends at its last row, and False if the log cuts them all off.
+            ends at its last row, and False if the log cuts them all off. Without episodes, True
+            makes each row a decision of its own.
+        truncated: the column that is true where an episode was cut off.
+        propensity: the column of the probability that each logged action had of being chosen.
+        available: for each action that is not always allowed, the column that is true where it is.
         features: the columns of the state; by default all the others.
         ignore: columns to leave out.
         categories: columns whose numbers are labels. Columns of text need not be listed. The
             step's column becomes part of the state if it is listed.
+        lagged: True if the action and the reward stand on the row that they led to, or "reward"
+            if only that does. By default, empty cells on the first rows show it.
+        autoreset: as for `from_arrays`.
         decimal: "." or ","; by default what the first rows show.
 
     Returns:
         A `Log` of n transitions, whose `states` are [n, p].
     """
-    named = {"action": action, "reward": reward, "episode": episode, "step": step}
+    named: dict[str, Any] = {"action": action, "reward": reward, "episode": episode, "step": step}
+    named |= {"env": env, "truncated": truncated, "propensity": propensity, "terminated": None}
     if isinstance(terminated, bool | np.bool_):
         terminated = bool(terminated)
     else:
         named["terminated"] = terminated
     given = {role: column_name(role, name) for role, name in named.items()}
+    if not isinstance(available, Mapping | None):
+        raise ValueError("`available` must map actions to columns, as in {'drug': 'eligible'}")
     try:
-        wanted = [given["action"] or "action", given["reward"] or "reward"]
+        wanted = [x for role, usual in USUAL.items() for x in listed(given.get(role) or usual)]
+        wanted += [*listed(features), *listed(categories), *(available or {}).values()]
         table = read_table(source, wanted, _labels(given, categories), decimal)
         ignored, grouped = table.find_all(ignore), table.find_all(categories)
         chosen = None if features is None else table.find_all(features)
         roles = find_roles(table, given, ignored, chosen or [])
         if isinstance(terminated, bool) and "terminated" in roles:
-            raise ValueError(f"terminated={terminated} contradicts {roles['terminated']!r}")
+            raise ValueError(
+                f"terminated={terminated} contradicts {roles['terminated']!r}. If that column "
+                "marks a time limit, name it as `truncated`"
+            )
+        refuse_unclear_endings(roles, terminated is not None)
+        flags, masks = _flag_columns(table, roles["action"], available)
+        if "last" in roles:  # RLDS's is 0 at an ending
+            ignored += [name for name in table.frame if checks.plain(name) == "discount"]
         taken = [name for role, name in roles.items() if role != "step" or name not in grouped]
-        others = [name for name in table.frame if name not in (*taken, *ignored)]
+        others = [name for name in table.frame if name not in {*taken, *ignored, *masks}]
         following = state_columns(others, chosen)
-        if terminated is None and "terminated" not in roles:
-            refuse_done(others)
-        table, episodes = _in_order(table, roles, all(following.values()))
-        return _assemble(table, episodes, roles, following, grouped, terminated)
+        twins = [name for name in following.values() if name]
+        layout = arrange(table, roles, twins, terminated, lagged)
+        if chosen is None and not twins:
+            unlisted = [name for name in following if name not in (*grouped, *flags.values())]
+            refuse_endings_as_state(layout.table, unlisted, layout.episodes)
+        is_told = terminated is not None or bool({"terminated", "done"} & set(roles))
+        log = _assemble(layout, roles, following, grouped, flags, autoreset, is_told)
     except ValueError as error:
         place = f"{source}: " if isinstance(source, str | Path) else ""
         raise ValueError(f"{place}{str(error).strip()}") from None
+    used = {*roles.values(), *following, *twins, *masks, *flags.values()}
+    notes = {
+        "next state": "its own columns" if twins else "the episode's next row",
+        "roles": ", ".join(f"{role}={name!r}" for role, name in roles.items()),
+        "lagged": layout.lagged and f"{' and '.join(layout.lagged)}, moved up one row",
+        "available": some([f"{label} where {name!r}" for label, name in flags.items()]),
+        "missing": _missing_counts(log),
+        "columns left out": some([name for name in table.frame if name not in used]),
+    }
+    return dataclasses.replace(log, notes={name: str(x) for name, x in notes.items() if x})
 
 
 def _labels(given: dict[str, str | None], categories: Sequence[str]) -> list[str]:
@@ -94,136 +137,152 @@ def _labels(given: dict[str, str | None], categories: Sequence[str]) -> list[str
     return names
 
 
+def _flag_columns(
+    table: Table, action: str, available: Mapping[Any, str] | None
+) -> tuple[dict[str, str], list[str]]:
+    """Each restricted action's column, and those of `Log.to_frame`, which are no state."""
+    own = {x.removeprefix("available_"): x for x in table.frame if x.startswith("available_")}
+    if not own and not available:
+        return {}, []
+    labels = table.take(~table.missing(action), action).labels(action)
+    labels = [str(label) for label in np.unique(labels)]
+    flags = {label: name for label, name in own.items() if label in labels}
+    masks = [x for name in flags.values() for x in (name, f"next_{name}")]
+    for label, name in (available or {}).items():
+        known = str(label) if str(label) in labels else checks.choice("action", label, labels)
+        flags[known] = table.find(name)
+    return flags, masks
+
+
 def _assemble(
-    table: Table,
-    episodes: np.ndarray | None,
+    layout: Layout,
     roles: dict[str, str],
     following: dict[str, Any],
     categories: list[str],
-    terminated: Any,
+    flags: dict[str, str],
+    autoreset: bool | None,
+    is_told: bool,
 ) -> Log:
-    has_next = all(following.values())
-    last = np.zeros(len(table.frame), bool)
-    if episodes is not None:
-        last = np.append(episodes[1:] != episodes[:-1], True)
-    elif terminated is True:
-        raise ValueError("terminated=True needs the column of the episode, as `episode`")
-    # A last row may hold only the state in which its episode ended.
-    acted = ~last | ~table.missing(roles["action"])
-    _refuse_rewards_without_actions(table, roles["reward"], acted)
-    ends = _marked(table, roles.get("terminated"), acted, last)
-    cut = _marked(table, roles.get("truncated"), acted, last)
-    if terminated is True:
-        ends = acted & (last | ~np.roll(acted, -1))
-    if terminated is True or is_done(roles.get("terminated", "")):
-        ends &= ~cut
-    kept = acted & (has_next | ends | ~last)
+    table, has_next = layout.table, all(following.values())
+    if has_next:
+        leads_on = ~layout.last | ~np.all([table.missing(x) for x in following.values()], axis=0)
+    else:
+        leads_on = ~layout.last
+    kept = layout.acted & (leads_on | layout.ends)
     if not kept.any():
         raise ValueError(
             "every episode is one row with no next state. If each ends there, set terminated=True"
         )
-    if terminated is None and "terminated" not in roles:
-        _warn_of_lost_rewards(table, roles["reward"], kept)
+    if not is_told:
+        _warn_of_lost_rewards(table, roles["reward"], layout.acted & ~kept)
 
-    rows, onward = np.flatnonzero(kept), ~ends[kept]
+    rows, onward = np.flatnonzero(kept), ~layout.ends[kept]
     successors = rows[onward] + (not has_next)
-    features, twins = [], []
-    for name, twin in following.items():
-        seen = [""]
-        if name in categories or table.take(rows, name).is_text(name):
-            then = table.take(successors, twin or name).categories(twin or name)
-            seen = np.union1d(table.take(rows, name).categories(name), then).tolist()
-            if len(set(map(spelling, seen))) < len(seen):
-                raise ValueError(f"columns {name!r} and {twin!r} spell a label in two ways: {seen}")
-        features += [Feature(name, category) for category in seen]
-        twins += [Feature(twin or name, category) for category in seen]
+    features, twins = _features(table, following, categories, rows, successors)
     states = table.matrix(features, rows)
-    next_states = states.copy()  # nothing follows a terminated step
+    next_states = states.copy()
     table.fill(next_states, np.flatnonzero(onward), twins, successors)
-    steps = table.take(rows, roles["action"], roles["reward"])
-    log = from_arrays(
-        states,
-        steps.labels(roles["action"]),
-        steps.numbers(roles["reward"]),
-        next_states,
-        ends[kept],
-        None if episodes is None else episodes[kept],
+    if has_next:  # nothing follows a terminated step, but its last state gives a reset away
+        table.fill(next_states, np.flatnonzero(~onward), twins, rows[~onward], strict=False)
+    steps = table.take(rows, *roles.values())
+    actions = steps.labels(roles["action"])
+    extras: dict[str, Any] = {"autoreset": autoreset}
+    if name := roles.get("propensity"):
+        chances = steps.numbers(name)
+        extras["propensities"] = np.exp(chances) if "logprob" in checks.plain(name) else chances
+    if flags:
+        labels = [str(label) for label in np.unique(actions)]
+        now, then = np.ones((2, len(rows), len(labels)), bool)
+        for label in set(flags) & set(labels):
+            name, place = flags[label], labels.index(label)
+            later = twin(name, table.frame) if has_next else name
+            if later is None:
+                raise ValueError(f"column {name!r} has no 'next_{name}', as other columns do")
+            now[:, place] = table.take(rows, name).flags(name)
+            then[onward, place] = table.take(successors, later).flags(later)
+        extras |= {"available": now, "next_available": then}
+    if has_next and "episode" not in roles:  # the states show best which rows join
+        cut = [table.take(rows, roles[x]).parsed(roles[x]) == 1 for x in _CUTS if x in roles]
+        restarts = layout.last[kept] & bool({"first", "step", "env"} & set(roles))
+        extras["truncated"] = np.any([restarts, *cut], axis=0)
+    else:
+        extras["episodes"] = layout.episodes[kept]
+    rewards = steps.numbers(roles["reward"])
+    log = from_arrays(states, actions, rewards, next_states, ~onward, **extras)
+    log.next_states[log.terminated] = log.states[log.terminated]
+    left_out = {
+        "that hold only a last state": int(np.sum(~layout.acted)),
+        "that were cut off with no next state": int(np.sum(layout.acted & ~kept)),
+    }
+    places = {str(label): place for place, label in enumerate(log.labels)}
+    log = dataclasses.replace(
+        log,
+        features=tuple(features),
+        flags={places[label]: name for label, name in flags.items() if label in places},
+        left_out=left_out | log.left_out,
     )
-    return dataclasses.replace(log, features=tuple(features))
+    return _after_resets(log) if log.rewards.size < len(rows) else log
 
 
-def _marked(table: Table, column: str | None, acted: np.ndarray, last: np.ndarray) -> np.ndarray:
-    """The steps that a column marks as an episode's last, there or on the final state's row."""
-    marks = np.zeros_like(last)
-    if column is not None:
-        filled = acted | ~table.missing(column)
-        marks[filled] = table.take(filled, column).flags(column)
-        if last.any() and (early := marks & ~last & np.roll(acted, -1)).any():
-            table.refuse(column, early, "the episode ends here, but has later rows")
-    return acted & (marks | ~last & np.roll(marks & ~acted, -1))
+def _features(
+    table: Table, following: dict[str, Any], categories: list[str], rows: Any, successors: Any
+) -> tuple[list[Feature], list[Feature]]:
+    """The features as the state's columns hold them, and as the next state's do."""
+    features, twins = [], []
+    for name, later in following.items():
+        later = later or name
+        now, then = table.take(rows, name), table.take(successors, later)
+        blank = now.missing(name)
+        if name in categories or (then.is_text(later) if blank.all() else now.is_text(name)):
+            seen = np.union1d(now.categories(name), then.categories(later)).tolist()
+            if len(set(map(spelling, seen))) < len(seen):
+                raise ValueError(
+                    f"columns {name!r} and {later!r} spell a label in two ways: {seen}"
+                )
+            own = [Feature(name, category) for category in seen]
+        elif blank.any() or then.missing(later).any():
+            own = [Feature(name, fill=_middle(now.parsed(name))), Feature(name, MISSING)]
+        else:
+            own = [Feature(name)]
+        features += own
+        twins += [feature._replace(column=later) for feature in own]
+    return features, twins
 
 
-def _refuse_rewards_without_actions(table: Table, reward: str, acted: np.ndarray) -> None:
-    finals = table.take(~acted & ~table.missing(reward), reward)
-    if (paid := finals.numbers(reward) != 0).any():
-        finals.refuse(reward, paid, "no action earned {}. Move it to the last action's row")
+def _after_resets(log: Log) -> Log:
+    """The features without a trace of the rows that resets took."""
+    features = list(log.features)
+    for place, feature in enumerate(features):
+        if feature.fill is not None:  # its indicator comes next
+            fill = _middle(log.states[log.states[:, place + 1] == 0, place])
+            features[place] = feature._replace(fill=fill)
+            for states in log.states, log.next_states:
+                states[states[:, place + 1] == 1, place] = fill
+    seen = log.states.any(axis=0) | log.next_states[~log.terminated].any(axis=0)
+    seen |= [feature.category in ("", MISSING) for feature in log.features]
+    kept = tuple(features[place] for place in np.flatnonzero(seen))
+    states, following = log.states[:, seen], log.next_states[:, seen]
+    return dataclasses.replace(log, states=states, next_states=following, features=kept)
 
 
-def _in_order(table: Table, roles: dict[str, str], has_next: bool) -> tuple[Table, Any]:
-    """The table with each episode's rows together and in order, and the rows' episode numbers."""
-    if "episode" not in roles:
-        if has_next:
-            if step := roles.get("step"):
-                _refuse_interleaved(table, step)
-            return table, None
-        marks = [table.flags(roles[x]) for x in ("terminated", "truncated") if x in roles]
-        if not marks:
-            raise ValueError(
-                "name the column that tells episodes apart with `episode`, or give each feature x "
-                "a column next_x"
-            )
-        if len(marks) == 1:
-            warnings.warn(
-                "no column is named as `episode`, so each row is taken to lead to the one below "
-                "it, unless it is marked as an episode's last",
-                stacklevel=3,
-            )
-        return table, np.cumsum(np.any(marks, axis=0)) - np.any(marks, axis=0)
-    keys = pd.DataFrame({"episode": pd.factorize(table.text(roles["episode"]))[0]})
-    if step := roles.get("step"):
-        keys["step"] = table.times(step)
-        if (repeated := keys.duplicated()).any():
-            table.refuse(step, repeated, "its episode has the step {} twice")
-    keys = keys.sort_values(list(keys), kind="stable")
-    if not keys.index.is_monotonic_increasing:
-        table = Table(table.frame.iloc[keys.index], table.decimal)
-    if step and not has_next and keys["step"].dtype.kind == "f":
-        _warn_of_gaps(table, step, keys.groupby("episode")["step"].diff())
-    return table, keys["episode"].to_numpy()
+def _middle(values: np.ndarray) -> float:
+    """What stands for a missing number."""
+    return float(np.nanmedian(values)) if np.isfinite(values).any() else 0.0
 
 
-def _refuse_interleaved(table: Table, step: str) -> None:
-    """Rows without an episode can only be joined to their neighbours."""
-    times = pd.Series(table.times(step))
-    if (stray := (times <= times.shift()) & (times > times.min())).any():
-        problem = "{} neither follows the step above nor starts an episode"
-        table.refuse(step, stray, f"{problem}. Name the `episode`, or list this column in `ignore`")
+def _missing_counts(log: Log) -> str:
+    fills = {x.column: f" (taken as {x.fill:g})" for x in log.features if x.fill is not None}
+    counts = [
+        f"{log.states[:, place].sum():,.0f} in {x.column!r}{fills.get(x.column, '')}"
+        for place, x in enumerate(log.features)
+        if x.category == MISSING
+    ]
+    return some(counts)
 
 
-def _warn_of_gaps(table: Table, step: str, rises: pd.Series) -> None:
-    """A counter that skips, as it does after `dropna`, would make two steps look like one."""
-    if (skips := rises > 1).any() and rises.median() == 1:
-        warnings.warn(
-            f"column {step!r} skips {skips.sum():,} times, first at row "
-            f"{table.frame.index[skips.argmax()]}, and each skip counts as one step. If rows are "
-            "missing, start a new episode there, or give each feature x a column next_x",
-            stacklevel=4,
-        )
-
-
-def _warn_of_lost_rewards(table: Table, reward: str, kept: np.ndarray) -> None:
+def _warn_of_lost_rewards(table: Table, reward: str, rows: np.ndarray) -> None:
     """Outcomes are often written on the last row, where it matters most how the episode ended."""
-    lost = table.take(~kept & ~table.missing(reward), reward).numbers(reward)
+    lost = table.take(rows & ~table.missing(reward), reward).numbers(reward)
     if lost.any():
         warnings.warn(
             f"nothing says whether the episodes ended, so they count as cut off, and the rewards "

@@ -1,16 +1,23 @@
-"""A log of transitions, and how to make one from arrays."""
+"""A log of transitions."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from jsparserl.common import checks
-from jsparserl.common.arrays import mask, shaped
+from jsparserl.common.arrays import mask
 from jsparserl.common.containers import REAL_KINDS, to_numpy
-from jsparserl.offline.columns import MAX_CATEGORIES, Feature, Table, check_size
+from jsparserl.common.files import PathLike, replacing
+from jsparserl.common.spreadsheets import inert
+from jsparserl.common.tables import text_table
+from jsparserl.offline.columns import Feature, check_size
+from jsparserl.offline.episodes import last_rows
+from jsparserl.offline.reading import PARQUET
+
+_MOST_NAMES = 12
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -25,6 +32,12 @@ class Log:
     episodes: np.ndarray  # [n]: numbered from 0, in the order in which they first appear
     labels: np.ndarray  # [A]: the actions as the user calls them, sorted
     features: tuple[Feature, ...]
+    propensities: np.ndarray | None = None  # [n]: the chance that the logged action had
+    available: np.ndarray | None = None  # [n, A]: which actions were allowed
+    next_available: np.ndarray | None = None  # [n, A]
+    flags: dict[int, str] = dataclasses.field(default_factory=dict)  # action -> its column of those
+    notes: dict[str, str] = dataclasses.field(default_factory=dict)  # how it was read
+    left_out: dict[str, int] = dataclasses.field(default_factory=dict)  # why, and how many rows
 
     @property
     def names(self) -> list[str]:
@@ -36,16 +49,65 @@ class Log:
         """Where each episode starts, [episodes]."""
         return np.unique(self.episodes, return_index=True)[1]
 
+    @property
+    def last_rows(self) -> np.ndarray:
+        """Where each episode stops, [episodes]."""
+        return last_rows(self.episodes)
+
+    @property
+    def steps(self) -> np.ndarray:
+        """Each row's place in its episode, from 0, [n]."""
+        return pd.Series(self.episodes).groupby(self.episodes).cumcount().to_numpy()
+
+    def take(self, rows: np.ndarray) -> Self:
+        """The log of the rows that a mask [n] marks, with the same actions and features."""
+        names = "states", "actions", "rewards", "next_states", "terminated"
+        names += "propensities", "available", "next_available"  # type: ignore[assignment]
+        taken = {name: x[rows] for name in names if (x := getattr(self, name)) is not None}
+        return dataclasses.replace(self, **taken, episodes=pd.factorize(self.episodes[rows])[0])
+
     def to_frame(self) -> pd.DataFrame:
-        """A row for each transition, as `load` reads it. Save it with `.to_csv`."""
+        """A row for each transition, which `load` reads in any order."""
         roles = {
             "episode": self.episodes,
+            "timestep" if "step" in self.names else "step": self.steps,
             "action": self.labels[self.actions],
             "reward": self.rewards,
             "terminated": self.terminated,
         }
+        if self.propensities is not None:
+            roles["propensity"] = self.propensities
+        if self.available is not None and self.next_available is not None:
+            for prefix, masks in ("", self.available), ("next_", self.next_available):
+                for label, allowed in zip(self.labels, masks.T, strict=True):
+                    roles[f"{prefix}available_{label}"] = allowed
         now, then = (pd.DataFrame(x, columns=self.names) for x in (self.states, self.next_states))
         return pd.concat([pd.DataFrame(roles), now, then.add_prefix("next_")], axis=1)
+
+    def save(self, path: PathLike) -> None:
+        """Writes `to_frame()` as .csv, .csv.gz or .parquet, which `load` reads.
+
+        In CSV, text that a spreadsheet would run as a formula gets an apostrophe in front.
+        """
+        name = Path(path).name.lower()
+        if not name.endswith((".csv", ".csv.gz", *PARQUET)):
+            raise ValueError(f"{path}: a log's name must end in .csv, .csv.gz or .parquet")
+        with replacing(path) as scratch:
+            if name.endswith(PARQUET):
+                checks.optional("pyarrow", "parquet")
+                self.to_frame().to_parquet(scratch, index=False)
+            else:
+                inert(self.to_frame()).to_csv(scratch, index=False)
+
+    def __str__(self) -> str:
+        ended = self.terminated[self.last_rows]
+        rows = {"episodes": f"{ended.sum():,} terminated, {(~ended).sum():,} cut off"}
+        rows["actions"] = some(self.labels)
+        rows["state"] = some(list(dict.fromkeys(x.column for x in self.features)))
+        rows |= self.notes
+        if reasons := [f"{count:,} {why}" for why, count in self.left_out.items() if count]:
+            rows["rows left out"] = "; ".join(reasons)
+        return f"{self!r}\n{text_table(rows)}"
 
     def __repr__(self) -> str:
         return (
@@ -55,61 +117,18 @@ class Log:
         )
 
 
-def from_arrays(
-    states: Any,
-    actions: Any,
-    rewards: Any,
-    next_states: Any,
-    terminated: Any = None,
-    episodes: Any = None,
-    names: Sequence[str] | None = None,
-) -> Log:
-    """A log from one row for each transition. Arrays of floats are not copied.
+def action_mask(name: str, value: Any, rows: int, labels: np.ndarray) -> np.ndarray:
+    """Booleans [n, A]. Numbered actions may also have columns for some that were never logged."""
+    width = np.shape(value)[-1] if np.ndim(value) else 0
+    if labels.dtype.kind in "iu" and 0 <= labels[0] <= labels[-1] < width:
+        return np.asarray(mask(name, value, "[n, A]", (rows, width)))[:, labels]
+    return np.asarray(mask(name, value, "[n, A]", (rows, len(labels))))
 
-    Args:
-        states: [n, p] numbers. For text columns, use `load`.
-        actions: [n], any labels.
-        rewards: [n].
-        next_states: [n, p]. The rows of terminated transitions are not read.
-        terminated: [n], true where the episode really ended, and not where the log or a time limit
-            cut it off. By default none did.
-        episodes: [n], any labels; an episode's rows are in the order of time. By default a row
-            continues the one above if it starts where that one ended.
-        names: the p features' names; by default a DataFrame's columns, or x0, x1 and so on.
 
-    >>> from_arrays([[0], [1]], ["up", "up"], [0, 1], [[1], [2]], terminated=[False, True])
-    Log(2 transitions, 1 episodes, 1 terminated, 1 features, 1 actions)
-    """
-    if isinstance(states, pd.DataFrame):
-        names = list(states.columns) if names is None else names
-        if isinstance(next_states, pd.DataFrame) and set(next_states) == set(states):
-            next_states = next_states[states.columns]
-    states, next_states = state_rows("states", states), state_rows("next_states", next_states)
-    rows, dim = states.shape
-    if next_states.shape != states.shape:
-        raise ValueError(f"next_states must be {[rows, dim]}, got {list(next_states.shape)}")
-    ends = np.zeros(rows) if terminated is None else terminated
-    ends = np.asarray(mask("terminated", ends, "[n]", (rows,)))
-    if not np.isfinite(states.sum() + next_states.sum()):
-        next_states = np.where(ends[:, None], states, next_states)
-        checks.finite("states", states)
-        checks.finite("next_states", next_states)
-
-    features = unnamed(dim) if names is None else tuple(Feature(str(name)) for name in names)
-    if len(features) != dim or len(set(features)) != dim:
-        raise ValueError(f"names must be p = {dim} different names, got {len(set(features))}")
-    labels, actions = np.unique(_column("actions", actions, rows).labels("actions"), False, True)
-    if len(labels) > MAX_CATEGORIES:
-        raise ValueError(
-            f"there are {len(labels):,} different actions, and the limit is {MAX_CATEGORIES}. "
-            "Group a continuous action into a few ranges, as pandas.cut does"
-        )
-    if episodes is None:
-        episodes = _chained(states, next_states, ends)
-    else:
-        episodes = pd.factorize(_column("episodes", episodes, rows).text("episodes"))[0]
-    rewards = np.asarray(shaped("rewards", rewards, "[n]", (rows,)))
-    return Log(states, actions, rewards, next_states, ends, episodes, labels, features)
+def some(names: Any) -> str:
+    """The first few, for a summary."""
+    more = f" and {len(names) - _MOST_NAMES:,} more" * (len(names) > _MOST_NAMES)
+    return ", ".join(map(str, names[:_MOST_NAMES])) + more
 
 
 def unnamed(dim: int) -> tuple[Feature, ...]:
@@ -125,28 +144,3 @@ def state_rows(name: str, value: Any) -> np.ndarray:
     array = array.reshape(len(array), -1)
     check_size(*array.shape)
     return array.astype(np.result_type(array, np.float32), copy=False)
-
-
-def _column(name: str, values: Any, rows: int) -> Table:
-    if np.shape(values) != (rows,):
-        raise ValueError(f"{name} must have shape [n] = [{rows}], got {list(np.shape(values))}")
-    return Table(pd.DataFrame({name: np.asarray(values)}))
-
-
-def _chained(states: np.ndarray, next_states: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """Episode numbers. Among few states, independent rows also meet by chance."""
-
-    def meet(others: np.ndarray) -> np.ndarray:
-        equal = np.ones(len(others), bool)
-        for first in range(0, states.shape[1], 64):  # independent rows soon differ
-            if equal.any():
-                equal &= (
-                    next_states[:-1, first : first + 64] == others[:, first : first + 64]
-                ).all(1)
-        return equal
-
-    meets, by_chance = meet(states[1:]), meet(states[:0:-1])
-    meets &= ~ends[:-1]
-    if meets.sum() <= by_chance.sum() + 3 * np.sqrt(by_chance.sum()) and not meets.all():
-        return np.arange(len(ends))
-    return np.concatenate([[0], np.cumsum(~meets)])

@@ -1,4 +1,4 @@
-"""From a CSV file, a Parquet file or a DataFrame to a `Table`."""
+"""From a CSV file, Parquet files or a DataFrame to a `Table`."""
 
 import csv
 import itertools
@@ -10,25 +10,27 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.io.common import get_handle
 
 from jsparserl.common import checks
+from jsparserl.common.spreadsheets import GUARD
+from jsparserl.offline import notation
 from jsparserl.offline.columns import Table, check_size
 
 MAX_FILE_BYTES = 2e9
+PARQUET = ".parquet", ".parq", ".pq"
 
 _HEAD_LINES = 200
-_MOST_ROLES = 7  # columns that are no features: the action, the reward, an index and so on
-_SEPARATORS = ",;\t|"
-# A comma that cannot be one between thousands, as that of 1,234 can.
-_DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d{4,},\d+|\d+,(\d\d?|\d{4,}))([eE][-+]?\d+)?")
-_DOTTED, _THOUSANDS = re.compile(r"-?\d+\.[\d.]+"), re.compile(r"-?[1-9]\d{0,2}(\.\d{3})+")
+_MOST_ROLES = 12  # columns that are no features: the action, the reward, an index and so on
+_SEPARATORS = ",;\t| "
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _INDEX_NAMES = re.compile(r"(unnamed:\d+|index|row|)")
 
 
 def read_table(
     source: Any, wanted: Sequence[str], text: Sequence[str] = (), decimal: str | None = None
 ) -> Table:
-    """The table without its empty rows and its index column.
+    """The table without its empty rows, and with the `wanted` levels of its index as columns.
 
     Args:
         source: a path or a DataFrame.
@@ -38,60 +40,82 @@ def read_table(
     """
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', got {decimal!r}")
+    ordered = True
     if isinstance(source, pd.DataFrame):
         frame = source
     elif not isinstance(source, str | Path):
         raise ValueError(f"expected a file's path or a DataFrame, got {type(source).__name__}")
-    elif not (path := Path(source)).is_file():
+    elif not (path := Path(source)).exists():
         raise ValueError("there is no such file")
-    elif path.stat().st_size > MAX_FILE_BYTES:
-        raise ValueError(f"it is over the limit of {checks.readable_size(MAX_FILE_BYTES)}")
-    elif path.suffix.lower() in (".parquet", ".pq"):
-        metadata = checks.optional("pyarrow.parquet", "parquet").read_metadata(path)
-        _check_size(metadata.num_rows, metadata.schema.names)
-        frame = pd.read_parquet(path)
+    elif path.is_dir() or path.suffix.lower() in PARQUET:
+        files = checks.optional("pyarrow.dataset", "parquet").dataset(path, partitioning="hive")
+        _check_size(files.count_rows(), files.schema.names)
+        frame, ordered = files.to_table().to_pandas(), len(files.files) == 1
     else:
         try:
             frame, decimal = _read_csv(path, wanted, text, decimal)
         except UnicodeDecodeError:
             raise ValueError("it is not UTF-8 text. Save it as 'CSV UTF-8'") from None
-        except csv.Error as error:
+        except (csv.Error, OSError, EOFError) as error:
             raise ValueError(f"it cannot be read as CSV: {error}") from None
-    return Table(_tidy(frame, wanted), decimal or ".")
+    return Table(_tidy(frame, wanted), decimal, ordered)
+
+
+def plain_columns(frame: pd.DataFrame, wanted: Sequence[str]) -> pd.DataFrame:
+    """With text for names, pandas' usual types, and the `wanted` levels of the index as columns."""
+    frame = frame.copy(deep=False)
+    frame.columns = [re.sub(GUARD, "", str(name)).strip() for name in frame.columns]
+    lacking = set(map(checks.plain, wanted)) - set(map(checks.plain, frame.columns))
+    for level in frame.index.names:
+        if level is not None and checks.plain(str(level)) in lacking:
+            frame = pd.concat([frame, frame.index.to_frame()[level].rename(str(level))], axis=1)
+    for place, dtype in enumerate(frame.dtypes):
+        if isinstance(dtype, pd.ArrowDtype):
+            frame.isetitem(place, frame.iloc[:, place].array.__arrow_array__().to_pandas().array)
+    return frame
 
 
 def _read_csv(
     path: Path, wanted: Sequence[str], text: Sequence[str], decimal: str | None
-) -> tuple[pd.DataFrame, str]:
-    with path.open(encoding="utf-8-sig") as file:
-        head = list(itertools.islice(file, _HEAD_LINES))
+) -> tuple[pd.DataFrame, str | None]:
+    options: dict[str, Any] = {"encoding": "utf-8-sig", "compression": "infer"}
+    lines = _count_lines(path)
+    with get_handle(path, "r", **options) as file:
+        head = list(itertools.islice(file.handle, _HEAD_LINES))
     if not "".join(head).strip():
         raise ValueError("it is empty")
+    commented = head[0].startswith("# ")  # as numpy.savetxt writes a header
 
-    def cells(line: int, separator: str) -> list[str]:
-        return next(csv.reader([head[line]], delimiter=separator, skipinitialspace=True), [])
+    def records(separator: str) -> Any:
+        plain = (line.removeprefix("# " * commented) for line in head)
+        return csv.reader(plain, delimiter=separator, skipinitialspace=True)
 
-    def likeness(place: tuple[int, str]) -> tuple[int, int]:
-        names = set(map(checks.plain, cells(*place)))
+    def likeness(candidate: tuple[str, int, list[str]]) -> tuple[int, int]:
+        names = set(map(checks.plain, candidate[2]))
         return len(names & set(map(checks.plain, wanted))), sum(x[:1].isalpha() for x in names)
 
-    line, separator = max(itertools.product(range(min(len(head), 20)), _SEPARATORS), key=likeness)
-    names = cells(line, separator)
-    with path.open("rb") as lines:  # counting them is far quicker than parsing them
-        _check_size(sum(1 for _ in lines) - line - 1, names)
-    body = [cell for row in range(line + 1, len(head)) for cell in cells(row, separator)]
-    decimal = decimal or _decimal_mark(body, separator)
+    separators = _SEPARATORS if commented else _SEPARATORS.strip(" ")
+    candidates = [(x, *row) for x in separators for row in zip(range(20), records(x), strict=False)]
+    separator, line, names = max(candidates, key=likeness)
+    _check_size(lines - line - 1, names)
+    body = [cell for row in itertools.islice(records(separator), line + 1, None) for cell in row]
+    decimal = decimal or notation.decimal_mark(body)
+    if not decimal and separator == ";" and (dotted := list(filter(_THOUSANDS.fullmatch, body))):
+        raise ValueError(
+            f"the dot in {dotted[0]} may separate thousands. If so, set `decimal` to ',', and "
+            "otherwise to '.'"
+        )
     as_written = set(map(checks.plain, text))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # `Table` finds the odd cell
         # The header is read as a row of the file, so that pandas refuses any longer row.
-        options = {"sep": separator, "encoding": "utf-8-sig", "skipinitialspace": True}
+        options |= {"sep": separator, "skipinitialspace": True}
         pd.read_csv(path, header=None, skiprows=line, nrows=2, **options)
         frame = pd.read_csv(
             path,
             names=range(len(names)),
             skiprows=line + 1,
-            decimal=decimal,
+            decimal=decimal or ".",
             dtype={i: str for i, name in enumerate(names) if checks.plain(name) in as_written},
             keep_default_na=False,  # "None" may be an action
             na_values=[""],
@@ -99,20 +123,19 @@ def _read_csv(
             **options,
         )
     frame.index += line + 2  # as a spreadsheet numbers them
-    frame.columns = names
+    frame.columns = [" ".join(name.split()) for name in names]
     return frame, decimal
 
 
-def _decimal_mark(cells: list[str], separator: str) -> str:
-    if any(map(_DECIMAL_COMMA.fullmatch, cells)):
-        return ","
-    dotted = list(filter(_DOTTED.fullmatch, cells))
-    if separator == ";" and dotted and all(map(_THOUSANDS.fullmatch, dotted)):
-        raise ValueError(
-            f"the dot in {dotted[0]} may separate thousands. If so, save the file without such "
-            "dots, and otherwise set `decimal` to '.'"
-        )
-    return "."
+def _count_lines(path: Path) -> int:
+    """Counting them is far quicker than parsing them. The limit holds for the unpacked text."""
+    lines, size = 0, 0
+    with get_handle(path, "rb", compression="infer", is_text=False) as file:
+        while block := file.handle.read(2**24):
+            lines, size = lines + block.count(b"\n"), size + len(block)
+            if max(size, path.stat().st_size) > MAX_FILE_BYTES:
+                raise ValueError(f"it is over the limit of {checks.readable_size(MAX_FILE_BYTES)}")
+    return lines
 
 
 def _check_size(rows: int, names: Sequence[str]) -> None:
@@ -121,9 +144,8 @@ def _check_size(rows: int, names: Sequence[str]) -> None:
 
 
 def _tidy(frame: pd.DataFrame, wanted: Sequence[str]) -> pd.DataFrame:
-    names = [str(name).strip() for name in frame.columns]
-    frame, filled = frame.copy(deep=False), frame.notna().to_numpy()
-    frame.columns = names
+    frame = plain_columns(frame, wanted)
+    names, filled = list(frame.columns), frame.notna().to_numpy(bool)
     rows = filled.any(axis=1)
     if not rows.any():
         raise ValueError("it has no rows of data")

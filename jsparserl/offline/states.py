@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from jsparserl.common import checks
-from jsparserl.offline.columns import Feature, Table
+from jsparserl.offline.columns import MISSING, Feature, Table
 from jsparserl.offline.log import state_rows, unnamed
-from jsparserl.offline.reading import read_table
+from jsparserl.offline.reading import plain_columns, read_table
 
 
 def encode(rows: Any, features: Sequence[Feature], needed: np.ndarray) -> np.ndarray:
@@ -23,7 +23,7 @@ def encode(rows: Any, features: Sequence[Feature], needed: np.ndarray) -> np.nda
         table = read_table(rows, [feature.column for feature in features], labels)
         _refuse_shifted(features, table.frame.columns)
     elif isinstance(rows, pd.DataFrame) and not _never_named(features, rows.columns):
-        table = Table(rows.rename(columns=lambda name: str(name).strip()))
+        table = Table(plain_columns(rows, [feature.column for feature in features]))
     else:
         one_row = np.ndim(rows) == 1 < len(features)
         states = state_rows("states", np.asarray(rows)[None] if one_row else rows)
@@ -32,11 +32,16 @@ def encode(rows: Any, features: Sequence[Feature], needed: np.ndarray) -> np.nda
         checks.finite("states", states)
         return states[:, needed]
 
-    wanted = [Feature(table.find(column), category) for column, category in wanted]
-    for column in {feature.column for feature in wanted if feature.category}:
+    # A log's own frame has a column for each indicator.
+    wanted = [Feature(x.name) if x.category and x.name in table.frame else x for x in wanted]
+    wanted = [feature._replace(column=table.find(feature.column)) for feature in wanted]
+    for column in {x.column for x in wanted} - {x.column for x in wanted if not x.category}:
         known = [feature.category for feature in wanted if feature.column == column]
-        if (new := ~table.text(column).isin(known)).any():
+        if (new := ~table.text(column, MISSING).isin(known)).any():
             table.refuse(column, new, f"{{}} is not among the log's categories: {', '.join(known)}")
+    for column in {x.column for x in wanted if not x.category and x.fill is None}:
+        if (blank := table.missing(column)).any():
+            table.refuse(column, blank, "the value is missing, and the log had none missing there")
     return table.matrix(wanted, np.arange(len(table.frame)))
 
 
@@ -50,27 +55,33 @@ def realign(
             raise ValueError(f"the fit has {len(features)} features, and the log {len(given)}")
         return states[:, needed]
 
-    spelled = {checks.plain(x.column): x.column for x in given} | {
-        x.column: x.column for x in given
-    }
+    # A log that was read from its own frame has a column of numbers for each indicator.
+    split = {x.name: x for x in (*features, *given) if x.category}
+    given, features = ([split.get(x.name, x) for x in some] for some in (given, features))
+    columns = [x.column for x in given]
+    spelled = {checks.plain(name): name for name in columns} | {name: name for name in columns}
 
-    def key(feature: Feature) -> Feature:
+    def key(feature: Feature) -> tuple[str, str]:
         column = spelled.get(feature.column) or spelled.get(checks.plain(feature.column))
-        return feature._replace(column=column or feature.column)
+        return column or feature.column, feature.category
 
-    places = {feature: place for place, feature in enumerate(given)}
+    places = {feature[:2]: place for place, feature in enumerate(given)}
     wanted = [key(features[place]) for place in needed]
-    shared = {x.column for x in wanted if x.category} & {x.column for x in places if x.category}
-    for feature, place in places.items():
-        if feature.column in shared and feature not in wanted:
+    labelled = {name for name, category in wanted if category}
+    for (name, category), place in places.items():
+        matters = name in labelled or (category == MISSING and (name, "") in wanted)
+        if category and matters and (name, category) not in wanted:
             raise ValueError(f"the fit never saw the category {given[place].name}")
     aligned = np.zeros((len(states), len(wanted)), states.dtype)  # a category may not occur here
-    for column, feature in enumerate(wanted):
-        if feature in places:
-            aligned[:, column] = states[:, places[feature]]
-        elif feature.column not in shared:
-            advice = ". If its column is there, list that in `categories`" * bool(feature.category)
-            raise ValueError(f"the log lacks {features[needed[column]].name!r}{advice}")
+    for column, (name, category) in enumerate(wanted):
+        feature = features[needed[column]]
+        if (name, category) in places:
+            aligned[:, column] = states[:, places[name, category]]
+            if feature.fill is not None and (name, MISSING) in places:  # each log has its own
+                aligned[states[:, places[name, MISSING]] == 1, column] = feature.fill
+        elif not category or not any(x == name and (y or category == MISSING) for x, y in places):
+            advice = ". If its column is there, list that in `categories`" * bool(category)
+            raise ValueError(f"the log lacks {feature.name!r}{advice}")
     return aligned
 
 
