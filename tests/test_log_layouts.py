@@ -215,6 +215,7 @@ def test_a_start_in_place_of_the_last_state_is_not_learned_from():
     [
         (scope_rl, "'done' and 'terminal' can be read in two ways.*`terminated`.*`truncated`"),
         (lambda x: x.drop(columns="step").sample(frac=1, random_state=0), "out of order"),
+        (lambda x: x.drop(columns=["step", "terminated", "truncated"])[::-1], "out of order"),
         (lambda x: lagged(x).fillna({"reward": 0}), "set `lagged`"),
         (lambda x: rlds(x).assign(reward=1), "no action earned '1'.*`lagged`"),
         (lambda x: x.drop(columns=NEXT).assign(died=x.terminated), "'died' is true only on last"),

@@ -219,7 +219,7 @@ def test_a_fit_finds_columns_and_categories_by_name(frame):
     assert set(fit.act(frame[frame.x1 == "high"])) == {"treat"}  # one category alone
     means = [evaluate(load(x), fit, resamples=0).mean for x in (frame, shuffled)]
     assert means[0] == pytest.approx(means[1], rel=2e-3)
-    unseen = frame.replace({"x1": {"mid": "medium"}})
+    unseen = frame.replace({"mid": "medium"})
     with pytest.raises(ValueError, match="column 'x1': 'medium' is not among"):
         fit.act(unseen)
     with pytest.raises(ValueError, match="never saw the category x1=medium"):

@@ -54,8 +54,9 @@ def arrange(
     closing = ~final & (last | np.roll(final, -1))  # each episode's last decision
     for role, marked in marks.items():
         if (early := marked & ~final & ~closing).any():
-            problem = "the episode ends here, but has later rows. If the column named as `episode`"
-            table.refuse(roles[role], early, f"{problem} spans several, name it as `env`")
+            problem = "the episode ends here, but has later rows. Name the `step` if they are out"
+            advice = "of order, or name the episode's column as `env` if it spans several"
+            table.refuse(roles[role], early, f"{problem} {advice}")
         marks[role] = closing & (marked | ~last & np.roll(marked, -1))
 
     ends, cut = marks["terminated"], marks["truncated"]
