@@ -9,6 +9,7 @@ import jsparserl as jsr
 from jsparserl.cli import main
 from jsparserl.runs.results import plots
 from tests.cheap_agents import Coin, two_arms
+from tests.made_up import study_of
 from tests.test_statistics import result_of
 
 AGENTS = [
@@ -58,6 +59,38 @@ def test_a_label_is_drawn_as_given_and_caveats_share_one_note():
     assert ax.get_legend().get_title().get_text().count("†") == 1
 
 
+def test_the_seeds_stay_visible_inside_a_wider_interval():
+    shade, edges = result_of([10, 20, 30]).plot().collections
+    assert shade.get_paths()[0].vertices[:, 1].max() > 40
+    assert [segment[-1, 1] for segment in edges.get_segments()] == [11, 29]
+
+
+def test_a_bandit_has_rounds_and_a_title_in_words():
+    settings = {"sizes": {"contexts": 1797, "arms": 10}, "metric": "return"}
+    ax = result_of([1, 2], environment="from_labels()", **settings).plot()
+    assert ax.get_title() == "Bandit with 1,797 contexts, 10 arms"
+    study = study_of(lambda *_: np.ones(20), {"a": {}}, settings=settings, metric="return")
+    for axes in (ax, study.plot()):
+        assert (axes.get_xlabel(), axes.get_ylabel()) == ("rounds", "return per round")
+
+
+@pytest.mark.parametrize("instances", [1, 3])
+def test_a_study_draws_costs_per_episode(instances):
+    def rate(label, instance, episodes):
+        return np.add.outer(np.linspace(-1, 1, 20) + instance, [-9, -3])
+
+    keys = {"metric": "return", "checkpoints": 2, "instances": instances}
+    study, shift = study_of(rate, {"a": {}}, episodes=[10, 100], **keys), (instances - 1) / 2
+    ax = study.plot("episode", episodes=100)
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), np.array([-9, -9, -3, -3]) + shift)
+    samples = np.linspace(-1, 1, 20) if instances == 1 else np.arange(3)
+    top = jsr.statistics.interval(samples - 3, warn=False).high
+    assert ax.collections[0].get_paths()[0].vertices[:, 1].max() == pytest.approx(top)
+    np.testing.assert_allclose(study.plot().lines[0].get_ydata(), -6 + shift)
+    totals = study.plot(per_episode=False).lines[0].get_ydata()
+    np.testing.assert_allclose(totals, np.array([10, 100]) * (-6 + shift))
+
+
 def test_bands_and_notes_can_be_switched_off():
     for source in (result_of(np.arange(8)), sweep({"gap": [1, 2]})):
         assert not source.plot(bands=False).collections
@@ -77,7 +110,9 @@ def test_a_studys_figure_has_a_panel_for_every_length():
 
 
 def test_an_even_grid_has_a_linear_axis_and_panels_left_out_are_counted():
-    figure = sweep({"gap": [1, 5, 9]}, episodes=list(range(1, 26))).figure()
+    figure = study_of(
+        lambda *_, **__: np.ones(20), {"a": {}}, [1, 5, 9], episodes=range(1, 26)
+    ).figure()
     assert "24 of 25 panels" in figure.get_suptitle()
     assert (figure.axes[-1].get_title(), figure.axes[-1].get_xscale()) == ("episodes=25", "linear")
 

@@ -192,3 +192,11 @@ for make in (to_gymnasium, lambda mdp: to_gymnasium_vector(mdp, 2), to_gymnax):
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout.split() == ['".[gymnasium]"', '".[gymnasium]"', '".[gymnax]"'], done.stderr
+
+
+def test_gymnasium_may_pass_a_render_mode():
+    spec = jsr.interop.to_gymnasium(jsr.envs.chain(3, 3)).spec
+    assert gymnasium.make(spec, render_mode=None).reset(seed=0)[0] == 0
+    assert gymnasium.make_vec(spec, 2, render_mode=None).reset(seed=0)[0].tolist() == [0, 0]
+    with pytest.raises(ValueError, match="render_mode must be None"):
+        gymnasium.make(spec, render_mode="human")

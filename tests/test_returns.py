@@ -77,7 +77,7 @@ def test_only_a_regret_that_cannot_be_negative_is_cut_at_zero(settings):
     assert signed.summary()["interval"] == pytest.approx(student) and student.low < 0
     assert cut.summary()["interval"] == pytest.approx([0, student.high])
     for result, low in ((signed, student.low), (cut, 0)):
-        band = result.plot().collections[0].get_paths()[0].vertices
+        band = result.plot(per_episode=False).collections[0].get_paths()[0].vertices
         assert band[:, 1].min() == pytest.approx(low)
     plt.close("all")
 
@@ -90,7 +90,7 @@ def test_a_return_is_called_one_and_never_mixed_with_a_regret(tmp_path):
     assert (again.metric, again.mean, lost.metric) == ("return", -20, "regret")
     assert "regret" not in repr(again) + again._repr_html_() and "nan" not in repr(again)
     json.dumps(again.summary(), allow_nan=False)
-    ax = again.plot(per_episode=True, log=True)
+    ax = again.plot(log=True)
     assert (ax.get_ylabel(), ax.get_yscale()) == ("return per episode", "linear")
     np.testing.assert_allclose(ax.lines[0].get_xydata(), [[1, -6], [2, -6], [2, -1], [10, -1]])
     with pytest.raises(ValueError, match="cannot be compared"):
@@ -128,8 +128,8 @@ def test_a_study_tunes_for_the_most_return_and_resumes(folder):
     assert table["record_evaluation_variance"].mean() == pytest.approx(100**2 * 0.75 / 8, rel=0.2)
     assert row["evaluation_share"] > 0.7 and table["return"].mean() == pytest.approx(row["mean"])
     assert "regret" not in repr(study) and (folder / "out/return.png").exists()
-    assert jsr.studies.load_study("out").plot().get_ylabel() == "cumulative return"
-    assert "-x episode" in command("plot out --per-episode").stderr
+    assert jsr.studies.load_study("out").plot().get_ylabel() == "return per episode"
+    assert command("plot out --cumulative").exit_code == 0
     assert jsr.sweep(STUDY, "out").dataset.attrs["computed_batches"] == 0
     with pytest.warns(match="failed"), pytest.raises(ValueError, match='metric = "return"'):
         jsr.sweep(STUDY, metric="regret")

@@ -74,9 +74,28 @@ def test_an_interval_seldom_misses_without_a_caveat(random, seeds):
         assert np.mean([e.caveat is None for e in estimates]) > 0.99
 
 
+@pytest.mark.parametrize(
+    ("draw", "mean", "seeds", "suffers"),
+    [
+        (lambda random, shape: random.normal(size=shape), 0, 10, False),
+        (lambda random, shape: random.gamma(4, size=shape), 4, 20, False),
+        (lambda random, shape: random.exponential(size=shape), 1, 40, False),
+        (lambda random, shape: random.lognormal(size=shape), np.exp(0.5), 5, True),
+        (lambda random, shape: random.lognormal(0, 1.5, shape), np.exp(1.125), 20, True),
+        (rarely_failing, 500, 40, True),
+        (rarely_failing, 500, 400, False),
+    ],
+)
+def test_the_mark_is_common_only_where_coverage_suffers(random, draw, mean, seeds, suffers):
+    estimates = [statistics.interval(x, warn=False) for x in draw(random, (1000, seeds))]
+    coverage = np.mean([covers(estimate, mean) for estimate in estimates])
+    marked = np.mean([statistics.is_doubt(estimate.caveat) for estimate in estimates])
+    assert (coverage < 0.88 and marked > 0.5) if suffers else (coverage > 0.92 and marked < 0.05)
+
+
 def test_few_failures_warn_at_the_callers_line_and_name_a_number_of_seeds():
     samples = np.array([300.0] * 98 + [8000] * 2)
-    with pytest.warns(statistics.FewSeedsWarning, match="at least 491, and there are 100") as seen:
+    with pytest.warns(statistics.FewSeedsWarning, match="there are 100.*at least 471") as seen:
         estimate = statistics.interval(samples)
     assert seen[0].filename == __file__
     assert "too few seeds" in str(estimate)

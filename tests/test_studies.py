@@ -120,9 +120,9 @@ def test_the_table_of_exponents_has_every_line(saved):
 
 
 def test_tables_keep_the_marks_on_doubtful_intervals(saved, tmp_path):
-    for name in ("summary.tex", "comparison.tex"):
-        *rows, note = [x for x in (saved[1] / name).read_text().splitlines() if r"\dag" in x]
-        assert (len(rows), "too few" in note) == ({"summary.tex": 12}.get(name, 8), True)
+    for name, marks in (("summary.tex", 12), ("comparison.tex", 8)):
+        table, note = (saved[1] / name).read_text().split(r"\bottomrule")
+        assert (table.count(r"\dagger"), "too few" in note) == (marks, True)
     caveats = ["too few seeds to trust the interval", ""]
     table = pd.DataFrame({"agent": ["a|b", "<i>*"], "mean": [1.5, 2000.0], "caveat": caveats})
     jsr.studies.write_table(tmp_path / "t.md", table)

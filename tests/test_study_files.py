@@ -174,8 +174,8 @@ def test_one_command_from_a_file_with_relative_paths(tmp_path):
     assert [row["mean"] for row in json.loads(done.stdout)["summary"]] == [25, None]
     assert "Coin at miss=2: failed" in done.stderr
     assert {path.name for path in out.iterdir()} == {
-        "batches", "study.nc", "summary.csv", "summary.tex", "runs.csv", "failures.csv",
-        "exponents.csv", "exponents.tex", "regret.png", "regret.pdf",
+        "batches", "study.nc", "summary.csv", "summary.tex", "summary.md", "runs.csv",
+        "failures.csv", "exponents.csv", "exponents.tex", "regret.png", "regret.pdf",
     }  # fmt: skip
     drawn = CliRunner().invoke(main, ["plot", str(out), "-x", "episode", "--fix", "miss=0.25"])
     assert (drawn.exit_code, (out / "study.png").exists()) == (0, True)

@@ -14,7 +14,11 @@ from jsparserl.cli import options
 @click.option("--log/--linear", default=None, help="The scale of the axes.")
 @click.option("-x", metavar="AXIS", help="For a study: an axis of its grid, or episode for curves.")
 @options.pairs_option("--fix", help="For a study: show one value of an axis; repeatable.")
-@click.option("--per-episode", is_flag=True, help="For results: learning curves, not totals.")
+@click.option(
+    "--per-episode/--cumulative",
+    default=None,
+    help="[default: per episode for a return, cumulative for regret]",
+)
 @click.option("--bands/--no-bands", default=True, help="Draw the intervals.")
 @click.option("--notes/--no-notes", default=True, help="Draw the title, the key and the marks.")
 def plot(
@@ -22,7 +26,6 @@ def plot(
     out: Path | None,
     x: str | None,
     fix: dict[str, Any],
-    per_episode: bool,
     **style: Any,
 ) -> None:
     """Draw the curves of result files, or a study from its folder or its study.nc."""
@@ -35,17 +38,13 @@ def plot(
     options.check_figure_path(out)
     kinds = [STUDY] if x or fix else [result.FORMAT, STUDY]
     if len(files) == 1 and (dataset := netcdf.read(files[0], *kinds)).format == STUDY:
-        if per_episode:
-            raise ValueError(
-                "--per-episode is for a run's file. For a study, -x episode draws cumulative curves"
-            )
         figure = Study(dataset).figure(x, **style, **fix)
     else:
         results, ax = [result.load_result(file) for file in files], None
         for file, found in zip(files, results, strict=True):
             name = found.settings["agent"].partition("(")[0]
             label = f"{file.stem}: {name}" if len(files) > 1 else None
-            ax = found.plot(ax, label=label, per_episode=per_episode, **style)
+            ax = found.plot(ax, label=label, **style)
             if found.settings["fingerprint"] != results[0].settings["fingerprint"]:
                 ax.set_title("")
             figure = ax.figure

@@ -104,7 +104,7 @@ def _beside_uniform_play(result: Any, env: Any) -> Any:
     import jsparserl as jsr
 
     is_return = result.metric == "return"
-    ax = result.plot(per_episode=is_return)  # its total would hide the learning
+    ax = result.plot()
     if result.settings["agent"] == "Uniform()":
         return ax
     top, seeds = 2 * ax.get_ylim()[1], 1 if isinstance(env, jsr.MDP) else min(result.num_seeds, 64)
@@ -112,7 +112,7 @@ def _beside_uniform_play(result: Any, env: Any) -> Any:
     estimate = jsr.estimate_return if is_return else jsr.estimate_regret
     uniform = estimate(env, jsr.agents.Uniform(), result.episodes, seeds, **same)
     label = "uniform play" + f" (ends at {uniform.mean:,.5g})" * (not is_return)
-    uniform.plot(ax, label=label, bands=False, per_episode=is_return)
+    uniform.plot(ax, label=label, bands=False)
     if not is_return and uniform.mean > top > 0:
         ax.set_ylim(min(0, 2 * result.curve.mean(axis=0).min()), top)
     return ax

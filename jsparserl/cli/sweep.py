@@ -28,7 +28,7 @@ def sweep(
     \b
     episodes = 2e4
     num_seeds = 256
-    instances = 5
+    instances = 20
     agents = ["lasso-fqi", {name = "ridge-fqi", label = "Ridge"}]
     [environment]
     name = "random-sparse"

@@ -33,7 +33,7 @@ class DatasetBuilder:
         length = max(map(len, self._checkpoints.values()))
         self._sizes |= {"instance": spec.instances, "seed": spec.num_seeds}
         self._sizes |= {"checkpoint": length, "trial": trials}
-        numbers = spec.num_seeds * (1 + len(spec.options["record"])) + 3 * length + 128
+        numbers = spec.num_seeds * (1 + len(spec.options["record"])) + 5 * length + 128
         checks.fits_memory(
             "this study's Dataset",
             3 * 8 * places * (spec.instances * numbers + 16 * trials),  # saving makes two copies
@@ -51,7 +51,10 @@ class DatasetBuilder:
         """Keeps each seed's final value, and of the curves their mean and its band."""
         simultaneous = self._spec.band == "simultaneous"
         signed = metrics.is_signed(result.settings)
-        band = metrics.mean_estimator(signed)(result.curve, simultaneous=simultaneous, warn=False)
+        band, steps = (
+            metrics.mean_estimator(signed)(curve, simultaneous=simultaneous, warn=False)
+            for curve in (result.curve, result.per_episode)
+        )
         if arrays := [name for name, values in result.records.items() if values.ndim > 1]:
             raise ValueError(f"a study records one number for each seed, unlike {arrays[0]!r}")
         at = self._at(cell, instance)
@@ -59,6 +62,7 @@ class DatasetBuilder:
             self._array(RECORD + name, "instance", "seed")[at] = values
         self._array(self._spec.metric, "instance", "seed")[at] = result.final
         curves = {"curve": band.value, "curve_low": band.low, "curve_high": band.high}
+        curves |= {"per_episode_low": steps.low, "per_episode_high": steps.high}
         for name, curve in curves.items():
             self._array(name, "instance", "checkpoint")[at] = self._padded(curve)
         self._array("optimal_value", "instance")[at] = result.optimal_value

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from jsparserl.runs.results import plots, statistics
-from jsparserl.studies.cells import CURVES, Cells, Index
+from jsparserl.runs.results import metrics, plots, statistics
+from jsparserl.studies.cells import CURVES, OUTSIDE, Cells, Index
 from jsparserl.studies.values import settings_text
 
 _MOST_LINES, _MOST_PANELS, _MOST_COLUMNS, _MOST_TICKS = 8, 24, 4, 6
@@ -20,9 +20,17 @@ class StudyPlot:
     """Draws lines along x, each in one style on whichever axes it appears."""
 
     def __init__(
-        self, cells: Cells, x: str | None, fixed: dict[str, Any], log: Any, bands: bool, notes: bool
+        self,
+        cells: Cells,
+        x: str | None,
+        fixed: dict[str, Any],
+        log: Any,
+        bands: bool,
+        notes: bool,
+        per_episode: bool,
     ) -> None:
         self._cells, self._log, self._bands, self._notes = cells, log, bands, notes
+        self._per_episode = per_episode
         self._fixed = {cells.column(name, "agent"): value for name, value in fixed.items()}
         free = [name for name in cells.axes if name not in self._fixed]
         first = min(free, key=lambda name: not cells.is_numeric(name), default=CURVES)
@@ -76,7 +84,7 @@ class StudyPlot:
         return axes[0].figure
 
     def _title(self) -> str:
-        title = self._cells.dataset.attrs["title"] or self._cells.layout["environment"]
+        title = self._cells.dataset.attrs["title"] or self._cells.environment
         return "; ".join(filter(None, (title, settings_text(self._fixed))))
 
     def _draw(self, ax: Any, lines: dict[str, list[Index]]) -> None:
@@ -86,9 +94,10 @@ class StudyPlot:
             if x != CURVES and cells.is_numeric(x):
                 indices = sorted(indices, key=lambda index: cells.point(index).get(x, 0))
             means = [cells.mean(index) for index in indices]
-            xs, *ends = (
-                _curve(cells, indices[0]) if x == CURVES else _finals(cells, x, indices, means)
-            )
+            if x == CURVES:
+                xs, *ends = _curve(cells, indices[0], self._per_episode)
+            else:
+                xs, *ends = _finals(cells, x, indices, means, self._per_episode)
             draw = plots.draw_points if x in cells.point(indices[0]) else plots.draw_curve
             line = draw(ax, number, textwrap.fill(label, 48), xs, *ends[: 3 if self._bands else 1])
             if draw is plots.draw_points and not cells.is_numeric(x):
@@ -96,10 +105,11 @@ class StudyPlot:
             for point, mean in enumerate(means, -len(means)):
                 if self._notes and self._bands and statistics.is_doubt(mean.caveat):
                     plots.mark_doubt(line, point)
-        ax.set_xlabel(plots.literal("episodes" if x == CURVES else x))
+        ax.set_xlabel(plots.literal(f"{cells.unit}s" if x in (CURVES, "episodes") else x))
         # "Final return" would read as the last policy's.
         total = "final" if x != CURVES and cells.metric == "regret" else "cumulative"
-        ax.set_ylabel(f"{total} {cells.metric}")
+        rate = f"{cells.metric} per {cells.unit}" + ", over the run" * (x != CURVES)
+        ax.set_ylabel(rate if self._per_episode else f"{total} {cells.metric}")
 
     def _finish(self, axes: Any) -> None:
         """Scales, which all panels share, and the legend."""
@@ -119,8 +129,8 @@ class StudyPlot:
                 if high > 100 * low:  # minor ticks have no labels then, and are slow to draw
                     axis.set_ticks([], minor=True)
         kind = cells.dataset.attrs["band"] if x == CURVES else "pointwise"
-        count = cells.dataset.sizes[cells.over.removesuffix("s")]
-        note = f"mean, {kind} 95% interval over {count:,} {cells.over}"
+        units = dict.fromkeys(map(cells.units, (*cells, *cells.outside)))
+        note = f"mean, {kind} 95% interval over " + " or ".join(f"{n:,} {x}" for n, x in units)
         plots.legend_below(axes, note * (self._notes and self._bands))
 
 
@@ -138,23 +148,41 @@ def _is_geometric(values: np.ndarray) -> bool:
     return logarithmic.std() < linear.std()
 
 
-def _curve(cells: Cells, index: Index) -> tuple[Any, ...]:
+def _curve(cells: Cells, index: Index, per_episode: bool) -> tuple[Any, ...]:
     """The episodes, and a cell's mean curve with the ends of its band."""
-    episodes, curves = cells.value(CURVES, index), cells.value("curve", index)
-    if cells.over == "seeds" or np.isnan(curves).any():
-        names = ("curve", "curve_low", "curve_high")
-        return episodes, *(cells.value(name, index).mean(axis=0) for name in names)
-    simultaneous = cells.dataset.attrs["band"] == "simultaneous"
-    band = cells.estimator(index)(curves, simultaneous=simultaneous, warn=False)
-    return episodes, band.value, band.low, band.high
+    episodes = cells.episodes(index)
+    if OUTSIDE in index:
+        runs = cells.outside_curves(index)
+        curves = runs.mean(axis=1) if len(runs) > 1 else runs[0]
+    else:
+        curves = cells.value("curve", index)[:, : len(episodes)]
+    curves = metrics.per_episode(curves, episodes) if per_episode else curves
+    mean = curves.mean(axis=0)
+    names = [("per_episode" if per_episode else "curve") + end for end in ("_low", "_high")]
+    if len(curves) > 1 and np.isfinite(mean).all():
+        simultaneous = cells.dataset.attrs["band"] == "simultaneous"
+        band = cells.estimator(index)(curves, simultaneous=simultaneous, warn=False)
+        ends = [band.low, band.high]
+    elif len(curves) == 1 and OUTSIDE not in index and names[0] in cells.dataset:
+        ends = [cells.value(name, index)[0, : len(episodes)] for name in names]
+    else:
+        ends = [mean * np.nan] * 2
+    return plots.as_steps(episodes, mean, *ends) if per_episode else (episodes, mean, *ends)
 
 
-def _finals(cells: Cells, x: str, indices: list[Index], means: list[Any]) -> tuple[Any, ...]:
+def _finals(
+    cells: Cells, x: str, indices: list[Index], means: list[Any], per_episode: bool
+) -> tuple[Any, ...]:
     """The values of x, and the means with their ends. An agent without x gives a level line."""
-    xs = [cells.value(x, index) for index in indices]
-    if x not in cells.point(indices[0]) and len(indices) == 1:
-        everywhere = dict.fromkeys(cells.dataset[x].values.ravel().tolist())
-        xs = [value for value in everywhere if value == value and value != ""]
-        xs, means = sorted(xs) if cells.is_numeric(x) else xs, means * len(xs)
+    xs = [cells.point(index).get(x) for index in indices]
     ends = np.transpose([(mean.value, mean.low, mean.high) for mean in means])
+    if per_episode:
+        ends /= [cells.episodes(index)[-1] for index in indices]
+    if x not in cells.point(indices[0]):
+        if len(indices) == 1:
+            everywhere = dict.fromkeys(cells.dataset[x].values.ravel().tolist())
+            xs = [value for value in everywhere if value == value and value != ""]
+            xs, ends = sorted(xs) if cells.is_numeric(x) else xs, np.repeat(ends, len(xs), axis=1)
+        else:  # x moves together with an axis that the agent has
+            xs = [cells.value(x, index) for index in indices]
     return [plots.literal(value) if isinstance(value, str) else value for value in xs], *ends

@@ -15,8 +15,9 @@ Axis = dict[str, list[Any]]  # columns that move together; the first names the d
 # Results use these names themselves, so a parameter's column gets a prefix.
 _RESERVED = {
     "agent", "baseline", "candidate", "caveat", "checkpoint", "chosen", "curve", "curve_high",
-    "curve_low", "difference", "environment", "episode", "episodes", "failure", "high", "instance",
-    "interval", "is_cell", "low", "mean", "optimal_value", "over", "regret", "return", "seed",
+    "curve_low", "difference", "environment", "episode", "episodes", "extend", "failure", "high",
+    "instance", "interval", "is_cell", "low", "mean", "optimal_value", "outside", "over",
+    "per_episode_high", "per_episode_low", "regret", "return", "seed",
     "settings", "trial", "tuned", "tuning_regret", "tuning_return", "unconverged",
 }  # fmt: skip
 

@@ -31,6 +31,7 @@ _KEYS: dict[str, Any] = {
     "record": None,
     "band": "pointwise",
     "plot": {},
+    "outside": [],
     "sampler": "auto",
     "precision": "auto",
     "batch_size": None,
@@ -82,6 +83,7 @@ def read_spec(study: Any, /, **overrides: Any) -> StudySpec:
         checkpoints=_checkpoints(keys["checkpoints"], max(as_list(episodes), default=1)),
         band=checks.choice("band", keys["band"], ("pointwise", "simultaneous")),
         plot=catalog.spelled(("x", "log"), _table("plot", keys["plot"]), "key of plot"),
+        outside=[_outside(entry, folder) for entry in as_list(keys["outside"])],
         options={
             "record": [] if keys["record"] is None else as_list(keys["record"]),
             "sampler": checks.choice("sampler", keys["sampler"], SAMPLERS),
@@ -127,6 +129,15 @@ def _table(key: str, value: Any) -> Mapping[str, Any]:
     if not isinstance(value, Mapping):
         raise ValueError(f"{key} must be a table, got {value!r}")
     return value
+
+
+def _outside(entry: Any, folder: Path) -> dict[str, Any]:
+    keys = dict.fromkeys(("file", "label", "cumulative", "decimal"))
+    table = entry if isinstance(entry, Mapping) else {"file": entry}
+    keys |= catalog.spelled(keys, table, "key of outside")
+    if not isinstance(file := keys.pop("file"), str | os.PathLike):
+        raise ValueError(f'outside needs file = "...", got {file!r}')
+    return {"source": folder / file, **keys}
 
 
 def _checkpoints(value: Any, longest: int) -> Any:

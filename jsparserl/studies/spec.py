@@ -64,6 +64,7 @@ class StudySpec:
     checkpoints: int | list[int] | None
     band: str
     plot: dict[str, Any]
+    outside: list[dict[str, Any]]  # the arguments of `Study.with_outside`
     options: dict[str, Any]  # for Job.create
     given: dict[str, Any]
 

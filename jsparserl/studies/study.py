@@ -11,16 +11,16 @@ from jsparserl.common import checks
 from jsparserl.common.files import PathLike
 from jsparserl.runs.results import metrics, netcdf, statistics
 from jsparserl.runs.results.plots import save_figure
-from jsparserl.studies import tables, writing
+from jsparserl.studies import edges, outside, tables, writing
 from jsparserl.studies.cells import Cells
 from jsparserl.studies.dataset import FORMAT
 from jsparserl.studies.figures import StudyPlot
-from jsparserl.studies.values import settings_text
+from jsparserl.studies.headline import Headline
+from jsparserl.studies.rounding import Rounded
 
 _SPREADSHEET_ROWS = 1_048_575
 _QUANTILES = (0.05, 0.5, 0.95)
 _SHOWN_ROWS = 60
-_ENDS = {"low": "95% low", "high": "95% high"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -31,16 +31,77 @@ class Study:
         dataset: an xarray Dataset with `regret[agent, *axes, instance, seed]`, each run's final
             regret, and `curve[agent, *axes, instance, checkpoint]`, the mean over seeds. Where the
             study's metric is "return", that word takes the place of "regret" throughout.
+            Beside `regret` lies each `record_NAME`, and beside `curve` its band, `curve_low` and
+            `curve_high`, and that of its steps, `per_episode_low` and `per_episode_high`. The
+            coordinate `episode` holds the checkpoints, and a shorter curve repeats its last point.
+            For each instance there are `optimal_value`, `unconverged`, `failure` and `settings`,
+            which is JSON with the parameters as the agent resolved them. `tuned` is the choice
+            among each `candidate`, by its `tuning_regret`. Agents' axes of one name share a
+            dimension, with NaN where an agent did not run. An agent without an axis is repeated
+            along it, and `is_cell` is true once for each cell. `outside_0` and so on hold the
+            totals of results made elsewhere, [instance, seed, episode].
     """
 
     dataset: Any
 
+    def to_latex(self, x: str | None = None, *, per_episode: bool | None = None) -> str:
+        """The table for a paper, as a tabular for booktabs with its notes under it.
+
+        It has a row for each learner and a column for each value of x, or the reverse where that
+        is much narrower. An entry is the mean ± the longer side of its 95% interval, rounded to two
+        digits of that. The best is bold, and so are those that cannot be told apart from it.
+
+        Args:
+            x: by default the first axis that all agents share, or else the first axis.
+            per_episode: divide the totals by N. That is the default for a return.
+        """
+        table = self._headline(x, per_episode)
+        return writing.as_latex(table.frame, table.notes("Bold"), table.groups)
+
+    def to_markdown(self, x: str | None = None, *, per_episode: bool | None = None) -> str:
+        """The table of `to_latex`, as Markdown."""
+        table = self._headline(x, per_episode)
+        return writing.as_markdown(table.frame, table.notes("Bold"))
+
+    def with_outside(
+        self,
+        source: Any,
+        label: str | None = None,
+        *,
+        cumulative: bool | None = None,
+        decimal: str | None = None,
+    ) -> "Study":
+        """A copy whose tables and figures include results that were made elsewhere.
+
+        Args:
+            source: a CSV file, a Parquet file or a DataFrame, with the columns `seed`, `episode`
+                and `value`, and one for each axis of the environment. `agent` and `instance` are
+                optional. Every run needs the same episodes, with the study's N among them. They
+                count from 1, or from 0 to N − 1; a row for 0 beside one for N is left out.
+            label: the learner's name; by default its `agent`, or else the file's name.
+            cumulative: True if a value is the total so far. False if it is one episode's, or the
+                mean of the episodes since the row before. It must be given.
+            decimal: "." or ","; by default what the first rows show.
+        """
+        cells = self._cells
+        shared = cells.layout["shared"]
+        places = [
+            ({k: x for k, x in cells.point(index).items() if k in shared}, cells.episodes(index))
+            for index in cells
+        ]
+        axes = [name for name in cells.dimensions if name in shared]
+        found = outside.read(source, label, cumulative, decimal, places, axes, cells.agents)
+        return Study(outside.attached(self.dataset, found))
+
     def table(self) -> Any:
-        """A tidy pandas table, with one row for each run."""
+        """A tidy pandas table, with one row for each run that the study made."""
         return tables.tidy(self._cells)
 
     def summary(self, level: float = 0.95, quantiles: Any = _QUANTILES) -> Any:
-        """One row for each cell: mean final regret, its pointwise interval, quantiles of runs."""
+        """One row for each cell: mean final regret, its pointwise interval, quantiles of runs.
+
+        For a tuned agent, `extend` says which way to extend a list whose end was chosen.
+        """
         return _warned(tables.summary(self._cells, level, quantiles))
 
     def compare(self, baseline: str | None = None, level: float = 0.95) -> Any:
@@ -107,6 +168,7 @@ class Study:
         log: bool | None = None,
         bands: bool = True,
         notes: bool = True,
+        per_episode: bool | None = None,
         **fixed: Any,
     ) -> Any:
         """Draws final regret against the axis x, or curves for "episode", and returns the axes.
@@ -114,12 +176,16 @@ class Study:
         Args:
             x: by default the first axis, or curves where there is none.
             ax: matplotlib axes to draw on; by default those of a new figure.
-            log: logarithmic axes; by default for a geometric grid, and for widely spread regret.
+            log: logarithmic axes; by default for a geometric grid, and for regret that spans a
+                factor of 30.
             bands: the 95% intervals.
             notes: the title, the key to the intervals, and † on those with too few seeds.
+            per_episode: for curves, the mean of the episodes since the checkpoint before, and
+                otherwise the total divided by N. That is the default for a return.
             fixed: such as `dim=64` or `agent="Lasso"`. Other axes give a line for each value.
         """
-        return StudyPlot(self._cells, x, fixed, log, bands, notes).on_axes(ax)
+        per_episode = self._per_episode(per_episode)
+        return StudyPlot(self._cells, x, fixed, log, bands, notes, per_episode).on_axes(ax)
 
     def figure(
         self,
@@ -128,20 +194,25 @@ class Study:
         log: bool | None = None,
         bands: bool = True,
         notes: bool = True,
+        per_episode: bool | None = None,
         **fixed: Any,
     ) -> Any:
         """As `plot`, with the other axes as panels. Returns the matplotlib figure.
 
-        `x` and `log` default to the study's key `plot`.
+        `x` and `log` default to the study's key `plot`. Each value of the environment's other
+        axes, and of N, gets a panel. So do an agent's own, where there would be more than 8 lines.
+        Of more than 24 panels, 24 evenly spaced ones are drawn, and the title says so.
         """
         cells = self._cells
         wanted = cells.layout["plot"]
         log = wanted.get("log") if log is None else log
         x = wanted.get("x") if x is None and wanted.get("x") not in fixed else x
-        return StudyPlot(cells, x, fixed, log, bands, notes).as_panels()
+        return StudyPlot(
+            cells, x, fixed, log, bands, notes, self._per_episode(per_episode)
+        ).as_panels()
 
     def save(self, folder: PathLike, *, figure: bool = True) -> None:
-        """Writes study.nc, the tables as CSV and LaTeX, and the `figure` as PNG and PDF."""
+        """Writes study.nc, the tables, and the `figure` as PNG and PDF."""
         folder, cells = Path(folder), self._cells
         netcdf.write(folder / "study.nc", self.dataset)
         summary = self._summary()
@@ -153,7 +224,8 @@ class Study:
         runs = len(summary) * self.dataset.sizes["instance"] * self.dataset.sizes["seed"]
         contents = {
             **{f"{name}.csv": table for name, table in estimates.items()},
-            **{f"{k}.tex": _brief(table).rename(columns=_ENDS) for k, table in estimates.items()},
+            "comparison.tex": _rounded(estimates["comparison"], "difference"),
+            "exponents.tex": _rounded(estimates["exponents"], "exponent"),
             "tuning.csv": self.tuning,
             "failures.csv": self.failures,
             "runs.csv": self.table() if runs <= _SPREADSHEET_ROWS else summary[:0],
@@ -163,6 +235,12 @@ class Study:
                 (folder / name).unlink(missing_ok=True)
             else:
                 writing.write_table(folder / name, table)
+        table = self._headline()
+        notes = table.notes("Bold")
+        writing.write_text(
+            folder / "summary.tex", writing.as_latex(table.frame, notes, table.groups)
+        )
+        writing.write_text(folder / "summary.md", writing.as_markdown(table.frame, notes))
         if figure:
             drawn = self.figure()
             for metric, suffix in itertools.product(metrics.METRICS, (".png", ".pdf")):
@@ -175,6 +253,12 @@ class Study:
     def _cells(self) -> Cells:
         return Cells(self.dataset)
 
+    def _per_episode(self, wanted: bool | None) -> bool:
+        return self._cells.metric == "return" if wanted is None else wanted
+
+    def _headline(self, x: str | None = None, per_episode: bool | None = None) -> Headline:
+        return Headline(self._cells, x, self._per_episode(per_episode))
+
     def _summary(self) -> Any:
         return tables.summary(self._cells, 0.95, _QUANTILES)
 
@@ -183,51 +267,46 @@ class Study:
         axes = list(filter(cells.is_numeric, cells.axes)) if x is None else [cells.column(x)]
         return tables.exponents(cells, axes, **options)
 
-    def _notes(self, summary: Any) -> list[str]:
-        cells, sizes = self._cells, self.dataset.sizes
-        units = f"{sizes['seed']:,} seeds"
-        if cells.over == "instances":
-            units = f"{sizes['instance']:,} instances of {units} each"
-        mean = "mean" + " cumulative return" * (cells.metric == "return")
-        notes = [f"low, high: pointwise 95% interval of the {mean} over {units}; q: single runs."]
+    def _notes(self) -> list[str]:
+        """What the author needs to know, beside what the table tells a reader."""
+        cells, sizes, summary, notes = self._cells, self.dataset.sizes, self._summary(), []
         if methods := sorted({metrics.method(cells.settings(index)) for index in cells} - {""}):
-            notes.append(
-                f"Evaluated by {' and by '.join(methods)}. evaluation_share: how much of the "
-                f"variance over {cells.over} is their noise."
-            )
+            share = summary.get("evaluation_share", summary["mean"] * float("nan")).max()
+            noise = f", whose noise is up to {share:.0%} of the variance over {cells.over}"
+            notes.append(f"Evaluated by {' and by '.join(methods)}{noise * (share >= 0)}.")
         if "tuned" in self.dataset:
             budget = cells.layout["tuning"]
             where = f" on other instances ({budget['instances']:,})" * (sizes["instance"] > 1)
             notes.append(
                 f"Each tuned agent had {sizes['trial']:,} trials of {budget['num_seeds']:,} other "
-                f"seeds{where}."
+                f"seeds{where}; the tuning table has the choices."
             )
+            notes += edges.advice(cells)
         oracles: dict[str, dict[str, None]] = {}
         for index in cells:
             for name in cells.settings(index).get("oracles", ()):
                 oracles.setdefault(name, {})[cells.agents[index["agent"]]] = None
         notes += [f"Given the oracle {name}: {', '.join(who)}." for name, who in oracles.items()]
+        if unconverged := summary["unconverged"].sum():
+            notes.append(f"{unconverged:,} fits did not converge; the summary table says where.")
         if failed := (summary["caveat"] == "failed").sum():
             notes.append(f"{failed:,} of {len(summary):,} cells failed; see the failures table.")
         return notes + [doubt + "." for doubt in _doubts(summary)]
 
     def _heading(self) -> str:
-        layout, episodes = self._cells.layout, self.dataset["episode"]
-        length = settings_text({"episodes": int(episodes[-1])}) if episodes.ndim == 1 else ""
-        return "; ".join(filter(None, (self.dataset.attrs["title"], layout["environment"], length)))
+        return "; ".join(filter(None, (self.dataset.attrs["title"], self._cells.environment)))
 
     def __repr__(self) -> str:
-        summary = self._summary()
-        table = writing.as_text(_brief(summary).drop(columns="over"), _SHOWN_ROWS)
-        return "\n".join([self._heading(), table, *self._notes(summary)])
+        table = self._headline()
+        text = writing.as_text(table.frame, _SHOWN_ROWS)
+        return "\n".join([self._heading(), text, *table.notes("*"), *self._notes()])
 
     def _repr_html_(self) -> str:
-        summary = self._summary()
-        heading, *notes = map(html.escape, [self._heading(), *self._notes(summary)])
+        table = self._headline()
+        heading, *notes = map(html.escape, [self._heading(), *table.notes("Bold"), *self._notes()])
         return (
             f'<div class="tex2jax_ignore mathjax_ignore"><b>{heading}</b>'
-            f"{writing.as_html(_brief(summary).drop(columns='over'), _SHOWN_ROWS)}"
-            f"<small>{'<br>'.join(notes)}</small></div>"
+            f"{writing.as_html(table.frame, _SHOWN_ROWS)}<small>{'<br>'.join(notes)}</small></div>"
         )
 
 
@@ -237,18 +316,23 @@ def load_study(path: PathLike) -> Study:
     return Study(netcdf.read(file, FORMAT))
 
 
-def _brief(table: Any) -> Any:
-    """Without the columns that a reader needs only when something is wrong."""
+def _rounded(table: Any, name: str) -> Any:
+    """With one column for an estimate and its interval, and the caveats that a reader needs."""
     if table.empty:
         return table
-    table = table.assign(caveat=[x if statistics.is_doubt(x) else "" for x in table["caveat"]])
-    quiet = [name for name in ("unconverged", "caveat") if name in table and not any(table[name])]
-    return table.drop(columns=["interval", *quiet])
+    entries = [
+        Rounded(value, low, high) if value == value else ""
+        for value, low, high in table[[name, "low", "high"]].to_numpy(float)
+    ]
+    caveats = [x if statistics.is_doubt(x) else "" for x in table["caveat"]]
+    brief = table.assign(**{name: entries, "caveat": caveats})
+    quiet = ["low", "high", "over", "interval", *["caveat"] * (not any(caveats))]
+    return brief.drop(columns=quiet).rename(columns={name: f"{name} ± 95% interval"})
 
 
 def _doubts(table: Any) -> list[str]:
     doubts = list(filter(statistics.is_doubt, table.get("caveat", ())))
-    share = f"{len(doubts):,} of {len(table):,} intervals are in doubt (see the caveat column)"
+    share = f"{len(doubts):,} of {len(table):,} intervals are in doubt"
     return [f"{share}; in the first, {doubt}" for doubt in doubts[:1]]
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from jsparserl.common.files import PathLike
 from jsparserl.runs.progress import progress_bar
 from jsparserl.runs.results.result import Result
-from jsparserl.studies import cluster, tuning
+from jsparserl.studies import cluster, outside, tuning
 from jsparserl.studies.cache import CannotStore, locked, writing_to
 from jsparserl.studies.dataset import DatasetBuilder
 from jsparserl.studies.grid import check_jobs, make_grid
@@ -63,7 +63,7 @@ def run_study(
     ):
         runner = Runner(batches, client, bar)
         work.report(runner, work.tune(runner))
-        finished = Study(work.builder.dataset(runner.batches))
+        finished = Study(outside.attached(work.builder.dataset(runner.batches), work.outside))
         if out is not None:
             with writing_to(Path(out)):
                 finished.save(out, figure=figure)
@@ -103,6 +103,7 @@ class _Sweep:
         self._failures: list[str] = []
         self._said: set[str] = set()
         self._built: tuple[Any, Any] = None, None
+        self.outside = self._read_outside()
         for agent in spec.agents:
             own = (cell.parameters for cell in cells if cell.agent is agent)
             extras = self.candidates.get(agent.label, [{}])
@@ -111,6 +112,20 @@ class _Sweep:
         _try_every_value("environment", spec.build_environment, environments)
         if spec.options["record"]:
             self._check_records()
+
+    def _read_outside(self) -> list[outside.Outside]:
+        """Before any work, so that a mistake in a file costs nothing."""
+        spec, shared = self.spec, self.grid.shared
+        found: list[outside.Outside] = []
+        axes = [name for name in self.grid.dimensions if name in shared]
+        for arguments in spec.outside:
+            places = [
+                ({k: describe(cell.point[k]) for k in shared}, spec.checkpoints_of(cell.episodes))
+                for cell in self.grid.cells
+            ]
+            taken = [agent.label for agent in spec.agents] + [x.label for x in found]
+            found += outside.read(**arguments, places=places, axes=axes, taken=taken)
+        return found
 
     def _check_records(self) -> None:
         """Refuses records that no agent has. Only its program tells what an agent reports."""

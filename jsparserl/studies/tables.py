@@ -9,7 +9,8 @@ import pandas as pd
 
 from jsparserl.runs.results.result import RECORD
 from jsparserl.runs.results.statistics import Estimate
-from jsparserl.studies.cells import EVALUATION_VARIANCE, Cells, Index
+from jsparserl.studies.cells import EVALUATION_VARIANCE, OUTSIDE, Cells, Index
+from jsparserl.studies.edges import edges
 
 
 def _frame(rows: Iterable[dict[str, Any]], cells: Cells) -> Any:
@@ -44,15 +45,16 @@ def columns(estimate: Estimate, name: str = "mean", **between: Any) -> dict[str,
 def summary(cells: Cells, level: float, quantiles: Any) -> Any:
     """One row for each cell."""
     rows = []
-    for index in cells:
-        row, finals = cells.row(index), cells.finals(index)
+    for index in (*cells, *cells.outside):
+        row, finals, own = cells.row(index), cells.finals(index), OUTSIDE not in index
         if "tuned" in cells.dataset:
-            row["tuned"] = cells.value("tuned", index)
-        row |= columns(cells.mean(index, level), over=cells.over)
+            row["tuned"] = cells.value("tuned", index) if own else ""
+            row["extend"] = ", ".join(f"{way} {name}" for name, way in edges(cells, index).items())
+        row |= columns(cells.mean(index, level), over=cells.units(index)[1])
         row |= {f"q{100 * q:g}": np.quantile(finals, q) for q in np.atleast_1d(quantiles)}
         if EVALUATION_VARIANCE in cells.dataset:
-            row["evaluation_share"] = cells.evaluation_share(index)
-        row["unconverged"] = int(cells.value("unconverged", index).sum())
+            row["evaluation_share"] = cells.evaluation_share(index) if own else np.nan
+        row["unconverged"] = int(cells.value("unconverged", index).sum()) if own else 0
         row["caveat"] = row.pop("caveat")  # the longest column goes last
         rows.append(row)
     return _frame(rows, cells)
@@ -60,7 +62,8 @@ def summary(cells: Cells, level: float, quantiles: Any) -> Any:
 
 def comparison(cells: Cells, baseline: str | None, level: float) -> Any:
     """One row for each two cells of different agents that agree on every axis that both have."""
-    indices = [[x for x in cells if x["agent"] == agent] for agent in range(len(cells.agents))]
+    every = [*cells, *cells.outside]
+    indices = [[x for x in every if x["agent"] == agent] for agent in range(len(cells.agents))]
     pairs: Any = [(a, b) for b, a in itertools.combinations(range(len(indices)), 2)]
     if baseline is not None:
         base = cells.agents.index(baseline)
@@ -75,16 +78,21 @@ def comparison(cells: Cells, baseline: str | None, level: float) -> Any:
     for first, second in pairs:
         own, other = (cells.layout["columns"][cells.agents[agent]] for agent in (first, second))
         common = [name for name in cells.dimensions if name in own and name in other]
+
+        def place(index: Index, names: list[str] = common) -> tuple[Any, ...]:
+            return tuple(map(cells.point(index).get, names))
+
         partners: dict[Any, list[Index]] = {}
         for index in indices[second]:
-            partners.setdefault(tuple(index[name] for name in common), []).append(index)
+            partners.setdefault(place(index), []).append(index)
         for index in indices[first]:
-            for partner in partners.get(tuple(index[name] for name in common), ()):
-                estimate = cells.difference(cells.finals(index), cells.finals(partner), level)
+            for partner in partners.get(place(index), ()):
+                estimate = cells.contrast(index, partner, level)
                 names = {"agent": cells.agents[first], "baseline": cells.agents[second]}
                 point = dict.fromkeys([*cells.columns, *theirs.values()]) | cells.point(index)
                 point |= {theirs[k]: x for k, x in cells.point(partner).items() if k in theirs}
-                rows.append(names | point | columns(estimate, "difference", over=cells.over))
+                over = "unpaired" if OUTSIDE in index | partner else cells.over
+                rows.append(names | point | columns(estimate, "difference", over=over))
     return _frame(rows, cells)
 
 
@@ -94,7 +102,7 @@ def exponents(cells: Cells, axes: list[str], **options: Any) -> Any:
     for x in axes:
         moving = [name for name in cells.columns if cells.along(name) == cells.along(x)]
         for line in cells.lines(x, {}).values():
-            if x not in cells.point(line[0]) or len(line) == 1:
+            if x not in cells.point(line[0]) or len(line) == 1 or OUTSIDE in line[0]:
                 continue
             try:
                 slope = cells.line_exponent(x, line, **options)

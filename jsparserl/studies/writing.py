@@ -3,6 +3,7 @@
 import html
 import numbers
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,19 @@ import pandas as pd
 
 from jsparserl.common.files import PathLike, replacing
 from jsparserl.runs.results.statistics import DOUBT_MARK, DOUBT_NOTE, is_doubt
+from jsparserl.studies.rounding import Rounded
 
+_GREEK = (
+    "αalpha βbeta γgamma δdelta εvarepsilon ζzeta ηeta θtheta ιiota κkappa λlambda μmu νnu ξxi πpi "
+    "ρrho σsigma τtau υupsilon φphi χchi ψpsi ωomega ΓGamma ΔDelta ΘTheta ΛLambda ΞXi ΠPi ΣSigma "
+    "ΦPhi ΨPsi ΩOmega"
+)
+_SYMBOLS = f"{_GREEK} ±pm ×times ≤leq ≥geq ∞infty √surd †dagger ‡ddagger"  # pdflatex lacks most
 _LATEX = str.maketrans(
-    {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", DOUBT_MARK: r"\dag{}"}
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "−": "$-$"}
+    | {"~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\\": r"\textbackslash{}"}
+    | {word[0]: f"$\\{word[1:]}$" for word in _SYMBOLS.split()}
 )
 
 
@@ -23,14 +34,19 @@ def write_table(path: PathLike, table: Any) -> None:
     would run as a formula gets an apostrophe in front. In LaTeX and Markdown, a caveat of too few
     seeds or instances becomes †, with one note under the table.
     """
-    writers = {".csv": _csv, ".tex": _latex, ".md": _markdown}
+    writers = {".csv": _csv, ".tex": as_latex, ".md": as_markdown}
     if (suffix := Path(path).suffix.lower()) not in writers:
         raise ValueError(f"{path}: a table's name must end in .csv, .tex or .md")
     table = pd.DataFrame(table)
     if any(table.index.names) or table.index.dtype.kind != "i":
         table = table.reset_index()
+    write_text(path, writers[suffix](table))
+
+
+def write_text(path: PathLike, text: str) -> None:
+    """The file appears whole or not at all."""
     with replacing(path) as scratch:
-        scratch.write_text(writers[suffix](table), encoding="utf-8", newline="")
+        scratch.write_text(text, encoding="utf-8", newline="")
 
 
 def _csv(table: Any) -> str:
@@ -44,27 +60,70 @@ def _csv(table: Any) -> str:
     return guarded.to_csv(index=False, lineterminator="\n")
 
 
-def _latex(table: Any) -> str:
-    def cell(value: Any) -> str:
-        if not isinstance(value, str):
-            text = re.sub(r"e\+?(-?)0*(\d+)", r"\\times10^{\1\2}", shown(value)).replace(",", "{,}")
-            return f"${text}$" if isinstance(value, numbers.Real) and text else text
-        text = " ".join(value.translate(_LATEX).split())  # pandas has escaped the rest
-        return f"{{{text}}}" if text.startswith(("[", "*")) else text  # or `\\` would take it
+def as_latex(table: Any, notes: Sequence[str] = (), rules: Sequence[int] = ()) -> str:
+    """A tabular for booktabs, with notes under it and a rule above each of the rows in `rules`."""
 
-    style = _marked(table).style.hide(axis="index").format(cell, escape="latex")
-    text = style.format_index(cell, axis="columns", escape="latex").to_latex(hrules=True)
-    note = rf"\multicolumn{{{table.shape[1]}}}{{l}}{{\footnotesize {cell(DOUBT_NOTE)}}} \\" + "\n"
-    return text.replace("\\bottomrule\n", "\\bottomrule\n" + note * _has_doubts(table))
-
-
-def _markdown(table: Any) -> str:
     def row(values: Any) -> str:
-        return f"| {' | '.join(markdown_text(shown(value)) for value in values)} |\n"
+        return " & ".join(map(_latex_cell, values)) + r" \\"
 
-    rule = "".join("|--:" if kind.kind in "iuf" else "|---" for kind in table.dtypes) + "|\n"
+    rows = enumerate(_marked(table).itertuples(index=False))
+    lines = [
+        r"{\small",
+        rf"\begin{{tabular}}{{{''.join('r' if x else 'l' for x in _numeric(table))}}}",
+        r"\toprule",
+        row(table.columns),
+        *("\\midrule\n" * (place == 0 or place in rules) + row(values) for place, values in rows),
+        r"\bottomrule",
+        r"\end{tabular}}",
+    ]
+    if notes := _with_doubts(table, notes):  # as a paragraph, so that they do not widen the table
+        lines += [r"\par\smallskip{\footnotesize", *map(_latex_cell, notes), r"\par}"]
+    return "\n".join(lines) + "\n"
+
+
+def _latex_cell(value: Any) -> str:
+    if isinstance(value, Rounded):
+        mean, half, power = value.parts()
+        text = rf"{mean} \pm {half}" if half else mean
+        if power:
+            text = (f"({text})" if half else text) + rf"\times10^{{{power}}}"
+        text = f"${text.replace(',', '{,}')}$"
+        marks = value.marks.translate(_LATEX).replace("$", "")
+        text = rf"{{\boldmath{text}}}" if value.bold else text
+        return text + rf"\rlap{{$^{{{marks}}}$}}" * bool(marks)
+    if isinstance(value, numbers.Real) and not isinstance(value, bool) and shown(value):
+        text = re.sub(r"e\+?(-?)0*(\d+)", r"\\times10^{\1\2}", shown(value))
+        return f"${text.replace(',', '{,}')}$"
+    text = " ".join(shown(value).translate(_LATEX).split())
+    return f"{{{text}}}" if text.startswith(("[", "*")) else text  # or `\\` would take it
+
+
+def as_markdown(table: Any, notes: Sequence[str] = ()) -> str:
+    """A table as GitHub reads it, with notes under it."""
+
+    def row(values: Any) -> str:
+        cells = (_emphasised(x, markdown_text(shown(x)), "**{}**") for x in values)
+        return f"| {' | '.join(cells)} |\n"
+
+    rule = "".join("|--:" if numeric else "|---" for numeric in _numeric(table)) + "|\n"
     body = "".join(map(row, _marked(table).itertuples(index=False)))
-    return row(table.columns) + rule + body + f"\n{DOUBT_NOTE}\n" * _has_doubts(table)
+    under = "".join(markdown_text(note) + "\n" for note in _with_doubts(table, notes))
+    return row(table.columns) + rule + body + "\n" * bool(under) + under
+
+
+def _numeric(table: Any) -> list[bool]:
+    """Which columns are aligned to the right."""
+    return [cells.dtype.kind in "iuf" or _has_entries(cells) for _, cells in table.items()]
+
+
+def _has_entries(cells: Any) -> bool:
+    return any(isinstance(value, Rounded) for value in cells)
+
+
+def _emphasised(value: Any, text: str, bold: str) -> str:
+    if not isinstance(value, Rounded):
+        return text
+    return (bold.format(text) if value.bold else text) + value.marks
 
 
 def markdown_text(text: str) -> str:
@@ -74,6 +133,10 @@ def markdown_text(text: str) -> str:
 
 def _has_doubts(table: Any) -> bool:
     return any(map(is_doubt, table.get("caveat", ())))
+
+
+def _with_doubts(table: Any, notes: Sequence[str]) -> list[str]:
+    return [*notes, *[DOUBT_NOTE] * _has_doubts(table)]
 
 
 def _marked(table: Any) -> Any:
@@ -92,15 +155,26 @@ def shown(value: Any) -> str:
 
 
 def as_text(table: Any, max_rows: int | None = None) -> str:
-    """For terminals."""
-    return _marked(table).astype(object).map(shown).to_string(index=False, max_rows=max_rows)
+    """For terminals, where * stands for bold."""
+
+    def cell(value: Any) -> str:
+        marks = "*" * value.bold + value.marks if isinstance(value, Rounded) else None
+        return shown(value) if marks is None else f"{value}{marks:<3}"
+
+    texts = _marked(table).astype(object).map(cell)
+    heads = [f"{name}{'   ' * _has_entries(cells)}" for name, cells in table.items()]
+    text = texts.to_string(index=False, max_rows=max_rows, header=heads)
+    return "\n".join(line.rstrip() for line in text.splitlines())
 
 
 def as_html(table: Any, max_rows: int | None = None) -> str:
     """For notebooks."""
-    return (
-        _marked(table).astype(object).map(shown).to_html(index=False, max_rows=max_rows, border=0)
-    )
+
+    def cell(value: Any) -> str:
+        return _emphasised(value, html.escape(shown(value)), "<b>{}</b>")
+
+    escaped = _marked(table).astype(object).map(cell).rename(columns=cell)
+    return escaped.to_html(index=False, max_rows=max_rows, border=0, escape=False)
 
 
 def as_records(table: Any) -> list[dict[str, Any]]:

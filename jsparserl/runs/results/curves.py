@@ -24,11 +24,14 @@ def plot_result(
     notes: bool,
     per_episode: bool,
 ) -> Any:
-    """The mean with its 95% band over seeds (dark) and the middle 90% of seeds (light)."""
+    """The mean with its 95% band over seeds (shaded) and the middle 90% of seeds (thin lines)."""
+    from matplotlib.collections import LineCollection
+
+    settings, unit = result.settings, metrics.unit(result.settings)
     if ax is None:  # a title would crowd a figure that was sized for a paper
         [ax] = plots.panels()
-        plots.set_title(ax, result.settings["environment"] * notes)
-    quantity = f"{result.metric} per episode" if per_episode else f"cumulative {result.metric}"
+        plots.set_title(ax, metrics.environment_title(settings["environment"], settings) * notes)
+    quantity = f"{result.metric} per {unit}" if per_episode else f"cumulative {result.metric}"
     if others := {_quantities.get(line, quantity) for line in ax.lines} - {quantity}:
         raise ValueError(f"{quantity} cannot share its axes with {others.pop()}: plot them apart")
     episodes, curve = result.checkpoints, result.per_episode if per_episode else result.curve
@@ -37,19 +40,21 @@ def plot_result(
     if bands:
         rows += _band(curve, simultaneous, metrics.is_signed(result.settings))
         rows += list(np.transpose([np.quantile(column, (0.05, 0.95)) for column in columns]))
-    if per_episode:  # each value holds from the checkpoint before it
-        episodes, rows = np.r_[1, np.repeat(episodes, 2)[:-1]], list(np.repeat(rows, 2, axis=1))
+    if per_episode:
+        episodes, *rows = plots.as_steps(episodes, *rows)
     line = plots.draw_curve(ax, len(ax.lines), label or "", episodes, *rows[:3])
     _quantities[line] = quantity
-    if bands:
-        ax.fill_between(episodes, *rows[3:], color=line.get_color(), alpha=0.12, linewidth=0)
+    if bands:  # as lines, since with few seeds the interval is the wider and would hide a shade
+        edges = [np.column_stack([episodes, row]) for row in rows[3:]]
+        ax.add_collection(LineCollection(edges, colors=line.get_color(), linewidths=0.5))
+        ax.autoscale_view()
     if label is None:
         _agents[line] = result.settings["agent"]
         unnamed = [other for other in ax.lines if other in _agents]
         for other, short in zip(unnamed, short_labels([_agents[x] for x in unnamed]), strict=True):
             other.set_label(plots.literal(short))
 
-    ax.set(xlabel="episodes", ylabel=quantity)
+    ax.set(xlabel=f"{unit}s", ylabel=quantity)
     if log:
         means = np.concatenate([other.get_xydata()[:, 1] for other in ax.lines])
         ax.set(xscale="log", yscale="log" if means.min() >= 0 < means.max() else "linear")
@@ -57,7 +62,7 @@ def plot_result(
         ax.locator_params(axis="x", nbins=4)
     if notes and bands:
         kind = "simultaneous" if simultaneous else "pointwise"
-        _keys[ax] = f"dark: {kind} 95% interval; light: 5–95% of seeds"
+        _keys[ax] = f"shade: {kind} 95% interval; thin: 5–95% of seeds"
         if statistics.is_doubt(statistics.interval(result.final, warn=False).caveat):
             plots.mark_doubt(line, -1)
     if ax.get_legend_handles_labels()[1]:

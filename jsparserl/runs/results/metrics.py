@@ -16,6 +16,25 @@ def metric(settings: Mapping[str, Any]) -> str:
     return settings.get("metric", "regret")
 
 
+def unit(settings: Mapping[str, Any]) -> str:
+    """What a run counts: a bandit has rounds."""
+    return "round" if "arms" in settings.get("sizes", ()) else "episode"
+
+
+def environment_title(name: str, settings: Mapping[str, Any]) -> str:
+    """An environment's name, or its sizes where the name only says how it was built."""
+    if not (name.startswith("from_") and name.endswith("()")):
+        return name.removesuffix("()")
+    sizes = [f"{x:,} {k}" for k, x in settings.get("sizes", {}).items() if isinstance(x, int)]
+    kind = "Bandit" if unit(settings) == "round" else "Environment"
+    return f"{kind} with {', '.join(sizes)}"
+
+
+def per_episode(curve: np.ndarray, checkpoints: np.ndarray) -> np.ndarray:
+    """From totals [..., C], the means of the episodes since the checkpoint before."""
+    return np.diff(curve, prepend=0) / np.diff(checkpoints, prepend=0)
+
+
 def method(settings: Mapping[str, Any]) -> str:
     """How policies were evaluated, in words. It is empty if that was exact."""
     return _METHODS.get(settings.get("evaluation", "exact"), "")

@@ -5,6 +5,8 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from jsparserl.common.files import PathLike, replacing
 from jsparserl.runs.results.statistics import DOUBT_MARK, DOUBT_NOTE
 
@@ -47,6 +49,11 @@ def draw_curve(ax: Any, number: int, label: str, x: Any, y: Any, *band: Any) -> 
     if band:
         ax.fill_between(x, *band, color=style["color"], alpha=0.3, linewidth=0)
     return ax.plot(x, y, label=literal(label), **style)[0]
+
+
+def as_steps(checkpoints: Any, *rows: Any) -> tuple[Any, ...]:
+    """The corners of lines on which each value holds from the checkpoint before it."""
+    return np.r_[1, np.repeat(checkpoints, 2)[:-1]], *np.repeat(rows, 2, axis=1)
 
 
 def draw_points(ax: Any, number: int, label: str, x: Any, y: Any, *bars: Any) -> Any:

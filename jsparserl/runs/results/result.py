@@ -53,7 +53,7 @@ class Result:
     @property
     def per_episode(self) -> np.ndarray:
         """The learning curve [seeds, C]: the mean of the episodes since the checkpoint before."""
-        return np.diff(self.curve, prepend=0) / np.diff(self.checkpoints, prepend=0)
+        return metrics.per_episode(self.curve, self.checkpoints)
 
     @property
     def evaluation_share(self) -> float:
@@ -131,23 +131,25 @@ class Result:
         simultaneous: bool = False,
         bands: bool = True,
         notes: bool = True,
-        per_episode: bool = False,
+        per_episode: bool | None = None,
     ) -> Any:
         """Draws the mean curve with its bands, above a legend.
 
         Args:
             ax: matplotlib axes to draw on; by default those of a new figure.
-            label: drawn as given. By default it is the agent's name, with the parameters that
-                tell it from other curves of that name.
+            label: drawn letter for letter, without mathematics. By default it is the agent's
+                name, with the parameters that tell it from other curves of that name.
             log: logarithmic axes.
             simultaneous: a 95% band for all checkpoints at once, rather than for each.
-            bands: the 95% interval of the mean (dark) and the middle 90% of seeds (light).
+            bands: the 95% interval of the mean (shaded) and the middle 90% of seeds (thin lines).
             notes: the key to the bands, † on a curve with too few seeds, and a new figure's title.
-            per_episode: draw `per_episode` as steps, in place of the cumulative curve.
+            per_episode: draw `per_episode` as steps, in place of the cumulative curve. That is
+                the default for a return, whose total hides the learning.
 
         Returns:
             The axes.
         """
+        per_episode = self.metric == "return" if per_episode is None else per_episode
         return curves.plot_result(self, ax, label, log, simultaneous, bands, notes, per_episode)
 
     def to_xarray(self) -> Any:

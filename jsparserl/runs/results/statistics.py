@@ -25,8 +25,11 @@ __all__ = [
     "quantile",
 ]
 
-# An interval is trusted from 20 + 10·skewness² units: for rare failures, from ten failures.
-_FEWEST, _PER_SQUARED_SKEWNESS = 20, 10
+# An interval is in doubt below 10 units or 4·skewness², which is about four rare failures:
+# docs/statistics.md has the coverage on either side. The advice leaves room, so that a second
+# sample of that size is seldom in doubt again.
+_FEWEST, _PER_SQUARED_SKEWNESS = 10, 4
+_ADVISED, _ADVISED_PER_SQUARED_SKEWNESS = 20, 10
 _ROUNDING = 1e-6  # float32 runs of one deterministic learner differ by less, relative to the mean
 DOUBT_MARK = "†"
 DOUBT_NOTE = f"{DOUBT_MARK} too few samples to trust the interval"
@@ -139,6 +142,16 @@ def paired_difference(
             f"{first.shape} and {second.shape}"
         )
     return _mean("mean paired difference", first - second, level, over, simultaneous, warn)
+
+
+def unpaired_difference(first: Estimate, second: Estimate) -> Estimate:
+    """The difference of two independent means. Their intervals' arms add as errors do."""
+    value = first.value - second.value
+    low = value - np.hypot(first.value - first.low, second.high - second.value)
+    high = value + np.hypot(first.high - first.value, second.value - second.low)
+    caveat = next((x.caveat for x in (first, second) if is_doubt(x.caveat)), None)
+    kind = "unpaired " + first.kind.partition(" over ")[0]
+    return _estimate((value, low, high), "difference of means", kind, caveat)
 
 
 def quantile(
@@ -263,12 +276,13 @@ def _caveat(units: np.ndarray, over: str, warn: bool, depth: int) -> str | None:
             f"{100 * -math.expm1(math.log(0.05) / count):.2g}% may have been missed"
         )
     skewness = float(np.abs(np.where(varies, intervals.skewness(standard), 0)).max())
-    needed = math.ceil(_FEWEST + _PER_SQUARED_SKEWNESS * skewness**2)
-    if count >= needed:
+    if count >= max(_FEWEST, _PER_SQUARED_SKEWNESS * skewness**2):
         return None
+    advised = math.ceil(max(_ADVISED, _ADVISED_PER_SQUARED_SKEWNESS * skewness**2))
+    cause = f", with a skewness of {skewness:.1f}" * (advised > _ADVISED)
     message = (
-        f"too few {over} to trust the interval: a skewness of {skewness:.1f} takes at least "
-        f"{needed:,}, and there are {count:,}"
+        f"too few {over} to trust the interval: there are {count:,}{cause}; use at least "
+        f"{advised:,}"
     )
     return _doubt(message, warn, depth)
 

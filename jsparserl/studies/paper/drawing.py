@@ -7,6 +7,7 @@ import numpy as np
 
 from jsparserl.runs.results import plots
 from jsparserl.runs.results.statistics import DOUBT_MARK, Estimate, is_doubt
+from jsparserl.studies.edges import edges
 from jsparserl.studies.paper.experiment import Experiment
 from jsparserl.studies.writing import markdown_text
 
@@ -40,7 +41,7 @@ def doubts(caveats: Iterable[str | None]) -> str:
     found = [caveat for caveat in caveats if caveat]
     few, agree = sum(map(is_doubt, found)), sum(caveat.startswith("all ") for caveat in found)
     sentences = [
-        f"Intervals with too few seeds for their skewness († in the text): {few}." * (few > 0),
+        f"Intervals with too few seeds to be trusted († in the text): {few}." * (few > 0),
         f"Intervals in which all seeds agree, and a rare failure could hide: {agree}."
         * (agree > 0),
     ]
@@ -59,12 +60,11 @@ def comparison(first: str, second: str, difference: Estimate) -> str:
 
 def tuning(experiment: Experiment) -> str:
     """The budget, and the choices that a longer list of candidates might have bettered."""
-    trials = experiment.dataset["tuning_regret"].dropna("agent", how="all")
-    count, best = trials.sizes["trial"], trials.argmin("trial")
-    ends = int(best.isin([0, count - 1]).sum())
+    tuned = [index for index in experiment if experiment.value("tuned", index)]
+    ends = sum(bool(edges(experiment, index)) for index in tuned)
     return (
-        f"Each tuned agent had {count} trials on other seeds than those shown, and {ends} of the "
-        f"{best.size} choices fell on the first or last candidate."
+        f"Each tuned agent had {experiment.dataset.sizes['trial']} trials on other seeds than "
+        f"those shown, and {ends} of the {len(tuned)} choices lay at the edge of their grid."
     )
 
 

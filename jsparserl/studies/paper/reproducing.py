@@ -11,14 +11,14 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 from jsparserl.common import checks
-from jsparserl.common.files import PathLike, replacing
+from jsparserl.common.files import PathLike
 from jsparserl.runs.results.plots import save_figure
 from jsparserl.studies.grid import make_grid
 from jsparserl.studies.paper import FIGURES
 from jsparserl.studies.paper.drawing import STYLE
 from jsparserl.studies.paper.experiment import Experiment
 from jsparserl.studies.reading import read_spec
-from jsparserl.studies.writing import write_table
+from jsparserl.studies.writing import write_table, write_text
 
 _INTRODUCTION = """# Online sparse reinforcement learning, measured
 
@@ -53,7 +53,7 @@ def reproduce(
         announce(stem)
         sections = (out / (_stem(other) + suffix) / "section.md" for other in FIGURES)
         texts = [path.read_text(encoding="utf-8") for path in sections if path.exists()]
-        _write(report, "\n".join([_INTRODUCTION, *texts]))
+        write_text(report, "\n".join([_INTRODUCTION, *texts]))
     return report
 
 
@@ -80,7 +80,7 @@ def _make(out: Path, full: bool, name: str) -> str:
     folder, shipped = out / (_stem(name) + "-full" * full), study_text(name, full)
     file = folder.with_suffix(".toml")
     if not file.exists():
-        _write(file, shipped)
+        write_text(file, shipped)
     _check_axes(file, shipped)
     experiment = Experiment(file, folder)
     module = importlib.import_module(f"jsparserl.studies.paper.{name.replace('-', '_')}")
@@ -100,7 +100,7 @@ def _make(out: Path, full: bool, name: str) -> str:
         source += f" **{experiment.unconverged:,} fits did not converge.**"
     heading = f"## {FIGURES.index(name) + 1}. {module.TITLE}"
     parts = [heading, f"![{module.TITLE}]({folder.name}.png)", *finding.paragraphs, source]
-    _write(folder / "section.md", "\n\n".join(filter(None, parts)) + "\n")
+    write_text(folder / "section.md", "\n\n".join(filter(None, parts)) + "\n")
     return folder.name
 
 
@@ -113,8 +113,3 @@ def _check_axes(file: Path, shipped: str) -> None:
             f"{file} has the axes {list(axes)}, and this figure needs {list(needed)}, with only "
             f"numbers on them. {_ADVICE}"
         )
-
-
-def _write(path: Path, text: str) -> None:
-    with replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
