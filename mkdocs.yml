@@ -8,33 +8,30 @@ dev_addr: 127.0.0.1:8000
 
 nav:
   - Home: index.md
-  - Start here:
-      - Tutorial: tutorial.md
-      - What to choose: choosing.md
+  - Tutorial: tutorial.md
+  - Guides:
+      - Choose a learner: choosing.md
+      - Bring a table: environments.md
+      - Bring a simulator: simulators.md
+      - Build features: features.md
+      - Learn from a log: logs.md
+      - Run bandits: bandits.md
+      - Use or write a learner: agents.md
+      - Compare learners: studies.md
+      - Use Gymnasium or gymnax: adapters.md
+  - Reference:
+      - concepts.md
+      - lasso-fqi.md
+      - statistics.md
       - errors.md
       - glossary.md
-  - Your problem:
-      - environments.md
-      - simulators.md
-      - features.md
-      - logs.md
-      - bandits.md
-  - Learners:
-      - agents.md
-      - lasso-fqi.md
-      - adapters.md
-  - Experiments:
-      - concepts.md
-      - studies.md
-      - statistics.md
+      - performance.md
+      - architecture.md
+      - contributing.md
   - The paper:
       - paper.md
       - hard-instance.md
       - reproduce.md
-  - The project:
-      - performance.md
-      - architecture.md
-      - contributing.md
 
 validation:
   anchors: warn

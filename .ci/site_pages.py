@@ -32,7 +32,8 @@ def reference(module: ModuleType = jsparserl, title: str = "jsr") -> Iterator[tu
 
 
 def on_config(config):
-    config.nav.append({"API reference": [f"api/{title}.md" for title, _ in reference()]})
+    [pages] = (section["Reference"] for section in config.nav if "Reference" in section)
+    pages.insert(0, {"API": [f"api/{title}.md" for title, _ in reference()]})
 
 
 def on_files(files, config):

@@ -36,13 +36,18 @@ def from_arrays(
 ) -> MDP:
     """Builds and checks an MDP. Of traced arrays only the shapes can be checked.
 
+    An array may also be a nested list or a pandas frame. A masked or missing entry is refused,
+    unless it belongs to an unavailable action. A row of probabilities within 2e-4 of 1 is rescaled.
+    Here and wherever a policy is taken, a row of zeros counts as uniform in a state whose actions
+    are all alike, such as an absorbing one.
+
     Args:
         transitions: P[S, A, S], or where A ≠ S also [A, S, S] or [S, S, A]. A SciPy sparse array,
             or a list with a sparse matrix [S, S] for each action, stays sparse.
         rewards: r[S], r[S, A], or one for each outcome in any form that `transitions` may have.
             Any units will do, and −∞ makes an action unavailable. Agents know the mean for each
             (x, a).
-        horizon: the number of actions in an episode.
+        horizon: the number of actions in an episode, at most 100,000.
         features: φ[S, A, d]; one-hot if left out. They need not fit the dynamics.
         initial: the first state's distribution [S]; state 0 if left out.
         psi: ψ[d, S] with P = φᵀψ, in place of `transitions` or beside them.

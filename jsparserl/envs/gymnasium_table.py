@@ -19,8 +19,12 @@ def from_gymnasium(env: Any, horizon: int | None = None, **options: Any) -> MDP:
     episodes enter. `TimeLimit`, `TransformReward` and `ClipReward` are honoured, and any other
     wrapper that can change the problem is refused by name.
 
+    A reward's transform must depend on the reward alone. A wrapper with its own `P` must include in
+    it what it does. Wrappers that record, render, check, or relabel each state have no effect.
+    Taxi's `fickle_passenger` is not in its table, and is refused.
+
     Args:
-        env: an id, or an environment that has a table `P`, itself or on a wrapper.
+        env: an id, or an environment with `P` and `initial_state_distrib`, itself or on a wrapper.
         horizon: the environment's shortest time limit if left out.
         **options: passed to `gymnasium.make`.
 

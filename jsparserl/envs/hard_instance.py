@@ -65,13 +65,14 @@ def hard(
     Args:
         gates: d.
         sparsity: s. θ has s − 1 nonzeros, and ψ has s + 5 nonzero rows.
-        eps: the size of θ's nonzeros; 1/(8s) by default.
+        eps: the size of θ's nonzeros; 1/(8s) by default, and at most 1/(2(s − 1)).
         alternative: True, or z̃[d − 1] itself, for θ + 2ε·z̃. z̃ has s − 1 signs off θ's support.
+            It needs d ≥ 2s − 1 and ε ≤ 1/(6(s − 1)).
         seed: an integer or a key, which may be traced. It draws whatever is not given.
         gate: k, from 0.
         support: the places of θ's nonzeros.
         signs: their signs.
-        gated: False for M_0, in which every gate leads to xu.
+        gated: False for M_0, in which every gate leads to xu and the exploratory policy is uniform.
 
     >>> hard(gates=1000, sparsity=2, horizon=3).sizes()["actions"]
     'structured, up to 2^1999'

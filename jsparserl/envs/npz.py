@@ -50,7 +50,9 @@ def load(path: PathLike, horizon: int | None = None) -> MDP:
     """Reads an MDP from an .npz or a .mat file. Pickled objects are refused.
 
     Args:
-        path: a file whose keys are the arguments of `from_arrays`, or short names such as P and R.
+        path: a file whose keys are the arguments of `from_arrays`, in any letter case, or the short
+            names P or T, R, H, phi, and xi or mu0. `successors` count from 0 in MATLAB's files too.
+            `format_version` is 1, and notes such as `gamma` and `name` are ignored with a warning.
             With `reward_noise`, and perhaps `reward_range`, the rewards are unknown.
         horizon: supplies or overrides the file's.
 

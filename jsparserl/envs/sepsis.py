@@ -37,7 +37,8 @@ def icu_sepsis(horizon: int = 50) -> MDP:
 
     Returns:
         An MDP whose `exploratory` policy [S, A] is the clinicians'. Its `state_features` [S, 47]
-        are standardised, and `feature_names` names them.
+        are standardised, and `feature_names` names them after Komorowski et al. (2018), whose
+        features they are.
     """
     horizon = checked_horizon(horizon)
     package = util.find_spec("icu_sepsis")  # importing it would import the obsolete `gym`

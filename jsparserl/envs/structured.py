@@ -31,7 +31,20 @@ def from_action_sets(
 ) -> MDP:
     """Builds a linear MDP, and checks that φᵀψ is a distribution for every one of its actions.
 
-    Of traced arrays only the shapes can be checked.
+    The tolerance is 1e-6. Of traced arrays only the shapes can be checked.
+
+    A policy is a dict from states to rules, or a list of H such dicts, and is uniform wherever it
+    is silent. `jsparserl.policies` returns the same as a flat array. The rule over a set is:
+
+    - `cube`: each coordinate's mean sign, [n].
+    - `units`: their probabilities, [n].
+    - `sparse_signs`: [2, n], each coordinate's chance of being nonzero, and its mean sign if it is.
+      The chances sum to the number of nonzeros, and are 0, 1 or one common value.
+    - `product`: a list with a rule, or None, for each part that is not `fixed`. If there is just
+      one such part, its rule alone.
+
+    An action is a short row of integers. `mdp.known.actions.feature(state, action)` gives its
+    features, and `mdp.known.actions.action(state, features)` makes one for `step`.
 
     Args:
         action_sets: for each state, its feature vectors, from `jsparserl.action_sets`.

@@ -26,6 +26,10 @@ def with_unknown_rewards(mdp: Any, noise: Any = 0.1, *, reward_range: Any = None
     `mdp.known` then holds no reward, only their range and a bound on their standard deviation.
     A linear learner needs rewards that are linear in the features, and `OracleFQI` in the support.
 
+    `step`, `rollout` and the adapters add the noise, and `mdp.rewards` keeps the true means. Where
+    counts are sampled, the n visits to a pair pay one draw of N(n·r, n·σ²), so N may still be 1e15.
+    `fitted_q` then needs data that hold the rewards.
+
     Args:
         mdp: an MDP, which may be traced, or a family of them.
         noise: the standard deviation of Gaussian noise that is added to each reward; it may be 0.

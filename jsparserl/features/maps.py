@@ -125,6 +125,8 @@ def join(
 ) -> FeatureMap:
     """The features of several maps, one after another.
 
+    A state may be any pytree. A map reads a dictionary's numbers in the order of its sorted keys.
+
     Args:
         *parts: Feature maps, JAX functions from a state to a number or a vector, or pairs
             (function, names). A function without names lends its own: "speed[0]", "speed[1]".

@@ -18,7 +18,8 @@ def to_gymnasium(
 
     An MDP's episode is H steps long and ends as `terminated`, since no reward follows. An action
     that the state lacks is replaced by one that it has, drawn uniformly. `info` holds `state`,
-    `time` and `action_mask`.
+    `time` and `action_mask`. An action outside 0…A−1, or a step outside an episode, raises a
+    `ValueError`. Rewards are the realised ones.
 
     A simulator's episode is `terminated` when its `step` says so, or else `truncated` after H
     steps. `info` holds `time`, and `env.unwrapped.state` is the state that its policies take.

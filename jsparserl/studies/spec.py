@@ -47,7 +47,7 @@ class Cell:
 
 @dataclasses.dataclass(frozen=True)
 class StudySpec:
-    """A study's keys, checked. docs/studies.md says what each means."""
+    """A study's keys, checked. `sweep` says what each means."""
 
     title: str
     environments: dict[str, Callable[..., Any]]  # constructors by name

@@ -271,9 +271,9 @@ class Study:
         """What the author needs to know, beside what the table tells a reader."""
         cells, sizes, summary, notes = self._cells, self.dataset.sizes, self._summary(), []
         if methods := sorted({metrics.method(cells.settings(index)) for index in cells} - {""}):
-            share = summary.get("evaluation_share", summary["mean"] * float("nan")).max()
+            share = float(summary["evaluation_share"].max()) if "evaluation_share" in summary else 0
             noise = f", whose noise is up to {share:.0%} of the variance over {cells.over}"
-            notes.append(f"Evaluated by {' and by '.join(methods)}{noise * (share >= 0)}.")
+            notes.append(f"Evaluated by {' and by '.join(methods)}{noise * (share > 0)}.")
         if "tuned" in self.dataset:
             budget = cells.layout["tuning"]
             where = f" on other instances ({budget['instances']:,})" * (sizes["instance"] > 1)

@@ -34,6 +34,32 @@ def sweep(
 ) -> Study:
     """Runs agents over a grid, in which every list is an axis. See docs/studies.md.
 
+    Beside `environment`, `agents`, `metric`, `episodes`, `num_seeds` and `instances`, a study has:
+
+    - `seed`: the root of the runs' randomness, below 2³².
+    - `tuning`: a table of `trials` (all candidates by default), `num_seeds` (the study's, at most
+      64) and `instances` (the study's, counted from the environment's `seed` + 1,000,000).
+    - `together`: names of lists that move in step, or several such groups. The first name's values
+      must differ. Each agent may give its own list, a single value or none. A group also applies
+      inside a `tune` table that has all of its names.
+    - `outside`: tables of `file`, `label`, `cumulative` and `decimal`, as for `Study.with_outside`.
+    - `checkpoints`: a number of even ones, or a list. A cell keeps those up to its own N.
+    - `record`: diagnostics that are one number for each seed, such as "gap". Checking them compiles
+      one program, even in a dry run.
+    - `band`: "pointwise" or "simultaneous", around curves.
+    - `title` and `plot`, such as `{x = "dim", log = true}`. `x = "episode"` draws curves.
+    - `sampler`, `precision`, `batch_size` and `rollouts`, as for `estimate_regret`.
+
+    A list of names is the axis `environment`. The parameters `irrelevant_features` and
+    `reward_noise` apply to any tabular MDP. A list among an agent's parameters is an axis of that
+    agent alone. A value that is itself a list goes inside another, as in `lam = [[0.3, 0.2]]`, and
+    "default" leaves a parameter out. An axis whose name is taken gets the prefix `agent_` or
+    `environment_`. Names ignore case, `-` and `_`, except among a Gymnasium environment's
+    parameters. A count may be 1e6, and `code/mine.py:name` reaches into a folder.
+
+    In Python, an environment or an agent may be an object. As a `name`, a function or a class is
+    called with each cell's parameters. Several environments need different names: see `MDP.named`.
+
     Args:
         study: the path of a TOML file, or a dictionary with its keys.
         out: a folder for finished batches, the Dataset, the tables and the figure. A later sweep

@@ -81,7 +81,8 @@ def exploratory_policy(
 ) -> Exploration:
     """The policy that maximises σ_min(Σ^π) in a known MDP with tabular actions, on the host.
 
-    `mdp.replace(exploratory=found.policy)` makes it the agents' oracle.
+    `mdp.replace(exploratory=found.policy)` makes it the agents' oracle. Like
+    `optimal_design`, it runs optax's L-BFGS on a smoothed σ_min.
 
     Args:
         mdp: its features are one-hot, or at most 1,024.

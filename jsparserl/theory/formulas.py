@@ -155,6 +155,9 @@ def value_error_bound(
 ) -> float:
     """Lemma A.1's bound on the record "value_error": 32√2·(s/C)·H³·√(log(2dH/δ) / N1).
 
+    Like `weight_error_bound`, it assumes the lemma's λ, and an N1 above a threshold whose constant
+    the paper leaves open. Neither is checked.
+
     Args:
         dim: d, the number of features.
         sparsity: s, the number of active features.

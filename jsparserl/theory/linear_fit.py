@@ -64,6 +64,10 @@ def linearity(mdp: MDP, *, support: ArrayLike | None = None, tolerance: float = 
     For tabular actions it reads only P and φ, never the ψ or the support that the MDP states.
     Structured actions have no P but φᵀψ, so there it only asks whether ψ is identifiable.
 
+    When S·A ≤ d, a greedy search looks for up to 64 active features. Its answer is proved if their
+    number is the rank of P and no other feature lies in their span. To record the errors of
+    weights, add the fit to the MDP: `mdp.replace(psi=fit.psi, support=fit.support)`.
+
     Args:
         mdp: the smaller of S·A and d is at most 10,000, unless the features are one-hot.
         support: [d], true for the only features that the fit may use; for tabular actions.

@@ -37,7 +37,9 @@ class RestrictedEigenvalue(NamedTuple):
 def restricted_eigenvalue(matrix: ArrayLike, sparsity: int) -> RestrictedEigenvalue:
     """Brackets C_min(matrix, sparsity), in float64 on the host.
 
-    The lower value is at least σ_min, and can be positive for a singular matrix.
+    The lower value is the larger of σ_min and a certificate from an approximate inverse. That can
+    be positive for a singular matrix: for 256 rows of 512 random signs it is at s = 1 and 2. A
+    lower value of 0 says nothing of the true one. The upper value comes from a local search.
 
     Args:
         matrix: positive semi-definite, [d, d] with d at most 10,000; such as `covariance`.

@@ -135,6 +135,8 @@ class Result:
     ) -> Any:
         """Draws the mean curve with its bands, above a legend.
 
+        A figure of your own that has no layout engine gets the tight one, to make room for that.
+
         Args:
             ax: matplotlib axes to draw on; by default those of a new figure.
             label: drawn letter for letter, without mathematics. By default it is the agent's
