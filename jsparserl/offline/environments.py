@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparserl.common import checks
+from jsparserl.common import checks, ties
 from jsparserl.common.pytree import Array
 from jsparserl.core.bandit.model import Bandit
 from jsparserl.core.guards import require_mdp
@@ -80,14 +80,20 @@ def as_policy(fit: Fit, env: Any, state_features: Any = None) -> Any:
     if (fit.settings["horizon"] or env.horizon) < env.horizon:
         raise ValueError(f"this fit acts for fewer steps than the horizon of {env.horizon}")
     if not isinstance(env, Simulator):
-        q = np.full((env.horizon, *env.available.shape), np.finfo(np.float32).min, float)
-        q[..., fit.labels] = [fit.q_values(describe, stage) for stage in range(env.horizon)]
-        return np.array([greedy(x) for x in np.where(env.available[None], q, -1e100)])
+        rules, rows = np.zeros((env.horizon, *env.available.shape)), fit._encode(describe)
+        available = np.asarray(env.available)
+        known = available[:, fit.labels]
+        is_lost = ~known.any(axis=1, keepdims=True)  # none of the log's actions is available
+        for stage, q in enumerate(fit._q_values(rows, range(env.horizon))):
+            rules[stage][:, fit.labels] = greedy(q, fit._allowed(rows, stage, known | is_lost))
+        return np.where(is_lost[None], ties.uniform_over(available)[None], rules)
 
     def policy(stage: Any, state: Any) -> Any:
         with jax.default_matmul_precision("highest"):
-            (q,) = fit._q_values(describe(state)[None, fit._needed()], [stage])
-        return jnp.zeros(env.num_actions).at[fit.labels].set(uniform_over_best(q[0]))
+            row = describe(state)[None, fit._needed]
+            (q,), allowed = fit._q_values(row, [stage]), fit._allowed(row, stage)
+        best = uniform_over_best(jnp.where(allowed, q, jnp.finfo(q.dtype).min / 4)[0])
+        return jnp.zeros(env.num_actions).at[fit.labels].set(best)
 
     return policy
 

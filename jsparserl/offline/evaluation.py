@@ -167,7 +167,7 @@ def _rules(problem: Problem, policy: Any, states: np.ndarray) -> np.ndarray:
         own = policy.settings["horizon"]
         if own and not (problem.horizon and problem.horizon <= own):
             raise ValueError(f"this fit acts for {own} steps: give a horizon of at most {own}")
-        states = realign(states, problem.log.features, policy.features, policy._needed())
+        states = realign(states, problem.log.features, policy.features, policy._needed)
         stages = range(problem.horizon if own and problem.horizon else 1)
         choices, rules = (
             policy.labels,

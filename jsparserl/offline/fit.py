@@ -1,7 +1,8 @@
-"""A fitted Q function: acting by it, looking at it, and its file."""
+"""A fitted Q function: acting by it, and looking at it."""
 
 import dataclasses
-import json
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,41 +12,44 @@ from jsparserl.common import checks, ties
 from jsparserl.common.files import PathLike
 from jsparserl.common.pytree import namespace
 from jsparserl.common.tables import text_table
+from jsparserl.features.automatic import Basis
+from jsparserl.offline import fit_files, fit_plots
+from jsparserl.offline.behaviour import Behaviour, supported
 from jsparserl.offline.columns import Feature
 from jsparserl.offline.coverage import Leverage
+from jsparserl.offline.log import action_mask
 from jsparserl.offline.states import encode
-from jsparserl.runs.results import netcdf, plots
-
-FORMAT = "jsparserl fit"
 
 _MOST_SHOWN = 20
-_AXES = {
-    "weights": ("stage", "action", "feature"),
-    "intercepts": ("stage", "action"),
-    "scales": ("feature",),
-    "columns": ("kept",),
-    "counts": ("action",),
-    "centres": ("action", "kept"),
-    "roots": ("action", "kept", "axis"),
-}
+_POINTS = 41
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """Q(x, a) = intercepts[stage, a] + weights[stage, a]·x − penalty·√leverage(x, a).
+    """Q(x, a) = intercepts[stage, a] + weights[stage, a]·x + curves[stage, a]·basis(x).
 
-    With a horizon there are H stages, counted from 0, and with a discount alone there is one. The
-    weights are in the log's own units. `states` is always an array [n, p] in the order of `names`,
-    or a DataFrame or a file, whose columns are found by name.
+    A cautious fit takes penalty·√leverage(x, a) off that. With a horizon there are H stages,
+    counted from 0, and with a discount alone there is one. The weights are in the log's own units.
+    `states` is always an array [n, p] in the order of `names`, or a DataFrame or a file, whose
+    columns are found by name.
     """
 
     weights: np.ndarray  # [stages, A, p]
     intercepts: np.ndarray  # [stages, A]
-    scales: np.ndarray  # [p]: each feature's standard deviation in the log
+    scales: np.ndarray  # [p]: each selected feature's standard deviation in the log
     labels: np.ndarray  # [A]
     features: tuple[Feature, ...]
     settings: dict[str, Any]  # the arguments, and how the iteration ended
     leverage: Leverage | None = None
+    basis: Basis | None = None  # of NumPy arrays
+    curves: np.ndarray | None = None  # [stages, A, the basis's size]
+    function: Callable[[Any], Any] | None = None  # from states to x, as [n, p] or [n, A, p]
+    behaviour: Behaviour | None = None  # if it rules some actions out
+    flags: np.ndarray | None = None  # [A]: the feature that makes each available, or -1
+    ranges: np.ndarray | None = None  # [3, p]: a low, a middle and a high value of each feature
+    survivals: np.ndarray | None = None  # [p]: the share of resamples that select each
+    seen: np.ndarray | None = None  # fingerprints of the episodes that it learned from
+    regressor: Any = None
 
     @property
     def names(self) -> list[str]:
@@ -55,26 +59,47 @@ class Fit:
     @property
     def selected(self) -> list[str]:
         """The names of the features that it kept, the most influential first."""
-        return [self.features[place].name for place in self._ranked()]
+        return [self.features[place].name for place in self._ranked]
+
+    @property
+    def survival(self) -> pd.Series:
+        """For each of those, the share of resamples of the episodes that select it again."""
+        shares = np.nan if self.survivals is None else self.survivals[self._ranked]
+        return pd.Series(shares, self.selected, float, "survival")
 
     def q_values(self, states: Any, stage: int = 0) -> np.ndarray:
-        """[n, A], with the actions in the order of `labels`."""
-        return next(
-            self._q_values(encode(states, self.features, self._needed()), [self._stage(stage)])
-        )
+        """[n, A], with the actions in the order of `labels`, whether they are allowed or not."""
+        return next(self._q_values(self._encode(states), [self._stage(stage)]))
 
-    def probabilities(self, states: Any, stage: int = 0) -> np.ndarray:
-        """The greedy policy, [n, A], which is uniform over ties."""
-        return greedy(self.q_values(states, stage))
+    def allowed(self, states: Any, stage: int = 0, available: Any = None) -> np.ndarray:
+        """[n, A]: the available actions, less those that the log all but never shows there."""
+        rows = self._encode(states)
+        return self._allowed(rows, self._stage(stage), self._available(available, len(rows)))
 
-    def act(self, states: Any, stage: int = 0) -> np.ndarray:
-        """The best action's label for each state, [n]; of equally good ones, the first."""
-        return self.labels[self.probabilities(states, stage).argmax(axis=1)]
+    def probabilities(self, states: Any, stage: int = 0, available: Any = None) -> np.ndarray:
+        """The greedy policy among the allowed actions, [n, A], which is uniform over ties."""
+        rows, stage = self._encode(states), self._stage(stage)
+        allowed = self._allowed(rows, stage, self._available(available, len(rows)))
+        return greedy(next(self._q_values(rows, [stage])), allowed)
+
+    def act(self, states: Any, stage: int = 0, available: Any = None) -> np.ndarray:
+        """The best allowed action's label for each state, [n]; of equally good ones, the first.
+
+        `available[n, A]` is needed if the log's flags were arrays, and not columns of the state.
+        """
+        return self.labels[self.probabilities(states, stage, available).argmax(axis=1)]
 
     def table(self, stage: int = 0) -> pd.DataFrame:
-        """The weights of the selected features, with a column for each action."""
-        weights = self.weights[self._stage(stage)][:, self._ranked()]
-        return pd.DataFrame(weights.T, self.selected, self.labels)
+        """The weights of the selected features, with a column for each action.
+
+        With a basis they are the mean slopes of the curves that `plot` draws.
+        """
+        weights = self.weights[self._stage(stage)][:, self._ranked].T
+        if self.basis:
+            profiles = (self._profile(place, self._stage(stage)) for place in self._ranked)
+            slopes = [(q[-1] - q[0]) / (x[-1] - x[0] or 1) for x, q in profiles]
+            weights = np.reshape(slopes, weights.shape)
+        return pd.DataFrame(weights, self.selected, self.labels)
 
     def summary(self) -> dict[str, Any]:
         """The settings, and the first stage's weights, as JSON values."""
@@ -82,94 +107,155 @@ class Fit:
             "features": len(self.features),
             "actions": self.labels.tolist(),
             "selected": self.selected,
+            "survival": self.survival.dropna().to_dict(),
             "intercepts": self.intercepts[0].tolist(),
             "weights": dict(zip(self.selected, self.table().to_numpy().tolist(), strict=True)),
         }
 
     def plot(self, ax: Any = None, stage: int = 0) -> Any:
-        """Draws the weights of up to 20 selected features, and returns the axes."""
-        shown = self._ranked()[:_MOST_SHOWN]
-        effects = (self.weights[self._stage(stage)] * self.scales[None])[:, shown].T
-        if ax is None:
-            size = max(5.2, 3 + 0.22 * len(self.labels)), max(2.5, 1.5 + 0.22 * len(shown))
-            (ax,) = plots.panels(size=size)
-        if len(shown):
-            largest = np.abs(effects).max() or 1
-            image = ax.imshow(effects, cmap="RdBu", vmin=-largest, vmax=largest, aspect="auto")
-            ax.figure.colorbar(image, ax=ax, label="change in Q for\none standard deviation")
-        ax.set_yticks(range(len(shown)), map(plots.literal, self.selected[:_MOST_SHOWN]))
-        ax.set_xticks(range(len(self.labels)), map(plots.literal, self.labels))
-        ax.tick_params(labelsize=8)
-        ax.set_xlabel("action")
-        ax.grid(False)
-        plots.set_title(ax, f"{len(self.selected):,} of {len(self.features):,} features selected")
-        return ax
+        """Draws how the gaps between actions change with each of up to 12 selected features.
+
+        The others stay at their middle values. The panels take the place of `ax`, and the first
+        one is returned.
+        """
+        shown = self._ranked[: fit_plots.MOST_PANELS]
+        profiles = [self._profile(place, self._stage(stage)) for place in shown]
+        return fit_plots.draw_gaps(ax, self.survival, profiles, self.labels, len(self.features))
 
     def save(self, path: PathLike) -> None:
         """Writes a netCDF file that `load_fit` reads."""
-        import xarray as xr
-
-        arrays = vars(self) | (self.leverage._asdict() if self.leverage else {})
-        about = {"labels": self.labels.tolist(), "features": self.features, **self.settings}
-        dataset = xr.Dataset(
-            {name: (axes, arrays[name]) for name, axes in _AXES.items() if name in arrays},
-            attrs={"format": FORMAT, "format_version": 1, "about": json.dumps(about)},
-        )
-        netcdf.write(path, dataset)
+        fit_files.write(path, self)
 
     def __repr__(self) -> str:
         rows = {name: value for name, value in self.settings.items() if value is not None}
         rows = {name: f"{x:.4g}" if isinstance(x, float) else x for name, x in rows.items()}
         rows["selected"] = f"{len(self.selected):,} of {len(self.features):,} features"
-        intercepts = pd.DataFrame(self.intercepts[:1], ["(intercept)"], self.labels)
-        table = pd.concat([intercepts, self.table()[:_MOST_SHOWN]]).rename_axis(columns="action")
-        weights = table.to_string(float_format="{:.4g}".format, max_cols=10)
+        table = self.table()[:_MOST_SHOWN]
+        if not self.basis:
+            intercepts = pd.DataFrame(self.intercepts[:1], ["(intercept)"], self.labels)
+            table = pd.concat([intercepts, table])
+        if self.survivals is not None:
+            table.insert(0, "(survival)", self.survival.map("{:.0%}".format))
+        table = table.rename_axis(columns="mean slope for action" if self.basis else "action")
+        weights = table.to_string(float_format="{:.4g}".format, max_cols=10, na_rep="")
         return f"{text_table(rows)}\n\n{weights}"
 
-    def _ranked(self) -> np.ndarray:
-        influence = np.abs(self.weights).max(axis=(0, 1)) * self.scales
-        return np.argsort(-influence, kind="stable")[: np.count_nonzero(influence)]
+    @cached_property
+    def _kept(self) -> np.ndarray:
+        linear = np.flatnonzero(np.abs(self.weights).max(axis=(0, 1)) * self.scales)
+        return np.union1d(linear, _columns(self.basis))
 
+    @cached_property
+    def _ranked(self) -> np.ndarray:
+        influence = (np.abs(self.weights).max(axis=(0, 1)) * self.scales)[self._kept]
+        if self.basis:
+            stages = range(0, len(self.weights), -(-len(self.weights) // 5))
+            changes = [[np.ptp(self._profile(x, h)[1], 0) for h in stages] for x in self._kept]
+            influence = np.array([np.max(change) for change in changes])
+        return self._kept[np.argsort(-influence, kind="stable")]
+
+    @cached_property
     def _needed(self) -> np.ndarray:
-        """The features that Q reads, with the other categories of their columns."""
-        read = [*self._ranked(), *(self.leverage.columns if self.leverage else ())]
+        """The features that acting reads, with the other categories of their columns."""
+        read = [*self._kept, *(self.leverage.columns if self.leverage else ())]
+        read += [*_columns(self.behaviour and self.behaviour.basis)]
+        read += [] if self.flags is None else [*self.flags[self.flags >= 0]]
         columns = {self.features[place].column for place in read}
         return np.flatnonzero([feature.column in columns for feature in self.features])
+
+    def _profile(self, place: int, stage: int) -> tuple[np.ndarray, np.ndarray]:
+        """Values of one feature over its range, and Q[values, A] with the others in the middle."""
+        middle, spread = np.zeros(len(self.features)), self.scales.copy()
+        if self.basis:
+            live = self.basis.scales > 0
+            middle[self.basis.columns[live]] = self.basis.means[live]
+            spread[self.basis.columns[live]] = 1 / self.basis.scales[live]
+        ranges = middle + np.outer([-2, 0, 2], spread) if self.ranges is None else self.ranges
+        low, high = ranges[::2, place]
+        is_flag = (low, high) == (0, 1) and ranges[1, place] in (0, 1)
+        values = np.linspace(low, high, 2 if is_flag else _POINTS)
+        rows = np.tile(ranges[1, self._needed], (len(values), 1))
+        if self.features[place].category:  # the column's other categories give way
+            own = [self.features[x].column == self.features[place].column for x in self._needed]
+            rows[-1, own & np.array([bool(self.features[x].category) for x in self._needed])] = 0
+        rows[:, np.searchsorted(self._needed, place)] = values
+        return values, next(self._q_values(rows, [stage]))
 
     def _stage(self, stage: int) -> int:
         horizon = self.settings["horizon"]
         stage = checks.count("stage", stage, least=0, most=(horizon or checks.MAX_EPISODES) - 1)
         return stage if horizon else 0
 
-    def _q_values(self, states: np.ndarray, stages: Any) -> Any:
+    def _encode(self, states: Any) -> np.ndarray:
+        """The values of the `_needed` features."""
+        if self.function:
+            return np.asarray(self.function(states))[..., self._needed]
+        return encode(states, self.features, self._needed)
+
+    def _available(self, available: Any, rows: int) -> Any:
+        if available is None:
+            if self.settings.get("available") == "given":
+                raise ValueError("this fit's actions are not always available: give `available`")
+            return True
+        mask = action_mask("available", np.atleast_2d(available), rows, self.labels)
+        if not mask.any(axis=1).all():
+            raise ValueError(f"no action is available in state {mask.any(axis=1).argmin()}")
+        return mask
+
+    def _own(self, states: Any, columns: np.ndarray) -> Any:
+        """Some features' values among those of the `_needed` ones. An empty slot gets any."""
+        if not len(self._needed):
+            return np.zeros((len(states), len(columns)))
+        return states[:, np.searchsorted(self._needed, columns)]
+
+    def _allowed(self, states: Any, stage: Any, available: Any = True) -> Any:
+        xp = namespace(states, stage)
+        allowed = xp.broadcast_to(available, (len(states), len(self.labels)))
+        if self.flags is not None:
+            allowed = allowed & ((self._own(states, self.flags) != 0) | (self.flags < 0)[None])
+        if self.behaviour:
+            basis = self.behaviour.basis
+            chosen = self._own(states, basis.columns) if basis else states
+            chances = self.behaviour.probabilities(chosen, stage, allowed)
+            allowed = allowed & supported(chances, self.settings["min_propensity"])
+        return allowed
+
+    def _q_values(self, states: Any, stages: Any) -> Iterator[Any]:
         """Q[n, A] at each of the stages, from the values of the `_needed` features."""
-        needed, penalty, xp = self._needed(), 0, namespace(states, stages)
+        penalty, xp, weights = 0, namespace(states, stages), self.weights[..., self._needed]
         if self.leverage:
-            kept = states[:, np.searchsorted(needed, self.leverage.columns)]
-            penalty = self.settings["penalty"] * self.leverage.at(kept) ** 0.5
-        weights, intercepts = xp.asarray(self.weights[..., needed]), xp.asarray(self.intercepts)
+            leverages = self.leverage.at(self._own(states, self.leverage.columns))
+            penalty = self.settings["penalty"] * leverages**0.5
+        if self.basis and self.curves is not None:
+            bumps = self.basis.at(self._own(states, self.basis.columns))
+            states = xp.concatenate([states, bumps], axis=1)
+            weights = np.concatenate([weights, self.curves], axis=2)
+        weights, intercepts = xp.asarray(weights), xp.asarray(self.intercepts)
         for stage in (stage % len(weights) for stage in stages):
-            yield states @ weights[stage].T + intercepts[stage][None] - penalty
+            own = weights[stage]
+            q = states @ own.T if states.ndim == 2 else xp.sum(states * own[None], axis=2)
+            yield q + intercepts[stage][None] - penalty
 
 
-def greedy(q: np.ndarray) -> np.ndarray:
-    """Probabilities [n, A] that are uniform over each row's maximisers."""
-    best = q.max(axis=1, keepdims=True)
-    return np.asarray(ties.uniform_over(ties.is_tied(best - q, np.abs(best) + np.abs(q))))
+def _columns(basis: Any) -> np.ndarray:
+    return basis.columns[basis.columns >= 0] if basis else np.zeros(0, int)
 
 
-def load_fit(path: PathLike) -> Fit:
-    """Reads a file that `Fit.save` or `jsparserl fit` wrote."""
-    dataset = netcdf.read(path, FORMAT)
-    settings = json.loads(dataset.about)
-    return Fit(
-        weights=dataset["weights"].values,
-        intercepts=dataset["intercepts"].values,
-        scales=dataset["scales"].values,
-        labels=np.array(settings.pop("labels")),
-        features=tuple(Feature(*parts) for parts in settings.pop("features")),
-        settings=settings,
-        leverage=Leverage(*(dataset[name].values for name in Leverage._fields))
-        if "roots" in dataset
-        else None,
-    )
+def greedy(q: np.ndarray, allowed: Any = True) -> np.ndarray:
+    """Probabilities [n, A] that are uniform over each row's allowed maximisers."""
+    best = np.where(allowed, q, -np.inf).max(axis=1, keepdims=True)
+    return np.asarray(ties.uniform_over(allowed & ties.is_tied(best - q, 2 * np.abs(best))))
+
+
+def load_fit(path: PathLike, features: Callable[[Any], Any] | None = None) -> Fit:
+    """Reads a file that `Fit.save` or `jsparserl fit` wrote.
+
+    Args:
+        path: the file.
+        features: for a policy on your own feature function, that function, which no file holds.
+    """
+    fields = fit_files.read(path)
+    if fields.pop("has_function") != (features is not None):
+        needs = "takes no `features`" if features else "needs its feature function, as `features`"
+        raise ValueError(f"{path}: this fit {needs}")
+    return Fit(**fields, function=features)

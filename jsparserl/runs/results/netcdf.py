@@ -23,7 +23,7 @@ def write(path: PathLike, dataset: Any) -> None:
         scratch.write_bytes(content.getbuffer())
 
 
-def read(path: PathLike, *kinds: str) -> Any:
+def read(path: PathLike, *kinds: str, newest: int = FORMAT_VERSION) -> Any:
     """Loads a file of ours whole, after checking its format and that format's version."""
     import xarray as xr
 
@@ -36,6 +36,6 @@ def read(path: PathLike, *kinds: str) -> Any:
         raise ValueError(f"{path}: it is truncated, damaged or not a netCDF file") from None
     if dataset.attrs.get("format") not in kinds:
         raise ValueError(f"{path}: it is not a {' or '.join(kinds)} file")
-    if dataset.attrs["format_version"] > FORMAT_VERSION:
+    if dataset.attrs["format_version"] > newest:
         raise ValueError(f"{path}: a newer jsparserl wrote this file; upgrade to read it")
     return dataset
