@@ -40,9 +40,11 @@ def test_exactly_the_prose_of_every_file_is_left_out():
             if owner and ast.get_docstring(node) is not None:
                 for line in range(node.body[0].lineno - 1, node.body[0].end_lineno):
                     lines[line] = b"\n"
-        tokens = tokenize.tokenize(iter(lines).__next__)
-        expected = "".join(x.string for x in list(tokens)[1:] if x.type != tokenize.COMMENT)
-        assert "".join(without_prose(source).decode().split()) == "".join(expected.split()), name
+        text = [line.decode() for line in lines]
+        for token in tokenize.tokenize(iter(lines).__next__):
+            if token.type == tokenize.COMMENT:
+                text[token.start[0] - 1] = token.line[: token.start[1]] + "\n"
+        assert without_prose(source).decode().split() == "".join(text).split(), name
 
 
 def test_an_edit_under_a_running_process_reuses_nothing(tmp_path, no_reports, monkeypatch):  # noqa: F811

@@ -1,5 +1,7 @@
 """Results from another library's CSV file, beside a study's own."""
 
+from pathlib import Path
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -68,6 +70,11 @@ def test_they_stand_in_the_tables_and_figures_and_are_saved(study, tmp_path):
     assert curve.tolist() == [[25, 81.25], [50, 162.5], [75, 162.5], [100, 162.5]]
     plt.close("all")
     assert len(study.summary()) == 2 and len(both.table()) == len(study.table())
+
+
+def test_a_stored_study_with_outside_results_still_opens():
+    stored = jsr.studies.load_study(Path(__file__).parent / "fixtures" / "study-v1-outside.nc")
+    assert rows(stored)[1:] == [["ours", "500 ± 47", "1,000 ± 93"], ["ppo", "", "**162 ± 57**"]]
 
 
 def test_an_unpaired_difference_covers():

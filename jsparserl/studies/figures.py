@@ -174,7 +174,7 @@ def _finals(
     cells: Cells, x: str, indices: list[Index], means: list[Any], per_episode: bool
 ) -> tuple[Any, ...]:
     """The values of x, and the means with their ends. An agent without x gives a level line."""
-    xs = [cells.point(index).get(x) for index in indices]
+    xs: list[Any] = [cells.point(index).get(x) for index in indices]
     ends = np.transpose([(mean.value, mean.low, mean.high) for mean in means])
     if per_episode:
         ends /= [cells.episodes(index)[-1] for index in indices]

@@ -77,7 +77,8 @@ class Headline:
         return notes + [note + "." for note in (DOUBT_NOTE, EDGE_NOTE) if note[0] in marks]
 
     def _entries(self, rivals: dict[str, Index]) -> dict[str, Any]:
-        cells, entries = self._cells, dict[str, Any].fromkeys(rivals, "failed")
+        cells = self._cells
+        entries: dict[str, Any] = dict.fromkeys(rivals, "failed")
         means = {k: x for k in rivals if math.isfinite((x := cells.mean(rivals[k])).value)}
         choose = max if cells.metric == "return" else min
         best = choose(means, key=lambda label: means[label].value, default="")
