@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from jsparserl.common.files import PathLike, replacing
+from jsparserl.common.spreadsheets import inert
 from jsparserl.runs.results.statistics import DOUBT_MARK, DOUBT_NOTE, is_doubt
 from jsparserl.studies.rounding import Rounded
 
@@ -50,14 +51,7 @@ def write_text(path: PathLike, text: str) -> None:
 
 
 def _csv(table: Any) -> str:
-    def inert(value: Any) -> Any:
-        formula = isinstance(value, str) and re.match(r"\s*[=+@-]|[\t\r]", value)
-        return f"'{value}" if formula else value
-
-    guarded = table.rename(columns=inert)
-    for name in guarded.select_dtypes(exclude=["number", "bool"]):
-        guarded[name] = guarded[name].map(inert)
-    return guarded.to_csv(index=False, lineterminator="\n")
+    return inert(table).to_csv(index=False, lineterminator="\n")
 
 
 def as_latex(table: Any, notes: Sequence[str] = (), rules: Sequence[int] = ()) -> str:
