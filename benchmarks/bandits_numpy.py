@@ -126,8 +126,11 @@ class DRLasso(SALasso):
 
 
 class LassoBandit:
-    def __init__(self, shape, tol, q: int, h: float, lam1: float, lam2: float) -> None:
+    """`width` is p, the weights of one arm: all d by default, and on data a row's length."""
+
+    def __init__(self, shape, tol, q, h, lam1, lam2, width: int | None = None) -> None:
         rounds, arms, self.dim = shape
+        self.width = width or self.dim
         self.h, self.lam1, self.lam2 = h, lam1, lam2
         self.forced_fits = [GrowingLasso(rounds, self.dim, tol) for _ in range(arms)]
         self.fits = [GrowingLasso(rounds, self.dim, tol) for _ in range(arms)]
@@ -152,8 +155,7 @@ class LassoBandit:
             self.forced_fits[arm].refit(arms[arm], reward, self.lam1)
             self.rough[arm] = self.forced_fits[arm].coef
         self.lasso = self.fits[arm]
-        width = np.count_nonzero(arms[arm])  # on data, an arm has only its own block of weights
-        self.lasso.refit(arms[arm], reward, self.lam2 * np.sqrt(np.log(t * width) / t))
+        self.lasso.refit(arms[arm], reward, self.lam2 * np.sqrt(np.log(t * self.width) / t))
         self.weights[arm] = self.lasso.coef
 
 

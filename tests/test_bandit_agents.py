@@ -182,7 +182,7 @@ def test_estc_warns_if_it_never_commits():
         (FINITE, jsr.agents.LassoFQI(), {}, "cannot run on a bandit: MDP agents know the rewards"),
         (jsr.envs.from_arrays([[[1]]], [0], 2), LinUCB(), {}, "cannot run on an MDP"),
         (GAUSSIAN, ESTC(explore="design"), {}, "needs fixed arms or finitely many contexts"),
-        (jsr.envs.linear_bandit(3, dim=5), ESTC(), {}, "span.*explore='uniform'"),
+        (jsr.envs.linear_bandit(3, dim=5), ESTC(explore="design"), {}, "span.*explore='uniform'"),
         (FINITE, LinUCB, {}, "not an instance of agents.BanditAgent"),
         (FINITE, LinUCB(ridge=1e-20), {}, "lost to rounding"),
         (FINITE, LinUCB(), {"sampler": "counts"}, "an agent that commits"),

@@ -14,6 +14,7 @@ from tests.bandit_draws import draws, numpy_curves
 
 RNG = np.random.default_rng(0)
 ROWS = RNG.normal(size=(200, 4))
+ROWS[::2, 3] = 0
 OFFERED = (RNG.random((200, 3)) < 0.7) | (np.arange(200)[:, None] % 3 == np.arange(3))
 BANDITS = {
     "gaussian": jsr.envs.gaussian_bandit(3, 12, 3, correlation=0.5, max_norm=3.5, noise=0.5),
@@ -62,7 +63,8 @@ def test_every_round_matches_numpy(seeds, name, kind):
     exact = {} if name == "LinUCB" else {"tol": 1e-7}
     agent = getattr(jsr.agents, name)(**LEARNERS[name], **exact)
     result = run(BANDITS[kind], agent, precision="float64")
-    expected = numpy_curves(name, seeds[kind], **LEARNERS[name])
+    width = {"width": BANDITS[kind].known.blocks[1]} if name == "LassoBandit" else {}
+    expected = numpy_curves(name, seeds[kind], **LEARNERS[name], **width)
     np.testing.assert_allclose(result.curve, expected, rtol=1e-6, atol=1e-6)
     assert not result.unconverged.any()
 
@@ -109,10 +111,17 @@ def test_lin_ucbs_default_explores_enough_at_low_noise():
     assert regret(jsr.agents.LinUCB()) < 2 * best
 
 
-def test_dr_lasso_warns_where_the_mean_of_the_arms_says_nothing():
-    for bandit in (BANDITS["table"], jsr.envs.linear_bandit(3, dim=5)):
-        with pytest.warns(UserWarning, match="cannot tell"):
-            jsr.agents.DRLasso().prepare(bandit.known, 10)
+def test_dr_lasso_refuses_where_the_mean_of_the_arms_says_nothing():
+    arms = RNG.normal(size=(20, 1, 4))
+    for bandit in (
+        BANDITS["table"],
+        jsr.envs.linear_bandit(3, dim=5),
+        jsr.envs.gaussian_bandit(2, correlation=-1),
+        jsr.envs.contextual_bandit(np.concatenate([arms, 0.1 - arms], axis=1), np.ones(4)),
+        jsr.envs.contextual_bandit(np.kron(np.eye(2)[None], arms), np.arange(8)),
+    ):
+        with pytest.raises(ValueError, match="cannot tell"):
+            jsr.estimate_regret(bandit, jsr.agents.DRLasso())
 
 
 def test_the_shipped_study_tunes_every_learner_equally():

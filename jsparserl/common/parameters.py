@@ -60,6 +60,8 @@ class Parameters(Node):
                 numbers[name] = cls.of(value)
             elif isinstance(value, float | np.floating | np.ndarray | jax.Array):
                 numbers[name] = value if is_traced(value) else np.asarray(value)
+            elif isinstance(value, Node):
+                numbers[name] = value
             else:
                 constants.append((name, _hashable(owner, name, value)))
         return cls(numbers, type(owner), tuple(constants), trace_token(type(owner), *constants))

@@ -122,6 +122,7 @@ def _check_rounds(name: str, loop: Any) -> Any:
     """Returns the last state."""
     bandit, key, random = loop.bandit, bits.as_key(0), np.random.default_rng(0)
     act, update, draw = _method(loop, "act"), _method(loop, "update"), jax.jit(bandit.known.draw)
+    view = _method(loop, "view")
     with _blame(name, "init"):
         state = _method(loop, "init")(key, bandit.known)
     theta, rows, rewards = bandit.draw_theta(key), [], []
@@ -129,13 +130,15 @@ def _check_rounds(name: str, loop: Any) -> Any:
     for time in range(rounds):
         drawing, acting, learning = (bits.as_key(3 * time + i) for i in (1, 2, 3))
         context = draw(drawing)
+        with _blame(name, "view"):
+            shown = view(context)
         with _blame(name, f"act, in round {time + 1}"):
-            choice = shaped("its result", act(acting, state, context), "[K]", (bandit.num_arms,))
+            choice = shaped("its result", act(acting, state, shown), "[K]", (bandit.num_arms,))
             if (choice * ~np.asarray(context.available)).any():
                 raise ValueError("it gives weight to an arm that context.available rules out")
             arm = random.choice(bandit.num_arms, p=distribution("its result", choice))
         reward = bandit.means(context, theta)[arm] + bandit.added_noise * random.normal()
-        pull = Pull(np.asarray(time), context, np.asarray(arm), choice[arm], reward)
+        pull = Pull(np.asarray(time), shown, np.asarray(arm), choice[arm], reward)
         rows.append(np.asarray(pull.features))
         rewards.append(float(reward))
         if loop.learns == "always":

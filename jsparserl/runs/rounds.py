@@ -90,7 +90,8 @@ class RoundLoop(Loop):
         bandit, gaps, length = self.bandit, self.gaps, self.commit_after
         if gaps is None:
             size = self.stored_rounds
-            empty = (jnp.zeros((size, bandit.dim)), jnp.zeros(size))
+            arms = jax.eval_shape(lambda: seed.agent.view(bandit.known.draw(seed.key)).features)
+            empty = (jnp.zeros((size, arms.shape[1])), jnp.zeros(size))
             past, (rows, sums) = seed.play(past, 0, length, empty, lambda _: state, _store)
             return past, Regression(Matrix(rows.T), jnp.full(size, 1 / size), sums / size)
 
@@ -103,7 +104,7 @@ class RoundLoop(Loop):
         else:
             empty = (jnp.zeros(gaps.shape, int), jnp.zeros(gaps.shape))
             past, (pulls, sums) = seed.play(past, 0, length, empty, lambda _: state, _tally)
-        design = Matrix(bandit.features.reshape(-1, bandit.dim).T)
+        design = Matrix(seed.contexts().vectors.reshape(gaps.size, -1).T)
         return past, Regression(design, pulls.ravel() / length, sums.ravel() / length)
 
 
@@ -141,14 +142,15 @@ class _Seed(NamedTuple):
             context = bandit.known.draw(keys.context)
             means = bandit.means(context, self.theta)
             gaps = means.max() - means if table is None else table[context.number]
-            choice = self._choice(keys.acting, state_of(memory), context)
+            shown = self.agent.view(context)
+            choice = self._choice(keys.acting, state_of(memory), shown)
             arm = categorical.draw(bits.random_bits(keys.arm, (1,))[0], choice)
             reward = means[arm] + bandit.added_noise * bits.normals(keys.noise, (1,))[0]
             pull, gap = Pull(time, context, arm, choice[arm], reward), jnp.sum(choice * gaps)
             return (
                 regret.accumulate(checkpoints, one, gap),
                 self._observe(notes, Phase(choice, time, one, gap, pull)),
-                remember(keys.learning, memory, pull),
+                remember(keys.learning, memory, pull._replace(context=shown)),
             )
 
         first = CumulativeRegret.open(checkpoints), past.notes, memory
@@ -180,9 +182,12 @@ class _Seed(NamedTuple):
 
     def policy(self, state: Any) -> Array:
         """What the agent would do in each of finitely many contexts, [C, K]."""
+        return jax.vmap(partial(self._choice, self.key, state))(self.contexts())
+
+    def contexts(self) -> Context:
+        """All of finitely many contexts, as the agent sees them."""
         features = self.loop.bandit.features
-        contexts = Context(features, jnp.arange(len(features)))
-        return jax.vmap(partial(self._choice, self.key, state))(contexts)
+        return jax.vmap(self.agent.view)(Context(features, jnp.arange(len(features))))
 
     def _gaps(self, policy: Array) -> Array:
         """The regret of a round in each of finitely many contexts, [C]."""

@@ -1,7 +1,7 @@
 """The LASSO bandit of Bastani and Bayati (2020)."""
 
 import dataclasses
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -9,17 +9,13 @@ import jax.numpy as jnp
 from jsparserl.agents.bandits.online_lasso import OnlineLasso
 from jsparserl.agents.bandits.protocol import BanditNeeds
 from jsparserl.agents.bandits.round_lasso import LassoState, RoundLasso, log_rate
+from jsparserl.agents.bandits.units import RoundState, SeenRewards
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
 from jsparserl.core.bandit.model import Context, Contexts, Pull
 from jsparserl.core.bandit.policies import greedy
 
-_H_PER_NOISE = 10.0
-
-
-class _Arms(NamedTuple):
-    forced: OnlineLasso  # the fits on forced rounds alone
-    penalties: jax.Array  # [K]: of each arm's last fit on all its rounds
+_MARGIN = 10.0
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -31,14 +27,17 @@ class LassoBandit(RoundLasso):
     the best of them by the other estimate. A round refits only the arm that was played.
 
     On data the weights multiply the shared row, as in the paper. Where every arm has its own
-    features, they multiply those. The defaults are in units of the noise's standard deviation σ.
+    features, they multiply those. With none of `h`, `lam1` and `lam2`, it works on standard
+    columns with an intercept.
 
     Args:
         q: the forced rounds of each arm in a sweep.
-        h: the margin; by default 10σ.
-        lam1: scikit-learn's alpha on forced rounds; by default σ/10.
+        h: the margin; by default 10 times the larger of the rewards' size and the noise's
+            standard deviation σ.
+        lam1: scikit-learn's alpha on forced rounds; by default 0.4σ.
         lam2: on all rounds, alpha is lam2·√((log t + log p)/t), for p weights an arm. By default
-            σ/10.
+            0.4σ.
+        scale: multiplies the default penalties. It has no units.
         tol: the violation of the optimality conditions that a fit may keep, as a share of its
             penalty.
     """
@@ -47,51 +46,50 @@ class LassoBandit(RoundLasso):
     h: Any = None
     lam1: Any = None
     lam2: Any = None
-    penalties: ClassVar = {"lam1": 0.1, "lam2": 0.1}
+    with_units = ("h", "lam1", "lam2")
+    penalties: ClassVar = {"lam1": 0.4, "lam2": 0.4}
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(q=checks.count("q", self.q, most=10**4))
-        if self.h is not None:
-            self._set(h=checks.number("h", self.h, least=0, strict=True))
-
-    def prepare(self, known: Contexts, episodes: int) -> Self:
-        return super().prepare(known, episodes)._with(h=self.h or _H_PER_NOISE * known.reward_unit)
 
     def needs(self, known: Contexts, episodes: int) -> BanditNeeds:
         return super().needs(known, episodes)._replace(whole_round=True)
 
-    def init(self, key: Array, known: Contexts) -> LassoState:
-        state = super().init(key, known)
-        return state._replace(extra=_Arms(state.lasso, jnp.zeros(known.num_arms)))
+    def act(self, key: Array, state: RoundState, context: Context) -> Array:
+        seen, fit = state
+        margin = _MARGIN * jnp.maximum(self.noise, seen.size) if self.h is None else self.h
+        rough = jnp.where(context.available, context.scores(fit.forced.coef), -jnp.inf)
+        forced = self._forced(fit) & context.available
+        kept = jnp.where(forced.any(), forced, rough >= rough.max() - margin / 2)
+        return greedy(context.replace(offered=kept), fit.weights)
 
-    def act(self, key: Array, state: LassoState, context: Context) -> Array:
-        rough = context.scores(state.extra.forced.coef)
-        rough = jnp.where(context.available, rough, -jnp.inf)
-        forced = self._forced(state) & context.available
-        kept = jnp.where(forced.any(), forced, rough >= rough.max() - self.h / 2)
-        return greedy(context.replace(offered=kept), state.weights)
+    def _empty(self, known: Contexts) -> LassoState:
+        fit = super()._empty(known)
+        return fit._replace(forced=fit.lasso)
 
-    def update(self, key: Array, state: LassoState, pull: Pull, reward: Array) -> LassoState:
-        (forced, penalties), arm = state.extra, pull.arm
-        row, own = pull.context.vectors[arm], jnp.arange(len(penalties)) == arm
+    def _learn(self, fit: LassoState, seen: SeenRewards, pull: Pull, reward: Array) -> LassoState:
+        arm, row = pull.arm, pull.context.vectors[pull.arm]
+
+        def refit(lasso: OnlineLasso, alpha: Array) -> OnlineLasso:
+            penalty = alpha * (lasso.rows[arm] + 1)
+            return lasso.refit(arm, row, reward, penalty, self.tol, others=False)
+
         forced = jax.lax.cond(
-            self._forced(state)[arm],
-            lambda fit: fit.refit(arm, row, pull.reward, self.lam1 * (fit.rows + own), self.tol),
-            lambda fit: fit.replace(converged=jnp.bool_(True)),
-            forced,
+            self._forced(fit)[arm],
+            lambda lasso: refit(lasso, self._penalty("lam1", seen)),
+            lambda lasso: lasso.replace(converged=jnp.bool_(True)),
+            fit.forced,
         )
-        alpha = self.lam2 * log_rate(state.time, len(row))
-        penalties = jnp.where(own, alpha * (state.lasso.rows + 1), penalties)
-        lasso = state.lasso.refit(arm, row, pull.reward, penalties, self.tol)
+        lasso = refit(fit.lasso, self._penalty("lam2", seen) * log_rate(seen.count, len(row)))
         failed = ~(lasso.converged & forced.converged)
-        return LassoState(lasso, lasso.coef, state.unconverged + failed, _Arms(forced, penalties))
+        return LassoState(lasso, lasso.coef, fit.unconverged + failed, forced)
 
-    def _forced(self, state: LassoState) -> Array:
+    def _forced(self, fit: LassoState) -> Array:
         """True for the arm, if any, that the coming round forces, [K]."""
-        arms = len(state.weights)
-        sweep, place = jnp.divmod(state.lasso.rows.sum(), arms * self.q)
+        arms = len(fit.weights)
+        sweep, place = jnp.divmod(fit.lasso.rows.sum(), arms * self.q)
         return (sweep & (sweep + 1) == 0) & (jnp.arange(arms) == place // self.q)
 
     def _blocks(self, known: Contexts) -> tuple[int, int]:
-        return known.num_arms, known.blocks[1]
+        return known.num_arms, super()._blocks(known)[1]

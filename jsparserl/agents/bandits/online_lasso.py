@@ -23,8 +23,9 @@ class OnlineLasso(Node):
 
     gram: BlockMatrix  # XᵀX
     moments: jax.Array  # [B, p]: Xᵀy
+    sums: jax.Array  # [B, p]: Xᵀ1
     squares: jax.Array  # [B, p]: the diagonal of XᵀX
-    target_squares: jax.Array  # [B]: yᵀy
+    target_squares: jax.Array  # [B]: yᵀy, or more after a shift
     rows: jax.Array  # [B]: their number
     coef: jax.Array  # [B, p]
     gradient: jax.Array  # [B, p]: Xᵀ(X·coef − y)
@@ -35,25 +36,40 @@ class OnlineLasso(Node):
         """Before the first row. The arguments are those of `identity_times`."""
         gram, zeros, each = identity_times(0.0, shape, stored), jnp.zeros(shape), shape[:1]
         rows = jnp.zeros(each, jnp.int32)
-        return cls(gram, zeros, zeros, jnp.zeros(each), rows, zeros, zeros, jnp.bool_(True))
+        return cls(gram, zeros, zeros, zeros, jnp.zeros(each), rows, zeros, zeros, jnp.bool_(True))
+
+    def shifted(self, amount: Array) -> Self:
+        """With `amount` added to every target so far. The last column must be the intercept's."""
+        added = amount * (2 * self.moments[:, -1] + amount * self.rows)
+        return self.replace(
+            moments=self.moments + amount * self.sums,
+            target_squares=self.target_squares + jnp.maximum(added, 0),  # it bounds the rounding
+            coef=self.coef.at[:, -1].add(amount * (self.rows > 0)),  # the residuals stay the same
+        )
 
     def refit(
-        self, block: Array, row: Array, target: Array, penalty: Array, tolerance: Array | float
+        self,
+        block: Array,
+        row: Array,
+        target: Array,
+        penalty: Array,
+        tolerance: Array | float,
+        others: bool = True,
     ) -> Self:
         """Adds a row to a block, and minimises ‖y − Xw‖²/2 + penalty·‖w‖₁.
 
-        `penalty` is scikit-learn's alpha times the number of rows: one number, or one for each
-        block. The stopping rule is that of `lasso.working_set.solve`.
+        `penalty` is scikit-learn's alpha times the number of rows. Without `others`, the other
+        blocks keep their fits. The stopping rule is that of `working_set.solve`.
         """
         own = jnp.arange(len(self.rows)) == block
         data = self.replace(
             gram=self.gram.add(block, row, row),
             moments=self.moments + own[:, None] * target * row[None],
+            sums=self.sums + own[:, None] * row[None],
             squares=self.squares + own[:, None] * row[None] ** 2,
             target_squares=self.target_squares + own * target**2,
             rows=self.rows + own,
         )
-        penalty = jnp.broadcast_to(penalty, own.shape)[:, None]
         rounding = 4 * float(jnp.finfo(row.dtype).eps) * data._scales()
         allowed = tolerance * penalty - rounding
         aim = jnp.maximum(allowed - rounding, 2 * rounding)
@@ -68,14 +84,17 @@ class OnlineLasso(Node):
                 return gram.times(coef, transpose=True) - moments
 
             steps = jnp.int32(_MOST_STEPS)
-            coef, _ = fista(
-                gradient_at, squares, penalty[block], start, limit, steps, accelerate=True
-            )
+            coef, _ = fista(gradient_at, squares, penalty, start, limit, steps, accelerate=True)
             return coef[: len(row)], gradient_at(coef)[: len(row)]
 
-        stale = own | jnp.any(violations(self.coef, self.gradient, penalty) > aim, axis=1)
-        coef, gradient = _for_blocks(stale, solve, (self.coef, self.gradient))
-        converged = jnp.all(violations(coef, gradient, penalty) <= allowed)
+        last = self.coef, self.gradient
+        if others:
+            stale = own | jnp.any(violations(*last, penalty) > aim, axis=1)
+            coef, gradient = _for_blocks(stale, solve, last)
+        else:
+            coef, gradient = _with_block(last, block, solve(block))
+        solved = jnp.all(violations(coef, gradient, penalty) <= allowed, axis=1)
+        converged = solved.all() if others else solved[block]
         return data.replace(coef=coef, gradient=gradient, converged=converged)
 
     def least_squares(self, support: Array, stale: Array, last: Array) -> tuple[Array, Array]:
@@ -104,6 +123,10 @@ class OnlineLasso(Node):
         return jnp.sqrt(self.squares * self.target_squares[:, None])
 
 
+def _with_block(results: Any, block: Array, solved: Any) -> Any:
+    return jax.tree.map(lambda all_, one: all_.at[block].set(one), results, solved)
+
+
 def _for_blocks(stale: Array, solve: Callable[[Array], Any], results: Any) -> Any:
     """Replaces the stale blocks' rows of `results`, one block after another."""
     if len(stale) == 1:
@@ -112,7 +135,6 @@ def _for_blocks(stale: Array, solve: Callable[[Array], Any], results: Any) -> An
     def solve_next(carry: Any) -> Any:
         stale, results = carry
         block = jnp.argmax(stale)
-        results = jax.tree.map(lambda all_, one: all_.at[block].set(one), results, solve(block))
-        return stale.at[block].set(False), results
+        return stale.at[block].set(False), _with_block(results, block, solve(block))
 
     return jax.lax.while_loop(lambda carry: carry[0].any(), solve_next, (stale, results))[1]

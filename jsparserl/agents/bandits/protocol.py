@@ -40,6 +40,10 @@ class BanditAgent(Configurable):
         """By default `update` follows every round."""
         return BanditNeeds()
 
+    def view(self, context: Context) -> Context:
+        """The context as `act`, `update` and `commit` get it, perhaps with other features."""
+        return context
+
     def init(self, key: Array, known: Contexts) -> Any:
         """The first state: any pytree."""
         raise NotImplementedError(f"{type(self).__name__} must define init")

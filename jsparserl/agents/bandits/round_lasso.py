@@ -6,7 +6,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax.numpy as jnp
 
 from jsparserl.agents.bandits.online_lasso import OnlineLasso
-from jsparserl.agents.bandits.protocol import BanditAgent, BanditNeeds
+from jsparserl.agents.bandits.protocol import BanditNeeds
+from jsparserl.agents.bandits.units import RoundLearner, RoundState, SeenRewards
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
 from jsparserl.core.bandit.matrices import rounds_to_store
@@ -18,64 +19,73 @@ _FLOAT32_VIOLATION = 1e-4  # a smaller one is lost in float32's sums
 
 
 class LassoState(NamedTuple):
-    """What the learner carries."""
+    """The fits of a learner."""
 
     lasso: OnlineLasso
     weights: Array  # [B, p]: what it plays by
     unconverged: Array
-    extra: Any = None
-
-    @property
-    def time(self) -> Array:
-        """t, the number of the coming round, from 1."""
-        return self.lasso.rows.sum() + 1.0
+    forced: OnlineLasso | None = None  # a second fit, on some of the rounds
 
     def refitted(self, lasso: OnlineLasso) -> "LassoState":
         """With a new fit to play by."""
-        return LassoState(lasso, lasso.coef, self.unconverged + ~lasso.converged, self.extra)
+        return LassoState(lasso, lasso.coef, self.unconverged + ~lasso.converged, self.forced)
+
+    def shifted(self, amount: Array) -> "LassoState":
+        """With the data as if every reward had been higher by `amount`."""
+        forced = None if self.forced is None else self.forced.shifted(amount)
+        return self._replace(lasso=self.lasso.shifted(amount), forced=forced)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class RoundLasso(BanditAgent):
+class RoundLasso(RoundLearner):
     """Plays greedily. A subclass says how a round changes the fit."""
 
     _: dataclasses.KW_ONLY
     tol: float = TOLERANCE
-    stored_rounds = 0  # not a parameter: `prepare` sets it
-    penalties: ClassVar[dict[str, float]]  # their names, and their defaults in units of the noise
+    penalties: ClassVar[dict[str, float]]  # their names, and their defaults in units of `_error`
+    stored_rounds, column_size = 0, 1.0  # not parameters: `prepare` sets them
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._set(tol=checks.number("tol", self.tol, least=0, most=1, strict=True))
-        for name in self.penalties:
+        for name in self.with_units:
             if (value := getattr(self, name)) is not None:
                 self._set(**{name: checks.number(name, value, least=0, strict=True)})
 
     def prepare(self, known: Contexts, episodes: int) -> Self:
-        unit = known.reward_unit * known.feature_unit
-        chosen = {name: getattr(self, name) or x * unit for name, x in self.penalties.items()}
-        return self._with(**chosen, stored_rounds=rounds_to_store(self._blocks(known), episodes))
+        prepared = super().prepare(known, episodes)
+        square = known.blocks[1] if prepared.units else known.largest_square()
+        stored = rounds_to_store(prepared._blocks(known), episodes)
+        return prepared._with(stored_rounds=stored, column_size=(square / known.dim) ** 0.5 or 1.0)
 
     def needs(self, known: Contexts, episodes: int) -> BanditNeeds:
-        violation = self.tol * min(getattr(self, name) for name in self.penalties)
-        delicate = violation < _FLOAT32_VIOLATION * max(1, float(known.noise))
+        unit = self.scale * self.noise * self.column_size
+        least = min(getattr(self, name) or x * unit for name, x in self.penalties.items())
+        delicate = self.tol * least < _FLOAT32_VIOLATION * max(1, self.noise)
         return BanditNeeds(float64=delicate or not known.sums_suit_float32(episodes))
 
-    def init(self, key: Array, known: Contexts) -> LassoState:
+    def act(self, key: Array, state: RoundState, context: Context) -> Array:
+        return greedy(context, state.fit.weights)
+
+    def report(self, state: RoundState) -> dict[str, Array]:
+        report = self._restored(state.fit.weights, state.seen.origin)
+        return report | {"support": report["weights"] != 0, "unconverged": state.fit.unconverged}
+
+    def _empty(self, known: Contexts) -> LassoState:
         lasso = OnlineLasso.empty(self._blocks(known), self.stored_rounds)
         return LassoState(lasso, lasso.coef, jnp.int32(0))
 
-    def act(self, key: Array, state: LassoState, context: Context) -> Array:
-        return greedy(context, state.weights)
+    def _penalty(self, name: str, seen: SeenRewards) -> Any:
+        """The user's number, or else the default."""
+        if (given := getattr(self, name)) is not None:
+            return given
+        return self.scale * self.penalties[name] * self.column_size * self._error(seen)
 
-    def report(self, state: LassoState) -> dict[str, Array]:
-        weights = state.weights.reshape(-1)
-        return {"weights": weights, "support": weights != 0, "unconverged": state.unconverged}
-
-    def _blocks(self, known: Contexts) -> tuple[int, int]:
-        """The shape of the weights."""
-        return known.blocks
+    def _error(self, seen: SeenRewards) -> Array:
+        """The size of a fit's residuals: the noise, or where that is small what the fit misses."""
+        return jnp.maximum(self.noise, seen.size / 10)
 
 
 def log_rate(time: Array, dim: int) -> Array:
     """√((log t + log d)/t). d counts as at least 2, since a penalty of 0 determines no fit."""
-    return jnp.sqrt(jnp.log(time * max(dim, 2)) / time)
+    return jnp.sqrt(jnp.log(time * float(max(dim, 2))) / time)

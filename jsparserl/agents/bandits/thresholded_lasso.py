@@ -3,10 +3,10 @@
 import dataclasses
 from typing import Any, ClassVar
 
-import jax
 import jax.numpy as jnp
 
 from jsparserl.agents.bandits.round_lasso import LassoState, RoundLasso
+from jsparserl.agents.bandits.units import RoundState, SeenRewards
 from jsparserl.common.pytree import Array
 from jsparserl.core.bandit.matrices import locate
 
@@ -22,27 +22,33 @@ class ThresholdedLasso(RoundLasso):
     3. refits them by least squares.
 
     Args:
-        lam0: λ₀. By default 0.02 times the noise's standard deviation.
+        lam0: λ₀, on the raw columns. By default 0.04 times the noise's standard deviation, on
+            standard columns with an intercept.
+        scale: multiplies the default λ₀. It has no units.
         tol: the violation of the optimality conditions that a fit may keep, as a share of its
             penalty.
     """
 
     lam0: Any = None
-    penalties: ClassVar = {"lam0": 0.02}
+    with_units = ("lam0",)
+    penalties: ClassVar = {"lam0": 0.04}
 
-    def update(
-        self, key: Array, state: LassoState, features: jax.Array, reward: Array
+    def report(self, state: RoundState) -> dict[str, Array]:
+        lasso = self._restored(state.fit.lasso.coef, state.seen.origin)["weights"]
+        return super().report(state) | {"lasso": lasso}
+
+    def _learn(
+        self, fit: LassoState, seen: SeenRewards, features: Array, reward: Array
     ) -> LassoState:
-        t, log_dim = state.time, jnp.log(max(len(features), 2))
-        alpha = self.lam0 * jnp.sqrt(2 * jnp.log(jnp.maximum(t, 2)) * log_dim / t)
-        block, row = locate(features, len(state.weights))
-        lasso = state.lasso.refit(block, row, reward, alpha * t, self.tol)
+        t, log_dim = seen.count, jnp.log(max(len(features), 2))
+        rate = jnp.sqrt(2 * jnp.log(jnp.maximum(t, 2.0)) * log_dim / t)
+        alpha = self._penalty("lam0", seen) * rate
+        block, row = locate(features, len(fit.weights))
+        lasso = fit.lasso.refit(block, row, reward, alpha * t, self.tol)
 
         kept = jnp.abs(lasso.coef) > 4 * alpha
         support = kept & (jnp.abs(lasso.coef) > 4 * alpha * jnp.sqrt(kept.sum(dtype=float)))
-        stale = (lasso.rows > state.lasso.rows) | jnp.any(support != (state.weights != 0), axis=1)
-        weights, converged = lasso.least_squares(support, stale, state.weights)
-        return LassoState(lasso, weights, state.unconverged + ~(lasso.converged & converged))
-
-    def report(self, state: LassoState) -> dict[str, Array]:
-        return super().report(state) | {"lasso": state.lasso.coef.reshape(-1)}
+        stale = (lasso.rows > fit.lasso.rows) | jnp.any(support != (fit.weights != 0), axis=1)
+        stale |= self.centres & seen.doubled  # the origin has moved
+        weights, converged = lasso.least_squares(support, stale, fit.weights)
+        return LassoState(lasso, weights, fit.unconverged + ~(lasso.converged & converged))

@@ -8,6 +8,8 @@ import numpy as np
 
 from jsparserl.common.pytree import Array
 from jsparserl.core.bandit.model import Bandit, Context, Contexts
+from jsparserl.features.constant_weights import constant_weights
+from jsparserl.features.units import ColumnUnits
 
 
 class DataContexts(Contexts):
@@ -28,9 +30,11 @@ class DataContexts(Contexts):
     def blocks(self) -> tuple[int, int]:
         return self.num_arms, self.rows.shape[1]
 
-    @property
-    def feature_unit(self) -> float:
-        return float(np.linalg.norm(self.rows) / np.sqrt(len(self.rows) * self.dim)) or 1.0
+    def units(self) -> ColumnUnits:
+        return ColumnUnits.of(self.rows, np.ones(len(self.rows)))
+
+    def constant_weights(self) -> Array:
+        return constant_weights(self.rows, np.ones(len(self.rows), bool), search=False)
 
     def largest_square(self) -> float:
         return float(np.einsum("ij,ij->i", self.rows, self.rows).max())

@@ -12,6 +12,8 @@ from jsparserl.common import bits, categorical
 from jsparserl.common.described import Described
 from jsparserl.common.pytree import Array, Node, matmul, static
 from jsparserl.core.bandit.matrices import row_sums
+from jsparserl.features.constant_weights import constant_weights
+from jsparserl.features.units import ColumnUnits
 
 _VALUE_SAMPLES = 2**21
 _FLOAT32_ROUNDS = 4096
@@ -71,11 +73,6 @@ class Contexts(Node, abc.ABC):
     noise: Array
 
     @property
-    def reward_unit(self) -> float:
-        """What agents' defaults are measured in: the noise, or 1 if there is none."""
-        return float(self.noise) or 1.0
-
-    @property
     @abc.abstractmethod
     def num_arms(self) -> int:
         """K."""
@@ -90,10 +87,13 @@ class Contexts(Node, abc.ABC):
         """d as B·p: one block of weights that the arms share, or one for each arm."""
         return 1, self.dim
 
-    @property
-    def feature_unit(self) -> float:
-        """What default penalties take for the size of φ's entries."""
-        return 1.0
+    @abc.abstractmethod
+    def units(self) -> ColumnUnits:
+        """Standard units for the p columns, over all contexts and arms."""
+
+    def constant_weights(self) -> Array:
+        """Weights [p] that give every arm a score of 1, or zeros if there are no plain ones."""
+        return np.zeros(self.blocks[1])
 
     def largest_square(self) -> float:
         """About the largest ‖φ‖²."""
@@ -122,6 +122,14 @@ class FiniteContexts(Contexts):
     def dim(self) -> int:
         return self.features.shape[2]
 
+    def units(self) -> ColumnUnits:
+        weights = np.repeat(self.probabilities, self.num_arms)
+        return ColumnUnits.of(self.features.reshape(-1, self.dim), weights)
+
+    def constant_weights(self) -> Array:
+        used = np.repeat(self.probabilities > 0, self.num_arms)
+        return constant_weights(self.features.reshape(-1, self.dim), used, search=False)
+
     def largest_square(self) -> float:
         return float((self.features**2).sum(axis=2).max())
 
@@ -144,6 +152,16 @@ class GaussianContexts(Contexts):
     @property
     def dim(self) -> int:
         return self.shape[1]
+
+    def units(self) -> ColumnUnits:
+        # The columns and the rewards have mean 0, so there is no use for an intercept.
+        gain = max(1.0, math.sqrt(self.dim) / float(self.max_norm))
+        return ColumnUnits(np.zeros(self.dim), np.full(self.dim, gain), intercept=False)
+
+    def mean_size(self) -> float:
+        """The standard deviation of the arms' mean, as a share of one arm's."""
+        variance = (1 + (self.num_arms - 1) * float(self.correlation)) / self.num_arms
+        return math.sqrt(variance) if variance > 1e-12 else 0.0
 
     def sums_suit_float32(self, rounds: int) -> bool:
         return rounds <= _FLOAT32_ROUNDS
