@@ -29,26 +29,21 @@ def cases():
     rotation = np.linalg.qr(np.random.default_rng(0).standard_normal((mdp.dim, mdp.dim)))[0]
     features = mdp.features @ rotation
     dense = jsr.envs.from_arrays(mdp.transitions, mdp.rewards, mdp.horizon, features)
-    bonus, noise = agents.LSVIUCB.bonus, agents.RLSVI.noise
+    bonus, noise = 0.3, 0.2
 
     def plain(name, *parameters, dtype=np.float32):
         kind = getattr(rivals_numpy, name)
         return partial(kind, mdp.rewards, mdp.horizon, *parameters, dtype=dtype)
 
     return {
-        "UCBVI": (mdp, agents.UCBVI(), plain("UCBVI", agents.UCBVI.bonus), 512),
-        "LSVIUCB": (mdp, agents.LSVIUCB(), plain("LSVIUCB", bonus, bonus**2), 512),
-        "RLSVI": (mdp, agents.RLSVI(), plain("RLSVI", noise, noise**2), 256),
-        "QLearningUCB": (
-            mdp,
-            agents.QLearningUCB(),
-            plain("QLearningUCB", agents.QLearningUCB.bonus),
-            256,
-        ),
+        "UCBVI": (mdp, agents.UCBVI(1.0), plain("UCBVI", 1.0), 512),
+        "LSVIUCB": (mdp, agents.LSVIUCB(bonus), plain("LSVIUCB", bonus, bonus**2), 512),
+        "RLSVI": (mdp, agents.RLSVI(noise), plain("RLSVI", noise, noise**2), 256),
+        "QLearningUCB": (mdp, agents.QLearningUCB(1.0), plain("QLearningUCB", 1.0), 256),
         "PSRL": (mdp, agents.PSRL(), plain("PSRL", agents.PSRL.prior), 128),
         "dense-LSVIUCB": (
             dense,
-            agents.LSVIUCB(ridge=bonus**2),
+            agents.LSVIUCB(bonus, ridge=bonus**2),
             plain("LSVIUCB", bonus, bonus**2, features, dtype=float),
             128,
         ),

@@ -14,6 +14,6 @@ def test_arms_that_do_not_span():
     assert jsr.theory.optimal_design(bandit.features, within_span=True).sigma_min > 0
 
     with pytest.raises(ValueError, match="explore='uniform'") as refusal:
-        jsr.estimate_regret(bandit, jsr.agents.ESTC(), 100, 2)
+        jsr.estimate_regret(bandit, jsr.agents.ESTC(explore="design"), 100, 2)
     assert "within_span" not in "".join(traceback.format_exception(refusal.value))
     assert jsr.estimate_regret(bandit, jsr.agents.ESTC(explore="uniform"), 100, 2).mean > 0

@@ -12,7 +12,7 @@ from jsparserl.common.pytree import enable_x64
 def scan_rows(X, y, lams, supports, stored):
     def step(lasso, data):
         row, target, lam, support = data
-        lasso = lasso.refit(0, row, target, lam * (lasso.rows + 1) / 2, 0.01)
+        lasso = lasso.refit(0, row, target, lam * (lasso.rows[0] + 1) / 2, 0.01)
         refit, solved = lasso.least_squares(support[None], np.ones(1, bool), lasso.coef)
         return lasso, (lasso.coef[0], lasso.converged, refit[0], solved)
 

@@ -61,7 +61,7 @@ def _replay(parameters, known, data, keys):
 
 def replay(agent, mdp, states, actions, plans=1):
     """The state, the next policies and the report after these episodes, told that N = 100."""
-    if getattr(agent, "schedule", "episode") != "episode":
+    if getattr(agent, "schedule", None):
         counts = np.zeros((len(states), 1, S, A, S), int)
         np.add.at(
             counts, (np.arange(len(states))[:, None], 0, states[:, :-1], actions, states[:, 1:]), 1
@@ -148,7 +148,7 @@ def test_rank_one_updates_stay_accurate_over_100_000_episodes():
     features[..., 4] = features[..., 0]  # Λ stays at λ in one direction
     states, actions = walks(100_000)
     mdp = jsr.envs.from_arrays(P, R, H, features)
-    fit = replay(LSVIUCB(ridge=0.01), mdp, states, actions)[0].fit
+    fit = replay(LSVIUCB(ridge=0.01), mdp, states, actions)[0].model.fit
     learner = plain.LSVIUCB(R, H, 1.0, 0.01, features)
     np.add.at(learner.counts, (states[:, 1:], states[:, :-1] * A + actions), 1)
     model, widths = (part[..., 0].T for part in learner.fit())
@@ -203,8 +203,8 @@ def test_the_papers_constants():
 
 
 def test_q_learning_asks_for_float64_before_its_steps_are_lost_to_rounding():
-    assert not QLearningUCB().needs(TABULAR.known, 5000).float64
-    assert QLearningUCB().needs(TABULAR.known, 20_000).float64
+    assert not QLearningUCB(1.0).needs(TABULAR.known, 5000).float64
+    assert QLearningUCB(1.0).needs(TABULAR.known, 20_000).float64
     assert QLearningUCB(0.01).needs(TABULAR.known, 5000).float64
 
 

@@ -27,7 +27,7 @@ def exponent(result):
 
 
 def test_ucbvi_beats_rlberrys_regret_on_the_chain_and_agrees_with_numpy():
-    result = regret(CHAIN, UCBVI(), 1000, seeds=16)
+    result = regret(CHAIN, UCBVI(1.0), 1000, seeds=16)
     assert result.final.max() < 84
     assert exponent(result) < 0.5
     arrays = CHAIN.transitions, CHAIN.rewards, CHAIN.initial, CHAIN.horizon

@@ -28,7 +28,7 @@ def replay(agent, mdp, episodes, plans=1):
     parts = *experience(episodes), np.ones(episodes, bool)
     data = Episodes(*(part[:, None, None] for part in parts), rewards_known=False)
     with enable_x64(True):
-        if getattr(agent, "schedule", "episode") != "episode":
+        if getattr(agent, "schedule", None):
             data = jax.vmap(jax.vmap(lambda steps: steps.tally(S, A)))(
                 jax.vmap(Episodes.transitions)(data)
             )
@@ -65,6 +65,21 @@ def ucbvi(episodes):
     return backwards(stage)
 
 
+def bernstein_ucbvi(episodes):
+    (x, a, r, following), level = steps(episodes), np.log(3 + episodes) / 6
+
+    def stage(after, values):
+        q = np.full((S, A), np.inf)
+        for pair in set(zip(x, a, strict=True)):
+            paid, ahead = (y[(x == pair[0]) & (a == pair[1])] for y in (r, values[following]))
+            shortfall = values.max() - ahead.mean() + max(1 - paid.mean(), 0)
+            spread = np.sqrt(level * (NOISE**2 + ahead.var()) / len(paid))
+            q[pair] = paid.mean() + ahead.mean() + spread + level * shortfall / (len(paid) + 1)
+        return q
+
+    return backwards(stage)
+
+
 def q_learning(episodes):
     q, visits = np.arange(H, -1, -1.0)[:, None, None] + np.zeros((1, S, A)), np.zeros((H, S, A))
     for states, actions, rewards in zip(*experience(episodes), strict=True):
@@ -77,10 +92,10 @@ def q_learning(episodes):
     return q[:-1]
 
 
-def lsvi(episodes, features, rng=None):
+def lsvi(episodes, features, rng=None, ridge=RIDGE):
     x, a, r, following = steps(episodes)
     rows = features[x, a]
-    inverse = np.linalg.inv(RIDGE * np.eye(rows.shape[1]) + rows.T @ rows)
+    inverse = np.linalg.inv(ridge * np.eye(rows.shape[1]) + rows.T @ rows)
     widths, root = np.sqrt((features @ inverse * features).sum(axis=2)), np.linalg.cholesky(inverse)
 
     def stage(after, values):
@@ -117,12 +132,13 @@ def greedy(q):
     ("agent", "mdp", "reference"),
     [
         (UCBVI(BONUS), TABULAR, ucbvi),
+        (UCBVI(), TABULAR, bernstein_ucbvi),
         (QLearningUCB(BONUS), TABULAR, q_learning),
         (LSVIUCB(BONUS, ridge=RIDGE), TABULAR, lambda n: lsvi(n, ONE_HOT)),
         (LSVIUCB(BONUS, ridge=RIDGE), LINEAR, lambda n: lsvi(n, PHI)),
         (LSVIUCB(BONUS, ridge=RIDGE, schedule=2), LINEAR, lambda n: lsvi(n, PHI)),
     ],
-    ids=["ucbvi", "q-learning", "lsvi one-hot", "lsvi rank-one", "lsvi refit"],
+    ids=["ucbvi", "bernstein", "q-learning", "lsvi one-hot", "lsvi rank-one", "lsvi refit"],
 )
 def test_values_and_policies_match_numpy(agent, mdp, reference):
     (policies, report), q = replay(agent, mdp, 80), reference(80)
@@ -134,6 +150,20 @@ def test_values_and_policies_match_numpy(agent, mdp, reference):
         x, a, r, _ = steps(80)
         last = np.linalg.solve(RIDGE * np.eye(5) + PHI[x, a].T @ PHI[x, a], r @ PHI[x, a])
         np.testing.assert_allclose(report["weights"][-1], last, atol=1e-10)
+
+
+def test_lsvi_ucbs_default_ridge_is_free_of_the_units_of_the_features():
+    columns = (PHI + np.array([3, -50, 0, 1, 8])) * [1e-3, 1, 1e3, 7, -0.1]
+    moved = jsr.envs.from_arrays(TABULAR.transitions, R, H, columns)
+    (policies, report), (same, other) = (replay(LSVIUCB(BONUS), x, 80) for x in (LINEAR, moved))
+    np.testing.assert_allclose(same, policies)
+    standard = (PHI - PHI.mean(axis=(0, 1))) / PHI.std(axis=(0, 1))
+    q = lsvi(80, np.dstack([standard, np.ones((S, A))]), ridge=BONUS**2)
+    np.testing.assert_allclose(other["values"], q.max(axis=2), atol=1e-8)
+    fitted = PHI @ report["weights"].T + report["intercepts"]
+    np.testing.assert_allclose(
+        columns @ other["weights"].T + other["intercepts"], fitted, atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("agent", [UCBVI(BONUS), LSVIUCB(BONUS, ridge=0.09)], ids=repr)
@@ -170,12 +200,7 @@ def test_the_defaults_learn_a_noisy_chain(agent):
 
 
 @pytest.mark.slow
-def test_lsvi_ucb_gives_up_on_the_best_state_as_seldom_as_the_manual_says():
-    mdp = jsr.envs.with_unknown_rewards(jsr.envs.chain(3, 5), 0.5)
-
-    def stuck(agent):
-        curve = jsr.estimate_regret(mdp, agent, 600, 2048, checkpoints=[300, 600]).curve
-        return np.mean(np.diff(curve) > 100)
-
-    assert stuck(LSVIUCB()) < 0.01 and stuck(LSVIUCB(schedule=1.1)) < 0.01
-    assert stuck(LSVIUCB(0.6, schedule=1.1)) == 0
+def test_lsvi_ucb_seldom_gives_up_on_the_best_state():
+    mdp = jsr.envs.with_unknown_rewards(jsr.envs.chain(3, 5), 1.0)
+    gaps = jsr.estimate_regret(mdp, LSVIUCB(), 600, 2048, record="gap").records["gap"]
+    assert (gaps > 0.5).mean() <= 0.002

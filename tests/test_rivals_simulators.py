@@ -125,7 +125,7 @@ def greedy(q):
         ("episode", {"state_features": state_features}, block_rows),
         ("doubling", {"features": features, "reward_range": (-2, 3)}, pair_rows),
     ],
-    ids=["rank-one, seen range", "refit, stated range"],
+    ids=["each episode, seen range", "doubling, stated range"],
 )
 def test_lsvi_ucb_matches_numpy(schedule, options, rows_of):
     policies, weights = replay(LSVIUCB(SCALE, ridge=RIDGE, schedule=schedule), walk(**options), 32)
@@ -136,7 +136,9 @@ def test_lsvi_ucb_matches_numpy(schedule, options, rows_of):
 
 @pytest.mark.slow
 def test_rlsvis_policies_have_numpys_distribution():
-    ours = replay(RLSVI(SCALE, ridge=RIDGE), walk(features=features), 8, PLANS)[0].mean(axis=0)
+    ours = replay(RLSVI(SCALE, ridge=RIDGE, schedule="episode"), walk(features=features), 8, PLANS)[
+        0
+    ].mean(axis=0)
     rng = np.random.default_rng(1)
     theirs = np.mean(
         [greedy([*numpy_lsvi(pair_rows, 8, rng=rng)][1]) for _ in range(PLANS)], axis=0
@@ -174,6 +176,27 @@ def test_the_return_follows_the_scale_of_the_rewards(kind):
     np.testing.assert_allclose(large, 2.0**20 * small, rtol=1e-6)
 
 
+@pytest.mark.parametrize("kind", [LSVIUCB, pytest.param(RLSVI, marks=pytest.mark.slow)])
+def test_units_do_not_matter_where_episodes_never_end(kind):
+    def earned(shift, size):
+        def step(key, x, action):
+            x = (x + 0.4 * action - 0.2 + 0.05 * jax.random.normal(key)).clip(-1, 1)
+            return x, size * (1 - abs(x) + shift), False
+
+        env = jsr.envs.from_functions(
+            lambda key: jax.random.uniform(key, minval=-1),
+            step,
+            state_features=lambda x: jnp.stack([x + shift, x**2 / size, size * jnp.sin(40 * x)]),
+            num_actions=2,
+            horizon=5,
+        )
+        return jsr.estimate_return(env, kind(), 100, 4).final / (100 * size) - 5 * shift
+
+    plain = earned(0, 1)
+    assert plain.mean() > 3.7  # uniform play earns 2.4
+    np.testing.assert_allclose(earned(-100, 1000), plain, atol=0.02)
+
+
 @pytest.mark.parametrize(
     "agent", [UCBVI(), PSRL(), QLearningUCB(), OracleFQI(), RLSVI("paper")], ids=repr
 )
@@ -193,5 +216,7 @@ def test_too_many_steps_are_refused_with_a_number_that_fits(schedule, monkeypatc
 
 
 def test_a_long_run_that_plans_before_every_episode_is_warned_of():
-    with pytest.warns(UserWarning, match="schedule=1.05"):
-        LSVIUCB().prepare(jsr.envs.continuous_sparse(4, 8, 2, 3).known, {}, 20_000)
+    with pytest.warns(UserWarning, match="grown by 5%"):
+        LSVIUCB(schedule="episode").prepare(
+            jsr.envs.continuous_sparse(4, 8, 2, 3).known, {}, 20_000
+        )

@@ -14,7 +14,7 @@ def from_rewards(X: Any, rewards: Any, available: Any = None) -> Bandit:
     """A bandit that shows a random row of X each round, and pays from a table.
 
     Each arm has its own weights on the row, so d = K·p, but X is stored once. The rewards need not
-    be linear in it. Add a column of ones to give the arms intercepts.
+    be linear in it. The learners' defaults scale the columns and give the arms intercepts.
 
     Args:
         X: the contexts, [n, p].

@@ -20,7 +20,6 @@ from jsparserl.regressors.solvers import working_set
 from jsparserl.regressors.solvers.design import Regression, Solution
 from jsparserl.regressors.sparse import NOISE_MULTIPLE
 
-_FAINTEST = 1e-3  # of the strongest direction: no design could measure a fainter one
 _FLOAT32_LAM = 0.01  # above it, float32 certifies a fit on Gaussian contexts
 
 
@@ -114,14 +113,9 @@ def _design(known: Contexts, units: ColumnUnits | None) -> np.ndarray:
             "explore='design' needs fixed arms or finitely many contexts; on Gaussian contexts "
             "and on data, use explore='uniform'"
         )
-    features = known.features
-    if units is not None:
-        features = units.standard(features)
-        shown = features[known.probabilities > 0].reshape(-1, units.width)
-        _, sizes, directions = np.linalg.svd(shown, full_matrices=False)
-        features = features @ directions[sizes > _FAINTEST * sizes[0]].T
+    features = known.features if units is None else units.standard(known.features)
     try:
-        design = theory.optimal_design(features, probabilities=known.probabilities)
+        design = theory.optimal_design(features, known.probabilities, within_span=units is not None)
     except ValueError as error:
         raise ValueError(
             f"ESTC has no design to explore with: {str(error).rstrip('.')}. "

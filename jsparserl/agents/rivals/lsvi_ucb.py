@@ -2,9 +2,8 @@
 
 import dataclasses
 import math
-from typing import Any
 
-from jsparserl.agents.rivals.lsvi import LSVI
+from jsparserl.agents.rivals.lsvi import LSVI, Exploration
 from jsparserl.agents.rivals.optimistic import Optimistic
 from jsparserl.core.model import Known
 
@@ -24,24 +23,26 @@ class LSVIUCB(LSVI, Optimistic):
 
     Args:
         bonus: c in β_h = c·(H − h): a practical choice with no theorem. Unknown rewards add c·ρ,
-            with ρ = 1 + 2·sd(r). "paper" is
+            with ρ = 1 + 2·sd(r). The default is c = 0.1, with 2.5·sd(r) added. "paper" is
             β_h = d·H·√log(2·d·N·H/δ), with the paper's unspecified constant set to 1. All are
             in units of the rewards' range.
-        ridge: λ. By default (c·max |φⱼ|)², so that every value starts at its bound; with
-            "paper", max ‖φ‖².
-        schedule: when to refit. "episode" makes a rank-one update for each step. "doubling"
-            refits after 1, 2, 4, … episodes, and a number is another factor than 2.
+        ridge: λ, on the raw features. By default c² on standard columns with an intercept, so
+            that every value starts at its bound; with "paper", max ‖φ‖² on the raw ones.
+        schedule: when to refit: "episode", "doubling" for after 1, 2, 4, … episodes,
+            or another factor than 2. By default "episode" on a table, and 1.05 in a simulator.
         delta: δ of the paper's bonus.
     """
-
-    bonus: Any = 0.3
 
     def __post_init__(self) -> None:
         LSVI.__post_init__(self)
         Optimistic.__post_init__(self)
 
-    def exploration(self, known: Known, episodes: int) -> tuple[bool, float]:
+    def exploration(self, known: Known, episodes: int) -> Exploration:
+        if self.bonus is None:
+            return Exploration(0.1, noise=2.5)
         if not isinstance(self.bonus, str):
-            return False, self.bonus
+            return Exploration(self.bonus)
         size = known.dim * known.horizon
-        return True, size * math.sqrt(math.log(2 * size * episodes / self.delta))
+        return Exploration(
+            size * math.sqrt(math.log(2 * size * episodes / self.delta)), papers=True
+        )

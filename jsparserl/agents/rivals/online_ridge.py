@@ -10,7 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
+from jsparserl.agents.rivals.value_iteration import UnitRewards
 from jsparserl.common.pytree import Array, Node, matmul
+from jsparserl.features.units import ColumnUnits
 from jsparserl.regressors.solvers.recursive import ridge_step
 
 
@@ -110,3 +112,12 @@ class DenseRidge(Node):
     def spread(self, normals: Array) -> Array:
         """Standard normals [H, d] as draws from N(0, Λ⁻¹)."""
         return matmul(normals, self.root)
+
+
+class LinearModel(NamedTuple):
+    """A fit, with all that value iteration needs beside it."""
+
+    rewards: UnitRewards
+    units: ColumnUnits | None  # None if the features are as the user gave them
+    columns: Any  # [d, S·A]: φ in those units; None for one indicator for each (x, a)
+    fit: DenseRidge | DiagonalRidge

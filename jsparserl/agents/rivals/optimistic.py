@@ -11,9 +11,9 @@ from jsparserl.core.model import Known
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Optimistic(Agent):
-    """`bonus` is a scale, or "paper" for the published formula at confidence 1 − `delta`."""
+    """`bonus` is a scale, None, or "paper": the published formula at confidence 1 − `delta`."""
 
-    bonus: Any = 1.0
+    bonus: Any = None
     _: dataclasses.KW_ONLY
     delta: float = 0.05
 

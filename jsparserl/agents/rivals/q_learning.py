@@ -14,6 +14,8 @@ from jsparserl.core.data.transitions import Episodes
 from jsparserl.core.model import Known
 from jsparserl.features.base import Policy
 
+_DEFAULT_BONUS = 0.1
+
 
 class QLearningState(NamedTuple):
     """What QLearningUCB carries."""
@@ -38,6 +40,7 @@ class QLearningUCB(Optimistic):
     Args:
         bonus: c in b_h = c·(1/√t + (H − h)/t), with b_H = 0: a practical choice with no theorem.
             With unknown rewards it is c·(ρ/√t + (H − h + ρ)/t), where ρ = 1 + 2·sd(r).
+            The default is c = 0.1, with sd(r)/√t added.
             "paper" is b_h = √(H³·log(S·A·N·H/δ)/t), with the paper's unspecified constant set to
             1. All are in units of the rewards' range.
         delta: δ of the paper's bonus.
@@ -46,7 +49,7 @@ class QLearningUCB(Optimistic):
     def needs(self, known: Known, episodes: int) -> Needs:
         # Q stops moving once α·error is below its last digit, which leaves it about eps·t too high.
         # That must stay well below the bonus, c/√t.
-        scale = 1.0 if isinstance(self.bonus, str) else self.bonus
+        scale = 1.0 if isinstance(self.bonus, str) else self._scale()
         stalls = jnp.finfo(jnp.float32).eps * episodes**1.5 > scale / 10
         needs = super().needs(known, episodes)
         return needs._replace(float64=needs.float64 or bool(stalls))
@@ -72,7 +75,8 @@ class QLearningUCB(Optimistic):
             bonus = horizon**1.5 * jnp.sqrt(jnp.log(cells * state.episodes / self.delta) / t)
         else:
             slow, fast = rewards.bonus_scales()
-            bonus = self.bonus * (slow / jnp.sqrt(t) + fast / t)
+            noise = rewards.noise if self.bonus is None else 0
+            bonus = (self._scale() * slow + noise) / jnp.sqrt(t) + self._scale() * fast / t
         paid = (
             rewards.table[place[1:]] if data.rewards_known else rewards.scaled(data.rewards[0, 0])
         )
@@ -82,6 +86,9 @@ class QLearningUCB(Optimistic):
 
     def report(self, state: QLearningState) -> dict[str, Array]:
         return {"values": state.rewards.restore(_values(state))}
+
+    def _scale(self) -> float:
+        return _DEFAULT_BONUS if self.bonus is None else self.bonus
 
 
 def _values(state: QLearningState) -> Array:

@@ -10,108 +10,128 @@ import jax
 import jax.numpy as jnp
 
 from jsparserl.agents.rivals import value_iteration as vi
-from jsparserl.agents.rivals.online_ridge import DenseRidge, Totals, leverages
+from jsparserl.agents.rivals.online_ridge import DenseRidge, LinearModel, Totals, leverages
 from jsparserl.common import bits
 from jsparserl.common.pytree import Array, matmul
-from jsparserl.core.data.steps import Steps
 from jsparserl.core.model import Known
 from jsparserl.features.functions import FunctionFeatures, uniform_over_best
+from jsparserl.features.units import ColumnUnits
 
 _SAMPLED_STATES = 64
-_write = jax.lax.dynamic_update_slice_in_dim
 
 
 class StoredSteps(NamedTuple):
-    """Room for S next states."""
+    """Room for S steps. Every step has a place, even after a termination, where it holds zeros."""
 
-    columns: jax.Array  # [d, S·A]: the features of all their actions
-    size: Array  # how many are stored
-    seen: Array  # [2]: the range of the rewards so far, widened to hold 0
-    totals: Totals | None  # for refits; None where the fit is updated in place
+    here: jax.Array  # [S, A or 1, width]: the `rows` of the state
+    ahead: jax.Array  # and of the next one
+    actions: jax.Array  # [S]
+    paid: jax.Array  # [S]
+    happened: jax.Array  # [S]
+    goes_on: jax.Array  # [S]: it happened, and did not terminate
 
     @classmethod
-    def empty(cls, known: Known, states: int, refits: bool) -> Self:
+    def empty(cls, known: Known, size: int) -> Self:
         """Before any data."""
-        dim = known.dim
-        totals = Totals(jnp.zeros((dim, dim)), jnp.zeros((states, dim)), jnp.zeros(dim))
-        columns = jnp.zeros((dim, states * known.num_actions))
-        return cls(columns, jnp.int32(0), jnp.zeros(2), totals if refits else None)
+        features = known.actions
+        blank = jnp.zeros((size, _distinct_rows(features), features.width))
+        never = jnp.zeros(size, bool)
+        return cls(blank, blank, jnp.zeros(size, jnp.int32), jnp.zeros(size), never, never)
 
-    def rewards(self, known: Known) -> vi.UnitRewards:
+    def including(self, known: Known, steps: Any, start: Array) -> Self:
+        """With a phase's steps from place `start` on, which is the same in every seed."""
+        happened = steps.counts > 0
+        goes_on = happened & ~steps.terminated
+
+        def rows_where(kept: Array, states: Any) -> Array:
+            return jnp.where(kept[:, None, None], jax.vmap(rows, (None, 0))(features, states), 0)
+
+        def write(old: Array, new: Array) -> Array:
+            return jax.lax.dynamic_update_slice_in_dim(old, new.astype(old.dtype), start, axis=0)
+
+        features, paid = known.actions, jnp.where(happened, steps.rewards, 0)
+        shown = rows_where(happened, steps.states), rows_where(goes_on, steps.next_states)
+        return type(self)(*map(write, self, (*shown, steps.actions, paid, happened, goes_on)))
+
+    def model(self, known: Known, ridge: Array, standard: bool) -> LinearModel:
+        """The fit to all the steps. With `standard`, the columns' units are those seen so far."""
+        features, units = known.actions, None
+        if standard:
+            shown = jnp.concatenate([self.here, self.ahead]).reshape(-1, features.width)
+            counted = jnp.concatenate([self.happened, self.goes_on]).repeat(self.here.shape[1])
+            units = ColumnUnits.of(shown, counted.astype(float))
+        rewards = self._rewards(known, standard)
+        phis = jax.vmap(all_actions, (None, None, 0))
+        played = phis(features, units, self.here)[jnp.arange(len(self.paid)), self.actions]
+        played = jnp.where(self.happened[:, None], played, 0)
+        columns = phis(features, units, self.ahead).reshape(-1, played.shape[1]).T
+        earned = matmul(rewards.scaled(self.paid), played)
+        totals = Totals(matmul(played.T, played), played * self.goes_on[:, None], earned)
+        return LinearModel(rewards, units, columns, DenseRidge.fit(columns, totals, ridge))
+
+    def _rewards(self, known: Known, has_intercept: bool) -> vi.UnitRewards:
         """In units of the stated range, or else of the one seen.
 
-        Their origin stays at 0, which is what every step after a termination pays.
+        Once an episode has ended their origin is 0, which is what every later step pays.
         """
+        ends = (self.happened & ~self.goes_on).any() | ~self.happened.any() | (not has_intercept)
+        paid = jnp.where(self.happened | ends, self.paid, self.paid[0])
+        seen = jnp.stack([paid.min(), paid.max()])
         stated = jnp.stack(known.actions.reward_range())
-        lowest, highest = jnp.where(jnp.isnan(stated), self.seen, stated)
-        lowest, highest = jnp.minimum(lowest, 0), jnp.maximum(highest, 0)
+        lowest, highest = jnp.where(jnp.isnan(stated), seen, stated)
+        origin = jnp.where(ends, 0, lowest)
+        lowest, highest = jnp.minimum(lowest - origin, 0), jnp.maximum(highest - origin, 0)
         span = jnp.where(highest > lowest, highest - lowest, 1)  # optimistic before any reward
-        steps, actions = vi.steps_after(known.horizon) + 1, known.num_actions
-        shape = self.columns.shape[1] // actions, actions
+        steps, shape = vi.steps_after(known.horizon) + 1, (len(self.paid), known.num_actions)
         return vi.UnitRewards(
             table=jnp.zeros(shape),
             available=jnp.ones(shape, bool),
             lower_bounds=steps * lowest / span,
             upper_bounds=steps * (lowest / span + 1),
-            origin=jnp.zeros(()),
+            origin=origin,
             span=span,
-            uncertainty=jnp.maximum(1, (self.seen[1] - self.seen[0]) / span),
+            uncertainty=jnp.maximum(1, (seen[1] - seen[0]) / span),
         )
 
-    def including(
-        self, known: Known, steps: Steps, episodes: Array | int, fit: DenseRidge, ridge: Array
-    ) -> tuple[Self, DenseRidge]:
-        """Itself and the fit after a phase of so many episodes. The fit's θ is in the user's units.
 
-        Every step gets a place, even after a termination. All seeds then write to the same places,
-        which XLA does without copying what is stored.
-        """
-        happened, first_pair = steps.counts > 0, self.size * known.num_actions
-        goes_on = happened & ~steps.terminated  # otherwise nothing leads there, and V(x′) is 0
-        rows = jax.vmap(known.actions.feature)(steps.states, steps.actions)
-        rows, paid = jnp.where(happened[:, None], rows, 0), jnp.where(happened, steps.rewards, 0)
-        ahead = jax.vmap(all_actions, (None, 0))(known.actions, steps.next_states)
-        columns = jnp.where(goes_on[:, None, None], ahead, 0).reshape(-1, known.dim).T
-        stored = self._replace(
-            columns=_write(self.columns, columns, first_pair, axis=1),
-            size=self.size + jnp.int32(episodes * known.horizon),
-            seen=jnp.stack([paid.min(initial=self.seen[0]), paid.max(initial=self.seen[1])]),
-        )
-        if self.totals is None:
-            leverage = _write(fit.leverage, leverages(fit.root, columns), first_pair, axis=0)
-            places = jnp.where(goes_on, self.size + jnp.arange(len(rows)), -1)
-            return stored, fit.replace(leverage=leverage).updated(
-                stored.columns, rows, places, paid
-            )
-        totals = Totals(
-            self.totals.gram + matmul(rows.T, rows),
-            _write(self.totals.by_next_state, rows * goes_on[:, None], self.size, axis=0),
-            self.totals.by_reward + matmul(paid, rows),
-        )
-        return stored._replace(totals=totals), DenseRidge.fit(stored.columns, totals, ridge)
+def rows(features: FunctionFeatures, state: Any) -> Array:
+    """Each action's `row`, [A, width]; or [1, width] if actions have their own weights on it."""
+    actions = jnp.arange(_distinct_rows(features), dtype=jnp.int32)
+    return jax.vmap(features.row, (None, 0))(state, actions)
 
 
-def all_actions(features: FunctionFeatures, state: Any) -> Array:
-    """φ(state, ·), [A, d]."""
-    actions = jnp.arange(features.num_actions, dtype=jnp.int32)
-    return jax.vmap(features.feature, (None, 0))(state, actions)
+def _distinct_rows(features: FunctionFeatures) -> int:
+    return features.num_actions if features.dim == features.width else 1
+
+
+def all_actions(features: FunctionFeatures, units: ColumnUnits | None, rows: Array) -> jax.Array:
+    """φ(state, ·) in these units, [A, d], from the state's `rows`."""
+    rows = rows if units is None else units.standard(rows)
+    return jnp.kron(jnp.eye(features.dim // features.width), rows)
 
 
 @jax.jit
 def sampled_columns(features: FunctionFeatures) -> Array:
     """The features of some first states, [d, n], from which their size is judged."""
-    keys = bits.random_bits(0, (_SAMPLED_STATES, 2))
-    rows = jax.vmap(lambda key: all_actions(features, features.example(bits.as_key(key))))(keys)
-    return rows.reshape(-1, features.dim).T
+
+    def first(key: Array) -> Array:
+        return all_actions(features, None, rows(features, features.example(bits.as_key(key))))
+
+    return jax.vmap(first)(bits.random_bits(0, (_SAMPLED_STATES, 2))).reshape(-1, features.dim).T
 
 
 def greedy_rule(
-    features: FunctionFeatures, stages: Any, root: Array | None, stage: Array, state: Any
+    features: FunctionFeatures,
+    units: ColumnUnits | None,
+    stages: Any,
+    root: Array | None,
+    stage: Array,
+    state: Any,
 ) -> Array:
     """Uniform over the maximisers of the clipped φᵀw_h, plus the bonus if there is a `root`."""
     weights, scale, lowest, highest = (jnp.asarray(part)[stage] for part in stages)
-    rows = all_actions(features, state)
-    q = matmul(rows, weights)
+    phis = all_actions(features, units, rows(features, state))
+    q = matmul(phis, weights)
     if root is not None:
-        q += scale * jnp.sqrt(leverages(root, rows.T))
+        q += scale * jnp.sqrt(leverages(root, phis.T))
     return uniform_over_best(jnp.clip(q, lowest, highest))

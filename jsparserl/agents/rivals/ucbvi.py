@@ -38,10 +38,12 @@ class UCBVI(Optimistic):
     is estimated by the mean of its n rewards.
 
     Args:
-        bonus: c in b_h = c·(1/√n + (H − h)/n), with b_H = 0: a practical choice with no theorem.
-            With unknown rewards it is c·(ρ/√n + (H − h + ρ)/n), where ρ = 1 + 2·sd(r).
-            "paper" is the Chernoff–Hoeffding bonus, b_h = 7·H·log(5·S·A·N·H/δ)/√n. All are
-            in units of the rewards' range.
+        bonus: by default a practical form of the paper's Bernstein bonus, with no theorem:
+            √(L·v/n) + L·g/(n + 1). Here v is the variance of r + V_{h+1}(x′), g is how far its mean
+            lies below the best that it could be, and L = log(3 + the episodes so far)/6.
+            A number c gives b_h = c·(1/√n + (H − h)/n), with b_H = 0; or with unknown rewards
+            c·(ρ/√n + (H − h + ρ)/n), where ρ = 1 + 2·sd(r). "paper" is the Chernoff–Hoeffding
+            bonus, b_h = 7·H·log(5·S·A·N·H/δ)/√n. Both are in units of the rewards' range.
         delta: δ of the paper's bonus.
     """
 
@@ -63,14 +65,21 @@ class UCBVI(Optimistic):
     def _solve(self, state: UCBVIState) -> vi.Greedy:
         rewards, visits = state.rewards, state.counts.sum(axis=0)
         horizon, share = len(rewards.lower_bounds), 1 / jnp.maximum(visits, 1)
-        if isinstance(self.bonus, str):
-            cells = 5.0 * rewards.table.size * horizon
-            scale = 7 * horizon * jnp.log(cells * state.episodes / self.delta)
-            bonus = [(jnp.full(horizon, scale), jnp.sqrt(share))]
-        else:
-            slow, fast = rewards.bonus_scales()
-            bonus = [(self.bonus * slow, jnp.sqrt(share)), (self.bonus * fast, share)]
         if state.earned is not None:
             rewards = rewards.estimated(state.earned * share)
-        untried = (np.ones(horizon), jnp.where(visits == 0, jnp.inf, 0))
-        return vi.value_iteration(rewards, [state.counts * share[None]], *bonus, untried)
+        bonus, bernstein = [(np.ones(horizon), jnp.where(visits == 0, jnp.inf, 0))], None
+        if self.bonus is None:
+            level = jnp.log(3 + visits.sum() / horizon) / 6
+            fast = level / (visits + 1)
+            bernstein = level * share, fast, jnp.full(share.shape, rewards.noise**2)
+            if state.earned is not None:
+                bonus.append((np.ones(horizon), fast * jnp.maximum(1 - state.earned * share, 0)))
+        elif isinstance(self.bonus, str):
+            cells = 5.0 * rewards.table.size * horizon
+            scale = 7 * horizon * jnp.log(cells * state.episodes / self.delta)
+            bonus.append((jnp.full(horizon, scale), jnp.sqrt(share)))
+        else:
+            slow, fast = rewards.bonus_scales()
+            bonus += [(self.bonus * slow, jnp.sqrt(share)), (self.bonus * fast, share)]
+        model = state.counts * share[None]
+        return vi.value_iteration(rewards, [model], *bonus, bernstein=bernstein)

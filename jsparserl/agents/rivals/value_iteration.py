@@ -51,6 +51,11 @@ class UnitRewards(NamedTuple):
         """The span, or 1 if all the mean rewards are equal."""
         return jnp.where(self.span > 0, self.span, 1)
 
+    @property
+    def noise(self) -> Array:
+        """sd(r′), where the rewards are unknown."""
+        return namespace(self).maximum(self.uncertainty - 1, 0) / 2
+
     def scaled(self, rewards: Array) -> Array:
         """r′, from rewards in the user's units."""
         return (rewards - self.origin) / self.unit
@@ -87,8 +92,10 @@ class Greedy(NamedTuple):
     values: Array  # [H, S], for unit rewards
 
 
-def scale_or_paper(name: str, value: Any) -> float | str:
-    """A checked scale of exploration: a number, or "paper" for the published constant."""
+def scale_or_paper(name: str, value: Any) -> float | str | None:
+    """A checked scale of exploration: a number, None, or "paper" for the published constant."""
+    if value is None:
+        return None
     if isinstance(value, str):
         return checks.choice(f"rule for {name}", value, ("paper",))
     return checks.number(name, value, least=0)
@@ -103,6 +110,7 @@ def value_iteration(
     rewards: UnitRewards,
     factors: Sequence[Array],
     *extras: tuple[Array, Array],
+    bernstein: tuple[Array, Array, Array] | None = None,
     large: bool = False,
 ) -> Greedy:
     """Greedy for Q_h = r + P̂·V_{h+1} + extras, clipped to stage h's own range.
@@ -110,26 +118,37 @@ def value_iteration(
     Args:
         factors: matrices whose product is P̂ᵀ, [S, S·A].
         extras: pairs of scales [H] and a table, [S·A] or [H, S·A], whose products are added.
+        bernstein: tables (a, b, v), each [S·A]. It adds √(a·(v + the variance of V_{h+1} under P̂))
+            and b·(max V_{h+1} − P̂·V_{h+1}).
         large: whether each seed has long factors of its own, so that seeds should stay first.
     """
     bounds = rewards.lower_bounds, rewards.upper_bounds
     solve = (lanes.one_lane if large else lanes.seeds_last)(_value_iteration)
-    return solve(rewards.table, rewards.available, bounds, factors, extras)
+    return solve(rewards.table, rewards.available, bounds, factors, extras, bernstein)
 
 
 def _value_iteration(
-    rewards: Array, available: Array, bounds: Any, factors: Any, extras: Any
+    rewards: Array, available: Array, bounds: Any, factors: Any, extras: Any, bernstein: Any
 ) -> Greedy:
-    def back_up(values: jax.Array, h: Array) -> tuple[jax.Array, tuple[Array, Array]]:
+    def expected(values: jax.Array) -> jax.Array:
         for factor in factors:
             values = lanes.product(factor, values)
+        return values
+
+    def back_up(following: jax.Array, h: Array) -> tuple[jax.Array, tuple[Array, Array]]:
+        values = expected(following)
+        if bernstein is not None:
+            (slow, fast, noise), best = bernstein, following.max(axis=0, keepdims=True)
+            variance = jnp.maximum(expected((best - following) ** 2) - (best - values) ** 2, 0)
+            values += jnp.sqrt(slow * (noise + variance)) + fast * (best - values)
         for scales, table in extras:
             values += scales[h][None] * (table if table.ndim == 2 else table[h])
         q = rewards + values.reshape(*rewards.shape[:2], -1)
         q = jnp.where(available, jnp.clip(q, *(end[h][None, None] for end in bounds)), -jnp.inf)
         return q.max(axis=1), (q, q.max(axis=1))
 
-    last = jnp.zeros((len(rewards), lanes.width(rewards, available, bounds, factors, extras)))
+    seeds = lanes.width(rewards, available, bounds, factors, extras, bernstein)
+    last = jnp.zeros((len(rewards), seeds))
     q, values = jax.lax.scan(back_up, last, jnp.arange(len(bounds[0])), reverse=True)[1]
     return _greedy(q, values, rewards)
 
