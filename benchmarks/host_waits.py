@@ -4,6 +4,7 @@ It waits at each turn of a loop whose length is not known when compiling, and at
 """
 
 import contextlib
+import functools
 from unittest import mock
 
 import jax
@@ -11,6 +12,7 @@ import numpy as np
 
 import jsparserl as jsr
 from jsparserl.common import tuning
+from jsparserl.common.compilation.stages import inline
 from jsparserl.runs import devices
 from jsparserl.runs.job import Job
 
@@ -26,14 +28,17 @@ def accelerator_choices():
         jax.clear_caches()
 
 
+def traced_batch(loop, seeds):
+    """A batch of runs as one traced function, and its arguments."""
+    arguments = loop, np.zeros(2, "u4"), np.arange(seeds, dtype="u4")
+    batch = jax.vmap(functools.partial(devices.run_seed, inline), (None, None, 0))
+    return jax.jit(batch).trace(*arguments), arguments
+
+
 def host_waits(mdp, agent, seeds, quick=True):
     """Walks the batch's jaxpr, and runs its loops and branches in Python to count them."""
     job = Job.create(mdp, agent, 20_000, seeds)
-    arguments = (
-        job._quick_loop() if quick else job.loop,
-        np.zeros(2, "u4"),
-        np.arange(seeds, dtype="u4"),
-    )
+    traced, arguments = traced_batch((quick and job._quick_loop()) or job.loop, seeds)
     waits = 0
 
     def call(closed, *inputs):
@@ -81,7 +86,7 @@ def host_waits(mdp, agent, seeds, quick=True):
             return [*carry, *map(np.stack, zip(*kept[::order], strict=True))]
         return call(params.get("jaxpr") or params.get("call_jaxpr") or params["call"], *inputs)
 
-    call(devices.run_batch.trace(*arguments).jaxpr, *jax.tree.leaves(arguments))
+    call(traced.jaxpr, *jax.tree.leaves(arguments))
     return waits
 
 

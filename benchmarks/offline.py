@@ -47,7 +47,6 @@ def peer(gram):
     from sklearn.linear_model import Lasso
 
     from jsparserl.offline.iteration import TOLERANCE
-    from jsparserl.offline.selection import NOISE_MULTIPLE
 
     def fit(states, actions, rewards, next_states):
         groups = []
@@ -73,7 +72,7 @@ def peer(gram):
                 squares += np.sum((y - kept @ np.linalg.lstsq(kept.T @ kept, y @ kept)[0]) ** 2)
             for action, (own, X, centre, scale, model) in enumerate(groups):
                 level = squares / ROWS * 2 * np.log(4 * COLUMNS) / len(X)
-                model.alpha = NOISE_MULTIPLE / 2 * np.sqrt(level)
+                model.alpha = 1.6 / 2 * np.sqrt(level)
                 weights[:, action] = model.fit(X, centred[action], check_input=False).coef_ / scale
                 intercepts[action] = targets[own].mean() - centre @ weights[:, action]
             before, values = values, q_values(next_states).max(axis=1).clip(0, 1 / (1 - DISCOUNT))

@@ -6,9 +6,11 @@ from . import offline as offline
 from . import regressors as regressors
 from . import studies as studies
 from . import theory as theory
+from .agents.fqi_on_data import backup as backup
 from .agents.fqi_on_data import fitted_q as fitted_q
 from .core import policies as policies
 from .core.bandit.model import Bandit as Bandit
+from .core.bellman import bellman_step as bellman_step
 from .core.data.counts import Counts as Counts
 from .core.data.transitions import Transitions as Transitions
 from .core.model import MDP as MDP

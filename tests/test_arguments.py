@@ -38,8 +38,7 @@ def test_an_action_must_be_an_integer():
 
 def test_either_form_of_an_agents_counts_can_be_fitted():
     visits = Visits(*np.zeros((2, 2, 8), np.int32), np.ones((2, 8), np.int32), (3, 2))
-    as_list, as_table = (jsr.fitted_q(MDP, x, 0.1) for x in (visits, jsr.Counts(visits.tallies)))
-    assert visits.tallies.shape == (2, 3, 3, 2)
+    as_list, as_table = (jsr.fitted_q(MDP, x, 0.1) for x in (visits, visits.dense()))
     np.testing.assert_allclose(as_list.values, as_table.values)
 
 

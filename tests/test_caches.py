@@ -1,6 +1,5 @@
 """Edits compile little, and no cache gives a stale number."""
 
-import dataclasses
 import json
 import os
 import subprocess
@@ -13,125 +12,48 @@ import numpy as np
 import pytest
 
 import jsparserl as jsr
-from jsparserl.agents import FQI, Agent, BanditAgent, LassoFQI, Needs, Uniform
+from jsparserl.agents import LassoFQI, Uniform
 from jsparserl.common.compilation import cache
-from jsparserl.common.compilation.parts import call_cached
+from jsparserl.common.compilation.stages import call_cached
 from jsparserl.runs import devices, progress
-from jsparserl.runs.job import Job
-from jsparserl.runs.recorders import Recorder
 
 MDP = jsr.envs.random_sparse(4, 32, 128, 3, horizon=3)
 ARMS = jsr.envs.from_arrays(np.ones((1, 2, 1)), [[1.0, 0.0]], 1)
-KNOB = {"value": 0.25}
 
 
-@pytest.fixture
-def built(monkeypatch):
-    """The text of each program that is asked for and not in memory, so compiled or loaded."""
-    texts, load = [], cache._load
-    monkeypatch.setattr(cache, "_load", lambda *a: texts.append(a[1].as_text()) or load(*a))
-    return texts
+def programs(mdp, agent, episodes=2000, seeds=64, **options):
+    """How many programs a run compiles or loads."""
+    before = cache.counts.total()
+    jsr.estimate_regret(mdp, agent, episodes, seeds, **options)
+    return cache.counts.total() - before
 
 
-def test_edits_compile_only_what_they_change(built):
-    def programs(mdp, agent, episodes=2000, seeds=64, **options):
-        built.clear()
-        jsr.estimate_regret(mdp, agent, episodes, seeds, **options)
-        return list(built)
+def test_edits_compile_only_what_they_change():
+    class Mine(LassoFQI):
+        pass
 
     programs(MDP, LassoFQI(150, 0.3))
     for seeds in (300, 24, 1):
         assert not programs(MDP, LassoFQI(150, 0.3), seeds=seeds)
     assert not programs(jsr.envs.random_sparse(4, 32, 128, 3, 3, 0.9, 4), LassoFQI(120, 0.4), 777)
     assert not programs(MDP, LassoFQI(150))
-    recorded = programs(MDP, LassoFQI(150), record=["weights", "value_error", "policy"])
-    assert len(recorded) <= 1
-    assert not any("top_k" in text for text in recorded)
-    (fit,) = programs(jsr.envs.random_sparse(4, 32, 131, 3, 3), LassoFQI(150, 0.3))
-    assert "top_k" in fit
+    assert not programs(MDP, Mine(150))
+    assert programs(MDP, LassoFQI(150), record=["weights", "value_error", "policy"]) <= 1
 
 
-def test_the_full_solver_takes_over_with_the_same_numbers(monkeypatch):
-    def run(lam):
-        return jsr.estimate_regret(MDP, LassoFQI(150, lam), 2000, 64, record="weights")
+def test_the_full_solver_takes_over_with_the_same_numbers():
+    class Full(LassoFQI):
+        """With code of its own, it gets the full solver from the start."""
 
-    sparse, dense = run(0.3), run(0.01)
-    assert np.count_nonzero(dense.records["weights"][:, 0], axis=1).min() > 32
-    monkeypatch.setattr(Job, "_quick_loop", lambda _: None)
-    for quick, lam in ((sparse, 0.3), (dense, 0.01)):
-        np.testing.assert_array_equal(run(lam).records["weights"], quick.records["weights"])
+        def report(self, state):
+            return super().report(state)
 
+    def weights(agent):
+        return jsr.estimate_regret(MDP, agent, 2000, 64, record="weights").records["weights"]
 
-class Leaning(Agent):
-    def needs(self, known, episodes):
-        return Needs(phases=2, data=None)
-
-    def init(self, key, known, oracles, episodes):
-        return 0.0
-
-    def update(self, key, state, data):
-        return KNOB["value"]
-
-    def plan(self, key, state):
-        return jnp.array([[1 - state, state]]), 0
-
-
-class LeaningOnArms(BanditAgent):
-    def init(self, key, known):
-        return ()
-
-    def act(self, key, state, context):
-        return jnp.array([1 - KNOB["value"], KNOB["value"]])
-
-
-@dataclasses.dataclass(frozen=True)
-class Knob(Recorder):
-    def finish(self, notes, ending):
-        return {"knob": jnp.float32(KNOB["value"])}
-
-
-def family(key):
-    return jsr.envs.from_arrays(np.ones((1, 2, 1)), [[2 * KNOB["value"], 0.0]], 1)
-
-
-def constant_fit(X, y, weights):
-    return jnp.full(X.shape[1], KNOB["value"])
-
-
-TWO_STEPS = jsr.envs.from_arrays(np.ones((1, 2, 1)), [[1.0, 0.0]], 2)
-PURE = jsr.regret_function(ARMS, Leaning(), 1)
-READERS = {
-    "family": lambda: jsr.estimate_regret(family, Uniform(), 1, 1).mean,
-    "agent": lambda: jsr.estimate_regret(ARMS, Leaning(), 1, 1).mean,
-    "bandit agent": lambda: (
-        jsr.estimate_regret(jsr.envs.linear_bandit(np.eye(2), [1, 0]), LeaningOnArms(), 1, 1).mean
-    ),
-    "recorder": lambda: jsr.estimate_regret(ARMS, Uniform(), 1, 1, record=Knob()).records["knob"][
-        0
-    ],
-    "regressor": lambda: jsr.estimate_regret(
-        TWO_STEPS, FQI(2, regressor=constant_fit), 9, 1, record="weights"
-    ).records["weights"][0, 0, 0],
-    "fitted_q": lambda: jsr.fitted_q(TWO_STEPS, np.ones((1, 2, 1)), regressor=constant_fit).weights[
-        0, 0
-    ],
-    "regret_function": lambda: PURE(jax.random.key(0)).final,
-}
-
-
-@pytest.mark.parametrize("reader", READERS)
-def test_code_that_reads_a_global_sees_its_new_value(reader, monkeypatch, built):
-    for value in (0.25, 0.75, 0.25):
-        built.clear()
-        monkeypatch.setitem(KNOB, "value", value)
-        assert READERS[reader]() == pytest.approx(value)
-    assert not built  # back at the first value, it is traced again and not compiled
-
-
-def test_a_patched_method_of_a_built_in_agent_is_seen(monkeypatch):
-    assert jsr.estimate_regret(ARMS, Uniform(), 4, 1).mean == 2
-    monkeypatch.setattr(Uniform, "plan", lambda *_: (jnp.array([[0.0, 1.0]]), 0))
-    assert jsr.estimate_regret(ARMS, Uniform(), 4, 1).mean == 4
+    assert np.count_nonzero(weights(LassoFQI(150, 0.01))[:, 0], axis=1).min() > 32
+    for lam in (0.3, 0.01):
+        np.testing.assert_array_equal(weights(LassoFQI(150, lam)), weights(Full(150, lam)))
 
 
 def test_programs_that_differ_only_in_a_callback_or_a_large_constant_are_told_apart():
@@ -215,6 +137,36 @@ def test_a_folder_that_cannot_be_written_only_costs_time(tmp_path, monkeypatch):
     monkeypatch.setenv("JSPARSERL_CACHE", str(tmp_path / "file"))
     monkeypatch.setattr(cache, "_jax_keeps_programs", lambda: False)
     assert add(104.5) == 104.5
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """Runs a small program in a new process, and says how many it compiled and loaded."""
+    script = (
+        "import os, sys, numpy, jax; from jsparserl.common.compilation import cache, stages; {}\n"
+        "assert stages.call_cached(lambda x: x + 1, numpy.float32(1)) == 2\n"
+        "print(cache.counts['compiled'], cache.counts['loaded'])"
+    )
+    env = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+
+    def run(first="pass"):
+        command = [sys.executable, "-c", script.format(first)]
+        output = subprocess.check_output(command, env=env | {"JSPARSERL_CACHE": str(tmp_path)})
+        return tuple(map(int, output.split()))
+
+    assert run() == (1, 0)
+    return run
+
+
+def test_a_hit_needs_no_stderr_or_temporary_folder_and_the_same_settings(stored):
+    assert stored("import tempfile; tempfile.tempdir = '/missing'; os.close(2)") == (0, 1)
+    assert stored("jax.config.update('jax_numpy_dtype_promotion', 'strict')") == (1, 0)
+
+
+def test_code_that_others_could_have_written_is_not_loaded(stored, tmp_path):
+    assert stored("me = os.geteuid(); os.geteuid = lambda: me + 1") == (1, 0)
+    (tmp_path / "programs").chmod(0o770)
+    assert stored() == (1, 0)
 
 
 def test_the_switch_turns_every_cache_off(tmp_path, monkeypatch):

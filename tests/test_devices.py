@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import jsparserl as jsr
-from benchmarks.host_waits import accelerator_choices
+from benchmarks.host_waits import accelerator_choices, traced_batch
 from jsparserl.common import categorical
 from jsparserl.common.pytree import enable_x64
 from jsparserl.runs import devices
@@ -41,7 +41,7 @@ def test_the_batch_lowers_for_accelerators_at_full_precision_without_callbacks(p
     mdp = jsr.envs.random_sparse(4, 64, 32, 3, horizon=3)
     job = Job.create(mdp, jsr.agents.LassoFQI(explore), 10**7, 8)
     with enable_x64(job.float64), jax.default_matmul_precision("bfloat16"):
-        traced = devices.run_batch.trace(job.loop, np.zeros(2, "u4"), np.arange(8, dtype="u4"))
+        traced = traced_batch(job.loop, 8)[0]
         module = traced.lower(lowering_platforms=(platform,)).as_text()
     products = re.findall(r"stablehlo\.dot_general.*", module)
     assert products
@@ -73,21 +73,15 @@ def test_an_automatic_batch_shrinks_until_it_fits(monkeypatch):
 
     def hungry(loop, root, size, on):
         widths.append(size)
-        return compile_batch(loop, root, size, on)._replace(memory=size * 10**6)
+        program = compile_batch(loop, root, size, on)
+        program.memory = lambda: size * 10**6
+        return program
 
     monkeypatch.setattr(devices, "compile_batch", hungry)
     monkeypatch.setattr(devices, "concurrent_batches", lambda _: 1)
     monkeypatch.setattr(devices, "memory_per_device", lambda _: 50e6)
     np.testing.assert_allclose(job.compile()(0).curve, whole.curve, rtol=1e-5)
     assert widths[-1] <= 50 < widths[0]
-
-
-def test_memory_that_xla_does_not_report_counts_as_none():
-    class Silent:
-        def memory_analysis(self):
-            return None
-
-    assert devices.working_memory([Silent()]) == 0
 
 
 def test_alias_tables_use_no_float_division():

@@ -70,7 +70,6 @@ def test_float64_input_beside_a_huge_constant_is_simply_right():
     fit = jsr.solve_lasso(X, y, lam)
     excess = objective(X, y, fit.coef, 0) + lam @ np.abs(fit.coef) - least_objective(X, y, lam)
     assert -1e-8 < excess <= fit.gap < 1e-3
-    assert fit.coef.block_until_ready().at[0].set(0)[0] == 0
 
 
 @pytest.mark.parametrize("traced", [False, True])

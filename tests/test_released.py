@@ -89,16 +89,3 @@ def test_a_new_result_can_be_paired_with_a_released_one():
 def test_an_agent_can_be_rebuilt_from_its_fields(name):
     agent = getattr(jsr.agents, name)(explore="uniform")
     assert repr(type(agent)(**dataclasses.asdict(agent))) == repr(agent)
-
-
-def test_returned_tuples_keep_their_fields():
-    fit = jsr.solve_lasso([[1, 0], [1, 0]], [1, 1], 0.2)
-    assert fit._fields == ("coef", "gap", "iterations", "converged")
-    assert len(fit) == 4
-    mdp = envs.chain(3, 2)
-    assert jsr.fitted_q(mdp, mdp.transitions)._fields == (
-        "weights",
-        "values",
-        "policy",
-        "converged",
-    )

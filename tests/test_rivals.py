@@ -12,7 +12,6 @@ import jsparserl as jsr
 from benchmarks import rivals_numpy as plain
 from jsparserl.agents import LSVIUCB, PSRL, RLSVI, UCBVI, QLearningUCB
 from jsparserl.common import bits, gamma
-from jsparserl.common.parameters import Parameters
 from jsparserl.common.pytree import enable_x64
 from jsparserl.core.data.counts import Counts
 from jsparserl.core.data.transitions import Episodes
@@ -49,8 +48,7 @@ def taught(learner, states, actions):
 
 
 @jax.jit
-def _replay(parameters, known, data, keys):
-    agent = parameters.build()
+def _replay(agent, known, data, keys):
     state = agent.init(keys[0], known, {}, 100)
     state = jax.lax.scan(lambda state, one: (agent.update(keys[0], state, one), None), state, data)[
         0
@@ -68,9 +66,9 @@ def replay(agent, mdp, states, actions, plans=1):
         )
         data = Counts(np.moveaxis(counts, -1, -3))
     else:
-        parts = states, actions, np.zeros(actions.shape), np.ones(len(states), bool)
-        data = Episodes(*(part[:, None, None] for part in parts))
-    parameters = Parameters.of(agent.prepare(mdp.known, {}, 100))
+        parts = states, actions, np.zeros(actions.shape), None, np.ones(len(states), bool)
+        data = Episodes(*jax.tree.map(lambda x: x[:, None, None], parts), rewards_known=True)
+    parameters = agent.prepare(mdp.known, {}, 100)
     return jax.device_get(
         _replay(parameters, mdp.known, data, jax.random.split(jax.random.key(0), plans))
     )

@@ -7,7 +7,6 @@ from scipy import stats
 
 import jsparserl as jsr
 from jsparserl.agents import LSVIUCB, PSRL, RLSVI, UCBVI, QLearningUCB
-from jsparserl.common.parameters import Parameters
 from jsparserl.common.pytree import enable_x64
 from jsparserl.core.data.transitions import Episodes
 from tests.test_rivals import LINEAR, PHI, TABULAR, A, H, R, S, _replay, walks
@@ -25,15 +24,15 @@ def experience(episodes):
 def replay(agent, mdp, episodes, plans=1):
     """The next policies and the report."""
     known = jsr.envs.with_unknown_rewards(mdp, NOISE).known
-    parts = *experience(episodes), np.ones(episodes, bool)
-    data = Episodes(*(part[:, None, None] for part in parts), rewards_known=False)
+    parts = *experience(episodes), None, np.ones(episodes, bool)
+    data = Episodes(*jax.tree.map(lambda x: x[:, None, None], parts))
     with enable_x64(True):
         if getattr(agent, "schedule", None):
             data = jax.vmap(jax.vmap(lambda steps: steps.tally(S, A)))(
                 jax.vmap(Episodes.transitions)(data)
             )
         parameters, keys = (
-            Parameters.of(agent.prepare(known, {}, 100)),
+            (agent.prepare(known, {}, 100)),
             jax.random.split(jax.random.key(0), plans),
         )
         return jax.device_get(_replay(parameters, known, data, keys)[1:])

@@ -11,9 +11,8 @@ from scipy import stats
 import jsparserl as jsr
 from jsparserl.agents import LSVIUCB, PSRL, RLSVI, UCBVI, OracleFQI, QLearningUCB
 from jsparserl.common import checks
-from jsparserl.common.parameters import Parameters
 from jsparserl.common.pytree import enable_x64
-from jsparserl.core.data.steps import Trajectories
+from jsparserl.core.data.transitions import Episodes
 from jsparserl.runs.job import Job
 
 A, H, SCALE, RIDGE, PLANS = 3, 4, 0.2, 0.5, 2000
@@ -87,8 +86,7 @@ def numpy_lsvi(rows_of, episodes, stated=None, rng=None):
 
 
 @jax.jit
-def _replay(parameters, known, data, keys):
-    agent = parameters.build()
+def _replay(agent, known, data, keys):
     state = agent.init(keys[0], known, {}, 100)
     state = jax.lax.scan(lambda old, one: (agent.update(keys[0], old, one), None), state, data)[0]
 
@@ -107,9 +105,9 @@ def replay(agent, env, episodes, plans=1):
     played = np.arange(lengths.max()) < lengths[:, None]
     numbers = np.cumsum(played).reshape(played.shape) - 1  # the padding repeats an episode
     parts = *(part[numbers] for part in experience(episodes)[:4]), played
-    data = Trajectories(*(part[:, None] for part in parts))
+    data = Episodes(*(part[:, None] for part in parts))
     with enable_x64(True):
-        parameters = Parameters.of(agent)
+        parameters = agent
         keys = jax.random.split(jax.random.key(0), plans)
         return jax.device_get(_replay(parameters, env.known, data, keys))
 

@@ -1,7 +1,5 @@
 """Simulators against tables, quadrature and an independent learner."""
 
-import re
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +9,7 @@ import scipy.stats
 import jsparserl as jsr
 from benchmarks import numpy_simulator
 from jsparserl.agents import FQI, Agent, AnytimeLassoFQI, LassoFQI, Needs, RidgeFQI, Uniform
-from jsparserl.common.cosine import cos_of_turns, with_plain_sines
+from jsparserl.common.cosine import cos_of_turns
 from jsparserl.common.pytree import enable_x64
 from jsparserl.core.planning import exact_optimum
 from jsparserl.runs.job import Job
@@ -360,14 +358,15 @@ def test_the_cosine_is_exact_to_rounding(x64):
     assert np.abs(error).max() < 8 * np.finfo(turns.dtype).eps
 
 
-@pytest.mark.parametrize(("ours", "exact"), [(jnp.sin, np.sin), (jax.jit(jnp.cos), np.cos)])
-def test_a_users_sines_are_replaced_by_ones_as_good(ours, exact):
-    angles = np.append(np.geomspace(1e-6, 1e5, 50_001) * [[-1], [1]], 0).astype(np.float32)
-    replaced = jax.jit(lambda x: with_plain_sines(lambda x: 2 * ours(x), x) / 2)
-    assert not re.search("sine|cosine", replaced.lower(angles).as_text())
-    assert np.abs(replaced(angles) - exact(angles.astype(float))).max() < 2.4e-7
-    assert np.abs(replaced(np.linspace(0, 2, 10**6, dtype=np.float32))).max() == 1
-    assert np.isnan(with_plain_sines(ours, jnp.array([np.nan, np.inf]))).all()
+def test_a_users_sine_is_left_as_it_is():
+    env = jsr.envs.from_functions(
+        lambda key: 3e7,
+        lambda key, x, a: (x, 0.0, False),
+        lambda x, a: jnp.sin(x)[None],
+        num_actions=2,
+        horizon=1,
+    )
+    assert env.actions.feature(np.float32(3e7), 0)[0] == pytest.approx(np.sin(3e7), abs=1e-6)
 
 
 def ridge_function(X, y, weights):

@@ -9,13 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparserl.agents.exploration import POLICIES, exploring_policy
-from jsparserl.agents.fqi import FittedQ, backward_pass
 from jsparserl.agents.fqi_precision import needs_float64
 from jsparserl.agents.protocol import Agent, Needs, Oracles
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
-from jsparserl.core.data.counts import Counts
-from jsparserl.core.data.steps import Steps
+from jsparserl.core.bellman import FittedQ, backward_pass
 from jsparserl.core.model import Known
 from jsparserl.features.base import Policy
 from jsparserl.regressors.base import Regressor
@@ -30,7 +28,6 @@ class AnytimeState(NamedTuple):
 
     known: Known
     exploratory: Policy
-    data: Counts | Steps  # so far, as one fold
     learned: FittedQ
     phase: Array  # even ones explore and odd ones are greedy
     unconverged: Array
@@ -69,8 +66,6 @@ class AnytimeLassoFQI(Agent):
     why_tabular = "it keeps all its data as counts of (x, a, x′)"
     # Not parameters: `prepare` sets them.
     phase_lengths = ()
-    first_rows = None  # in a simulator, where each phase's transitions are kept
-    capacity = 0
 
     def __post_init__(self) -> None:
         self._set(
@@ -88,29 +83,17 @@ class AnytimeLassoFQI(Agent):
 
     def init(self, key: Array, known: Known, oracles: Oracles, episodes: Array) -> AnytimeState:
         exploratory = known.per_stage(exploring_policy(self.explore, known, oracles))
-        data: Counts | Steps
-        if known.is_finite:
-            shape = known.available.shape
-            rewards = None if known.rewards_known else np.zeros(shape)
-            data = Counts.from_dense(jnp.zeros((1, *shape, known.num_states), int), rewards)
-            nothing = FittedQ.nothing(known, exploratory)
-        else:
-            data, nothing = Steps.empty(known.actions, self.capacity), FittedQ.nothing(known)
+        nothing = FittedQ.nothing(known, exploratory)
+        if not known.is_finite:
             nothing = nothing._replace(policy=known.actions.greedy(nothing.weights))
-        return AnytimeState(known, exploratory, data, nothing, jnp.int32(0), jnp.int32(0))
+        return AnytimeState(known, exploratory, nothing, jnp.int32(0), jnp.int32(0))
 
     def plan(self, key: Array, state: AnytimeState) -> tuple[Policy, Array]:
-        explores = state.phase % 2 == 0
-        policy = state.known.actions.either(explores, state.exploratory, state.learned.policy)
+        explores = (state.phase % 2 == 0).astype(float)
+        policy = state.known.actions.mixed(explores, state.exploratory, state.learned.policy)
         return policy, jnp.asarray(self.phase_lengths)[state.phase]
 
     def update(self, key: Array, state: AnytimeState, data: Any) -> AnytimeState:
-        if isinstance(state.data, Steps):
-            rows = jnp.asarray(self.first_rows)
-            data = state.data.inserted(rows[state.phase], rows[state.phase + 1], data)
-        else:
-            data = state.data + data
-
         def refit(state: AnytimeState) -> AnytimeState:
             learned = backward_pass(state.known, data, self.regressor)
             failures = jnp.sum(~learned.converged, dtype=jnp.int32)
@@ -118,7 +101,7 @@ class AnytimeLassoFQI(Agent):
 
         # All seeds are in the same phase, so under vmap this still skips the fit.
         state = jax.lax.cond(state.phase % 2 == 0, refit, lambda state: state, state)
-        return state._replace(data=data, phase=state.phase + 1)
+        return state._replace(phase=state.phase + 1)
 
     def report(self, state: AnytimeState) -> dict[str, Array]:
         return state.learned.report(state.known, self.regressor) | {
@@ -126,25 +109,20 @@ class AnytimeLassoFQI(Agent):
         }
 
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
-        lengths = self._phase_lengths(episodes)
-        prepared = self._with(regressor=self._regressor(known), phase_lengths=lengths)
         if known.is_finite:
             super().prepare(known, oracles, episodes)
-            return prepared
-        rows = known.horizon * np.cumsum([0, *_kept(lengths)])
-        return prepared._with(first_rows=rows, capacity=max(1, int(rows[-1])))
+        lengths = self._phase_lengths(episodes)
+        return self._with(regressor=self._regressor(known), phase_lengths=lengths)
 
     def needs(self, known: Known, episodes: int) -> Needs:
         lengths = self._phase_lengths(episodes)
-        needs = Needs(
+        return Needs(
             phases=int(np.flatnonzero(lengths)[-1]) + 1,
             longest=int(lengths.max()),
             float64=needs_float64(known, episodes, self._regressor(known)),
+            kept=_kept(lengths),
+            cumulative=True,
         )
-        if known.is_finite:
-            return needs
-        design = 16 * self.capacity * known.actions.width
-        return needs._replace(kept=max(1, int(_kept(lengths).max())), memory=design)
 
     def _regressor(self, known: Known) -> Regressor:
         if len(self.phase_lengths):  # it is prepared already

@@ -1,20 +1,21 @@
-"""`fitted_q`: the backward pass alone, on a user's transitions."""
+"""`fitted_q` and `backup`: the backward pass and its step, on a user's transitions."""
 
 import contextlib
 import warnings
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jsparserl.agents.fqi import FittedQ, backward_pass
-from jsparserl.common.compilation.parts import call_cached
-from jsparserl.common.functions import retraced
-from jsparserl.common.parameters import Parameters
+from jsparserl.common.compilation.stages import call_cached
+from jsparserl.common.functions import in_callers_precision
 from jsparserl.common.pytree import enable_x64, is_traced
-from jsparserl.core.data.base import Dataset
+from jsparserl.core.bellman import Backup, FittedQ, backward_pass
+from jsparserl.core.data.base import Batch
 from jsparserl.core.data.folds import as_folds
 from jsparserl.core.model import Known
+from jsparserl.regressors.base import Regressor
 from jsparserl.regressors.function import as_regressor
 from jsparserl.regressors.solvers.solve import ConvergenceWarning
 from jsparserl.regressors.sparse import Lasso
@@ -38,19 +39,11 @@ def fitted_q(known: Any, data: Any, lam: Any = None, *, regressor: Any = None) -
     Returns:
         `.weights[H, d]`, `.values[H, S]`, the greedy `.policy` and `.converged[H]`.
     """
-    if lam is not None and regressor is not None:
-        raise ValueError(
-            "give lam to the regressor, as in regressors.Ridge(lam), and not beside it"
-        )
-    known = retraced(known if isinstance(known, Known) else known.known)
-    regressor = (Lasso(lam) if regressor is None else as_regressor(regressor)).prepare(
-        known.horizon
-    )
-    parameters = Parameters.of(regressor)
+    known, regressor = _prepared(known, lam, regressor)
     # Nothing here tells whether float32 resolves the gaps between actions, so it is avoided.
-    concrete = not is_traced(known, data, parameters) and jax.default_backend() != "tpu"
+    concrete = not is_traced(known, data, regressor) and jax.default_backend() != "tpu"
     with enable_x64(True) if concrete else contextlib.nullcontext():
-        learned = call_cached(_fitted_q, known, as_folds(known, data), parameters)
+        learned = call_cached(_fitted_q, known, as_folds(known, data), regressor)
     if concrete and not is_traced(learned):
         learned = jax.device_put(jax.device_get(learned))  # in the caller's precision
     if not is_traced(learned) and not np.all(learned.converged):
@@ -59,7 +52,35 @@ def fitted_q(known: Any, data: Any, lam: Any = None, *, regressor: Any = None) -
     return learned if known.is_finite else learned._replace(policy=known.playable(learned.policy))
 
 
+def backup(known: Any, data: Any, lam: Any = None, *, regressor: Any = None) -> Backup:
+    """Does the work that all Bellman steps on these transitions share, for `bellman_step`.
+
+    The arguments are those of `fitted_q`, but all the data serve every step. It works in JAX's
+    precision and in the rewards' own units, and clips values to what H steps can earn.
+
+    Returns:
+        A `Backup`. Its `.zero` is the fit with weights of 0. That is stage H's if the rewards are
+        known, and otherwise stands for what follows stage H.
+    """
+    known, regressor = _prepared(known, lam, regressor)
+    batch = as_folds(known, data).pooled()
+    known = known.replace(actions=known.actions.having_seen(batch))
+    bounds = known.value_range(known.horizon)
+    features = jax.tree.map(jnp.asarray, known.actions)
+    return Backup.of(features, batch, regressor, bounds, steps=known.horizon)
+
+
+def _prepared(known: Any, lam: Any, regressor: Any) -> tuple[Known, Regressor]:
+    if lam is not None and regressor is not None:
+        raise ValueError(
+            "give lam to the regressor, as in regressors.Ridge(lam), and not beside it"
+        )
+    known = in_callers_precision(known if isinstance(known, Known) else known.known)
+    regressor = Lasso(lam) if regressor is None else as_regressor(regressor)
+    return known, regressor.prepare(known.horizon)
+
+
 @jax.jit
-def _fitted_q(known: Known, folds: Dataset, regressor: Parameters) -> FittedQ:
+def _fitted_q(known: Known, folds: Batch, regressor: Regressor) -> FittedQ:
     with jax.default_matmul_precision("highest"):
-        return backward_pass(known, folds, regressor.build())
+        return backward_pass(known, folds, regressor)

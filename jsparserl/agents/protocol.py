@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, Self
 
-from jsparserl.common.parameters import Configurable
-from jsparserl.common.pytree import Array
+from jsparserl.common.pytree import Array, Pytree
 from jsparserl.core.model import Known
 from jsparserl.features.base import Policy
 
@@ -17,16 +16,17 @@ class Needs(NamedTuple):
     Attributes:
         phases: the most phases. The last one runs until episode N, and no update follows it.
         data: "counts" if the order of transitions does not matter: `update` gets `Counts` for a
-            tabular MDP, at a cost that need not grow with the phase, and `Transitions` for
-            structured actions. "episodes" gives `Episodes`, and None nothing. A simulator gives
-            `Steps` and `Trajectories`, which hold its rewards and terminations too.
+            tabular MDP, at a cost that need not grow with the phase, and otherwise
+            `Transitions`. "episodes" gives `Episodes`, and None nothing.
         longest: the most episodes in any phase but the last; N if None.
         folds: the independent, equal parts that a phase's episodes are cut into.
         unused_folds: how many of the last folds the agent ignores. They are not drawn, but
             count in the regret.
         float64: whether float32 would give a wrong answer.
         memory: bytes for each seed that `plan` and `update` use beyond the state and the data.
-        kept: in a simulator, `update` gets only the first so many episodes of a phase.
+        kept: where the data are a list, `update` gets only the first so many episodes of a phase.
+            It is one number, or one for each phase.
+        cumulative: whether `update` gets the "counts" of all the phases so far, as one fold.
     """
 
     phases: int
@@ -36,7 +36,8 @@ class Needs(NamedTuple):
     unused_folds: int = 0
     float64: bool = False
     memory: int = 0
-    kept: int | None = None
+    kept: Any = None
+    cumulative: bool = False
 
 
 class Until(NamedTuple):
@@ -66,7 +67,7 @@ class Stop(NamedTuple):
     episodes: Array  # with the one that reached the state
 
 
-class Agent(Configurable):
+class Agent(Pytree):
     """A learner: three pure functions, written for one seed.
 
     Attributes that are floats or arrays are traced, so that runs which differ only in them share

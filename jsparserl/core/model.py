@@ -1,11 +1,13 @@
 """An MDP: the part that agents know, and the part that is hidden."""
 
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jsparserl.common import user_code
 from jsparserl.common.arrays import real_array
 from jsparserl.common.described import Described
 from jsparserl.common.pytree import Array, Node, array_module, namespace, static
@@ -13,6 +15,15 @@ from jsparserl.core.dynamics import Dynamics, Outcomes
 from jsparserl.features.base import FiniteFeatures, Policy
 from jsparserl.features.per_action import PerActionTable
 from jsparserl.features.table import TableFeatures
+
+
+class Episode(NamedTuple):
+    """H steps. After a simulator's termination the state stays, and the rewards are 0."""
+
+    states: Any  # [H + 1, ...]
+    actions: Any  # [H]
+    rewards: Array  # [H], as realised
+    terminated: Array | None = None  # [H]: in a simulator, true from the step that terminates on
 
 
 class Known(Node):
@@ -230,6 +241,10 @@ class MDP(Described):
         """What playing and evaluating need. Code for it is compiled once for tables of any d."""
         known = self.known.replace(actions=self.known.actions.without_vectors())
         return MDP(known, self.dynamics, self.initial, None, hidden_rewards=self.hidden_rewards)
+
+    def version(self) -> Hashable:
+        """That of its users' code, of which a table has none."""
+        return user_code.version_of(self)
 
     def sizes(self) -> dict[str, Any]:
         """The MDP's sizes by name."""

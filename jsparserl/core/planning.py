@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparserl.common.compilation.parts import call_cached
+from jsparserl.common.compilation.stages import call_cached
 from jsparserl.common.pytree import Array, absolute, array_module, in_float64, is_traced
 from jsparserl.core.guards import require_mdp
 from jsparserl.core.model import MDP

@@ -4,9 +4,10 @@ from typing import Any
 
 import jax
 
+from jsparserl.common import checks
 from jsparserl.common.arrays import real_array
 from jsparserl.common.functions import Function
-from jsparserl.common.pytree import Array
+from jsparserl.common.pytree import Array, is_traced
 from jsparserl.core.guards import require_mdp
 from jsparserl.core.model import MDP, Known
 from jsparserl.core.planning import exact_optimum
@@ -14,7 +15,7 @@ from jsparserl.core.simulator import Simulator
 from jsparserl.features.base import Policy
 from jsparserl.features.functions import uniform_over_best
 
-__all__ = ["exploratory", "greedy", "optimal", "uniform"]
+__all__ = ["exploratory", "greedy", "mix", "optimal", "uniform"]
 
 
 def uniform(mdp: MDP | Simulator | Known) -> Policy:
@@ -77,6 +78,19 @@ def greedy(mdp: MDP | Simulator | Known, weights: Any) -> Policy:
     if not known.is_finite:
         return features.checked(features.greedy(stages), known.horizon)
     return jax.vmap(lambda stage: features.greedy(features.score(stage)))(stages)
+
+
+def mix(mdp: MDP | Simulator | Known, share: Any, one: Policy, other: Policy) -> Policy:
+    """At each step, `one` with probability `share`, and otherwise `other`.
+
+    Args:
+        mdp: a table or a simulator, or its `known`.
+        share: in [0, 1].
+        one: a policy that gives probabilities, such as `uniform(mdp)`.
+        other: another.
+    """
+    share = share if is_traced(share) else checks.number("share", share, least=0, most=1)
+    return _known(mdp).actions.mixed(share, one, other)
 
 
 def _known(mdp: Any) -> Known:

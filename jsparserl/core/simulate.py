@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 
 from jsparserl.common import bits, categorical
+from jsparserl.common.compilation.stages import call_cached
 from jsparserl.common.pytree import Array
 from jsparserl.core.dynamics import Outcomes
 from jsparserl.core.guards import require_mdp
-from jsparserl.core.model import MDP
+from jsparserl.core.model import MDP, Episode
 from jsparserl.core.rewards import with_noise
 from jsparserl.core.simulator import Simulator
 from jsparserl.features.base import Policy
@@ -21,14 +22,6 @@ class State(NamedTuple):
 
     index: Array  # type: ignore[assignment]  # it hides tuple.index
     time: Array  # the number of steps taken
-
-
-class Episode(NamedTuple):
-    """H steps."""
-
-    states: Array  # [H + 1]
-    actions: Any  # [H]
-    rewards: Array  # [H], as realised
 
 
 def reset(key: Array, mdp: MDP | Simulator) -> Any:
@@ -56,8 +49,13 @@ def step(key: Array, mdp: MDP | Simulator, state: Any, action: Any) -> tuple[Any
         raise ValueError(f"action must be of an integer type, got {kind}")
     if not isinstance(mdp, Simulator):
         return _step(key, mdp, state, action)
-    state, reward = mdp.step(key, state, action)
-    return state, reward, state.terminated | (state.time >= mdp.horizon)
+    return call_cached(_simulator_step, bits.key_bits(key), mdp, state, action)
+
+
+@jax.jit
+def _simulator_step(key: Array, env: Simulator, state: Any, action: Array) -> tuple[Any, ...]:
+    state, reward = env.step(key, state, action)
+    return state, reward, state.terminated | (state.time >= env.horizon)
 
 
 @jax.jit

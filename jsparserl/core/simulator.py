@@ -1,16 +1,20 @@
 """An environment that is given by functions, and its `reset`, `step` and `rollout`."""
 
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jsparserl.common import bits, categorical
+from jsparserl.common import bits, categorical, user_code
+from jsparserl.common.compilation import cache
+from jsparserl.common.compilation.stages import call_cached, traced_code
 from jsparserl.common.described import Described
-from jsparserl.common.functions import Function, retraced
+from jsparserl.common.functions import Function
 from jsparserl.common.pytree import Array, static
-from jsparserl.core.model import Known
+from jsparserl.core.model import Episode, Known
 from jsparserl.features.base import Policy
 
 
@@ -20,15 +24,6 @@ class SimulatorState(NamedTuple):
     state: Any  # what the simulator's own functions take
     time: Array  # the number of steps taken
     terminated: Array
-
-
-class Trajectory(NamedTuple):
-    """H steps of a simulator. After a termination the state stays, and the rewards are 0."""
-
-    states: Any  # [H + 1, ...]
-    actions: Array  # [H]
-    rewards: Array  # [H]
-    terminated: Array  # [H]: true from the step that terminates the episode on
 
 
 class Simulator(Described):
@@ -86,6 +81,23 @@ class Simulator(Described):
             "horizon": self.horizon,
         }
 
+    def without_vectors(self) -> "Simulator":
+        """As for an MDP. Here a policy reads the features, so they stay."""
+        return self
+
+    def code(self) -> str:
+        """What its users' functions compute now, with their constants."""
+        if not user_code.holds_users_code(self):
+            return ""
+        return traced_code(_call_everything, self, bits.key_bits(0), np.int32(0), np.int32(0))
+
+    def version(self) -> Hashable:
+        """Tracing its few functions shows whether a whole run has to be traced again."""
+        code = self.code()
+        if not cache.says_it_all(code):
+            return object()
+        return hashlib.sha256(code.encode()).hexdigest() if code else None
+
     def reset(self, key: Array) -> SimulatorState:
         """`jsparserl.reset`."""
         state = jax.tree.map(jnp.asarray, self.first_state(bits.as_key(key)))
@@ -93,20 +105,21 @@ class Simulator(Described):
         return SimulatorState(state, jnp.int32(0), jnp.bool_(False))
 
     def step(self, key: Array, at: SimulatorState, action: Array) -> tuple[SimulatorState, Array]:
-        """The next state and the reward, which is NaN for an action that does not exist."""
+        """The next state and the reward. That is NaN if the action or `terminated` is invalid."""
         state, reward, ended = self.transition(bits.as_key(key), at.state, jnp.int32(action))
         exists = (action >= 0) & (action < self.num_actions)
         moves = exists & ~at.terminated
         state = jax.tree.map(
             lambda new, old: jax.lax.select(moves, _like(new, old), old), state, at.state
         )
-        reward = jnp.where(at.terminated, 0, jnp.where(exists, jnp.asarray(reward, float), jnp.nan))
+        reward = jnp.where(exists & ~jnp.isnan(ended), jnp.asarray(reward, float), jnp.nan)
+        reward = jnp.where(at.terminated, 0, reward)
         terminated = at.terminated | (moves & jnp.asarray(ended, bool))
         return SimulatorState(state, at.time + 1, terminated), reward
 
-    def rollout(self, key: Array, policy: Policy) -> Trajectory:
+    def rollout(self, key: Array, policy: Policy) -> Episode:
         """`jsparserl.rollout`."""
-        return _rollout(bits.key_bits(key), *retraced((self, self.checked_policy(policy))))
+        return call_cached(_rollout, bits.key_bits(key), self, self.checked_policy(policy))
 
     def play(self, key: Array, policy: Policy, keep: Callable[["Move"], Any]) -> Any:
         """Plays one episode, and stacks what `keep` takes from each of its H moves."""
@@ -152,18 +165,29 @@ class Move(NamedTuple):
         return proper | self.before.terminated
 
 
-def play_trajectory(key: Array, env: Simulator, policy: Policy) -> tuple[Trajectory, Array]:
+def play_episode(key: Array, env: Simulator, policy: Policy) -> tuple[Episode, Array]:
     """One episode of a checked policy, and whether that was a distribution at each stage."""
     moves, valid = env.play(key, policy, lambda move: (move, move.is_valid))
     before, after = moves.before.state, moves.after.state
     states = jax.tree.map(lambda x, y: jnp.concatenate([x[:1], y]), before, after)
-    return Trajectory(states, moves.action, moves.reward, moves.after.terminated), valid
+    return Episode(states, moves.action, moves.reward, moves.after.terminated), valid
 
 
 @jax.jit
-def _rollout(key: Array, env: Simulator, policy: Policy) -> Trajectory:
-    episode, valid = play_trajectory(key, env, policy)
+def _rollout(key: Array, env: Simulator, policy: Policy) -> Episode:
+    episode, valid = play_episode(key, env, policy)
     return episode._replace(rewards=jnp.where(valid, episode.rewards, jnp.nan))
+
+
+def _call_everything(env: Simulator, key: Array, stage: Array, action: Array) -> Any:
+    state = env.reset(key).state
+    rules = [rule and rule(stage, state) for rule in (env.optimal_q, env.exploratory)]
+    return (
+        env.transition(bits.as_key(key), state, action),
+        env.actions.row(state, action),
+        rules,
+        state,
+    )
 
 
 def _like(new: Any, old: Any) -> Array:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
-from jsparserl.common import bits, checks
+from jsparserl.common import bits, checks, user_code
 from jsparserl.common.functions import Function
 from jsparserl.common.pytree import is_traced
 from jsparserl.core.model import Known
@@ -98,12 +98,12 @@ def from_functions(
         optimal_value = np.asarray(checks.number("optimal_value", optimal_value))  # type: ignore[assignment]
     return Simulator(
         Known(actions, horizon),
-        Function.of_user(reset),
-        Function.of_user(step),
+        Function.of(reset),
+        Function.of(step),
         actions.uniform()
         if exploratory is None
         else actions.checked(exploratory, horizon, "exploratory"),
-        None if optimal_q is None else Function.of_user(optimal_q),
+        None if optimal_q is None else Function.of(optimal_q),
         optimal_value,  # type: ignore[arg-type]
         checks_optimum=checks.flag("check_optimum", check_optimum),
     ).named(str(name))
@@ -130,9 +130,7 @@ def _features(
         (StateFeatures, vector.size + 1) if of_pair is None else (PairFeatures, vector.size)
     )
     unstated = np.full(2, np.nan)
-    return kind(
-        Function.of_user(function), unstated, Function.of_user(reset), num_actions, width, names
-    )
+    return kind(Function.of(function), unstated, Function.of(reset), num_actions, width, names)
 
 
 def _traced(role: str, function: Any, *arguments: Any) -> Any:
@@ -140,12 +138,11 @@ def _traced(role: str, function: Any, *arguments: Any) -> Any:
     if not callable(function):
         raise ValueError(f"{role} must be a function, {_SIGNATURES[role]}; got {function!r}")
     try:
-        (first, shapes), (second, _) = (
-            jax.make_jaxpr(lambda *x: Function.of_user(function).call(*x), return_shape=True)(
-                *arguments
+        with user_code.tracing(object()):
+            (first, shapes), (second, _) = (
+                jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*arguments)
+                for _ in range(2)
             )
-            for _ in range(2)
-        )
     except Exception as error:
         cause = str(error).partition("\n")[0].rstrip(".")
         if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):

@@ -10,15 +10,17 @@ Three kinds of value cross these interfaces, and only the features know their fo
 
 import abc
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
-import jax.numpy as jnp
-
 from jsparserl.common.pytree import Array, Node
+from jsparserl.regressors.base import Fitted
+from jsparserl.regressors.rows import Rows
 from jsparserl.regressors.solvers.design import Design
 
 Rule = Any
 Policy = Any
+NextQ = Callable[[Fitted], Array]
 
 
 class Features(Node, abc.ABC):
@@ -40,8 +42,8 @@ class Features(Node, abc.ABC):
         """d."""
 
     @abc.abstractmethod
-    def design(self, fold: Any) -> Design:
-        """The features of a fold's rows, as an operator."""
+    def for_steps(self, fold: Any, regressor: Any, steps: float) -> tuple[Rows, NextQ]:
+        """For about so many Bellman steps on a fold: its rows, and Q at its next states."""
 
     @abc.abstractmethod
     def score(self, weights: Array, fitted: Array | None = None) -> Array:
@@ -51,10 +53,6 @@ class Features(Node, abc.ABC):
     def best(self, score: Array) -> Array:
         """max over actions of reward + score, [S]."""
 
-    def next_values(self, values: Array, fold: Any) -> Array:
-        """What `best` gave, in the form in which a fold reads V(x′)."""
-        return values
-
     @abc.abstractmethod
     def greedy(self, score: Array, slack: Array | float = 0.0) -> Rule:
         """The rule that is uniform over the maximisers, equal to within rounding and `slack`."""
@@ -63,9 +61,9 @@ class Features(Node, abc.ABC):
     def uniform(self) -> Rule:
         """The rule that is uniform over all actions."""
 
-    def either(self, first: Array, one: Policy, other: Policy) -> Policy:
-        """`one` if `first` is true, and otherwise `other`."""
-        return jnp.where(first, one, other)
+    def mixed(self, share: Array, one: Policy, other: Policy) -> Policy:
+        """At each step `one` with probability `share`, and otherwise `other`."""
+        raise ValueError("policies of structured actions cannot be mixed")
 
     @abc.abstractmethod
     def checked(self, policy: Any, horizon: int, name: str = "policy") -> Policy:
@@ -82,10 +80,6 @@ class Features(Node, abc.ABC):
     @abc.abstractmethod
     def constant_weights(self) -> Array:
         """The c[d] with φᵀc = 1 for every action, or zeros if the features hold no constant."""
-
-    def column_means(self) -> Array | None:
-        """Each feature's mean over all the actions, [d], if that is at hand."""
-        return None
 
 
 class RewardBounds(NamedTuple):
@@ -112,6 +106,25 @@ class FiniteFeatures(Features):
     @abc.abstractmethod
     def num_states(self) -> int:
         """S."""
+
+    @abc.abstractmethod
+    def design(self, fold: Any) -> Design:
+        """The features of a fold's rows, as an operator."""
+
+    def column_means(self) -> Array | None:
+        """Each feature's mean over all the actions, [d], if that is at hand."""
+        return None
+
+    def q_table(self, score: Array) -> Array:
+        """reward + score as [S, A], or only the best action's as [S, 1] if there are too many."""
+        return self.best(score)[:, None]
+
+    def for_steps(self, fold: Any, regressor: Any, steps: float) -> tuple[Rows, NextQ]:
+        def next_q(fit: Fitted) -> Array:
+            return fold.at_next_states(self.q_table(self.score(fit.weights, fit.solution.fitted)))
+
+        counts = fold.weights().astype(float)
+        return Rows(self.design(fold), counts, self.column_means(), None, self.one_hot), next_q
 
     @abc.abstractmethod
     def mean(self, rule: Rule, score: Array, rewarded: bool = False) -> Array:

@@ -15,6 +15,7 @@ from jax.tree_util import Partial
 from numpy.typing import ArrayLike
 
 from jsparserl.common import checks
+from jsparserl.common.cosine import cos_of_turns
 from jsparserl.common.pytree import Array
 from jsparserl.features.maps import MAX_FEATURES, FeatureMap, feature_map
 
@@ -76,12 +77,12 @@ def fourier(
     box = _box(low, high)
     _, multiples = _grids([checks.count("order", order) + 1], len(box[0]), "order")
     names = (f"cos({_listed(c)})" for c in multiples)
-    return feature_map(Partial(_waves, box, _columns(np.pi * multiples)), names, of)
+    return feature_map(Partial(_waves, box, _columns(multiples / 2)), names, of)
 
 
 def _waves(box: Any, frequencies: Sequence[Array], state: Any) -> jax.Array:
-    angles = [x * each for x, each in zip(_unit(box, state), frequencies, strict=True)]
-    return jnp.cos(functools.reduce(operator.add, angles))
+    turns = [x * each for x, each in zip(_unit(box, state), frequencies, strict=True)]
+    return cos_of_turns(functools.reduce(operator.add, turns))
 
 
 def tiles(

@@ -5,24 +5,27 @@ is a callable pytree (stage, state) -> probabilities [A].
 """
 
 import abc
+import math
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparserl.common import bits, ties
+from jsparserl.common import ties
 from jsparserl.common.arrays import distribution, real_array
-from jsparserl.common.cosine import with_plain_sines
 from jsparserl.common.functions import Function
 from jsparserl.common.pytree import Array, Node, static
-from jsparserl.features.base import Features, Policy
+from jsparserl.features.base import Features, NextQ, Policy
 from jsparserl.features.columns import chosen_entries
-from jsparserl.regressors.solvers.centred import Centred
+from jsparserl.regressors.rows import CentredRows, Rows
+from jsparserl.regressors.solvers.centred import Centred, product
 
 _CHUNK = 8  # features that are computed together, of those that a sparse fit uses
 _FEW = 64  # so few features are always computed in full
 _ENTRIES_AT_ONCE = 2**20
+_SMALL_GRAM = 2**21  # entries
+_STORED_ACTIONS = 8
 
 
 class Greedy(Node):
@@ -53,19 +56,18 @@ class FunctionFeatures(Features):
     def _rows(self, entries: Any, state: Any) -> Array:
         """`entries(state, action)` for all actions, [A, k]; or [1, k] if they have the same."""
 
+    @abc.abstractmethod
+    def design(self, fold: Any, regressor: Any = None) -> Centred:
+        """The features of a fold's rows."""
+
     def _computed(self, size: int, *arguments: Any) -> Array:
-        values = with_plain_sines(lambda *x: jnp.asarray(self.function(*x), float), *arguments)
+        values = jnp.asarray(self.function(*arguments), float)
         if values.shape != (size,):
             raise ValueError(
                 f"the features now have shape {list(values.shape)}, and had {[size]} when the "
                 "simulator was built. Build it again."
             )
         return values
-
-    def blank_states(self, *shape: int) -> Any:
-        """Zeros in the form of so many states."""
-        state = jax.eval_shape(lambda: self.example(bits.as_key(0)))
-        return jax.tree.map(lambda leaf: jnp.zeros((*shape, *leaf.shape), leaf.dtype), state)
 
     def feature(self, state: Any, action: Array) -> Array:
         """φ(state, action), [d]."""
@@ -117,8 +119,22 @@ class FunctionFeatures(Features):
     def best(self, score: Array) -> Array:
         return score
 
-    def next_values(self, values: Array, fold: Any) -> Array:
-        return self.q_table(values, fold.next_states).max(axis=1)
+    def for_steps(self, fold: Any, regressor: Any, steps: float) -> tuple[Rows, NextQ]:
+        """Gram matrices cost about as much as 32 columns' worth of steps that read every row."""
+        rows = CentredRows(self.design(fold, regressor), fold.weights().astype(float))
+        is_small = self.dim * self.width <= max(_SMALL_GRAM, rows.design.rows.size)
+        pays = steps == math.inf or (steps > 1 and self.width <= 32 * steps and is_small)
+        if not pays:
+            return rows, lambda fit: self.q_table(fit.weights, fold.next_states)
+        rows = rows if regressor.reads_rows else rows.with_moments()
+        return rows, self._stored_q(fold.next_states)
+
+    def _stored_q(self, states: Any) -> NextQ:
+        """Q at these states, from their stored features unless many actions make those large."""
+        if self.num_actions > _STORED_ACTIONS:
+            return lambda fit: self.q_table(fit.weights, states)
+        stored = jax.vmap(lambda state: self._rows(self.row, state))(states).reshape(-1, self.width)
+        return lambda fit: product(fit.weights[None], stored, True).reshape(-1, self.num_actions)
 
     def greedy(self, score: Array, slack: Array | float = 0.0) -> Greedy:
         return Greedy(score)
@@ -126,8 +142,9 @@ class FunctionFeatures(Features):
     def uniform(self) -> Policy:
         return jax.tree_util.Partial(_fixed, np.full(self.num_actions, 1 / self.num_actions))
 
-    def either(self, first: Array, one: Policy, other: Policy) -> Policy:
-        return jax.tree_util.Partial(_either, first, self._callable(one), self._callable(other))
+    def mixed(self, share: Array, one: Policy, other: Policy) -> Policy:
+        policies = self._callable(one), self._callable(other)
+        return jax.tree_util.Partial(_mixed, jnp.asarray(share, float), *policies)
 
     def reward_range(self) -> tuple[Array, Array]:
         return self.stated_range[0], self.stated_range[1]
@@ -160,7 +177,7 @@ class FunctionFeatures(Features):
     def _callable(self, policy: Any) -> Policy:
         if isinstance(policy, Greedy):
             return jax.tree_util.Partial(_greedy, self, policy.weights)
-        return policy if isinstance(policy, jax.tree_util.Partial) else Function.of_user(policy)
+        return Function.of(policy)
 
     def _design(self, fold: Any, member: Array, choose_constant: Any) -> Centred:
         counts = fold.weights()
@@ -170,7 +187,7 @@ class FunctionFeatures(Features):
         firsts = jnp.argmax(member & (counts > 0)[None], axis=1)
         references = jax.vmap(self.row)(*jax.tree.map(lambda leaf: leaf[firsts], pairs))
         rows = jax.vmap(self.row)(*pairs)
-        shares = counts / jnp.maximum(counts.sum(), 1).astype(rows.dtype)
+        shares = (counts / jnp.where(counts.sum() > 0, counts.sum(), 1)).astype(rows.dtype)
         return Centred.of(rows, references, member.astype(rows.dtype), shares, choose_constant)
 
     def __str__(self) -> str:
@@ -207,6 +224,12 @@ class PairFeatures(FunctionFeatures):
 class StateFeatures(FunctionFeatures):
     """The function is state -> [p]. Each action has an intercept, and then p weights."""
 
+    @classmethod
+    def of_columns(cls, columns: int, num_actions: int) -> Self:
+        """For states that are their own features, as in a log."""
+        same = Function(jax.tree_util.Partial(_same))
+        return cls(same, np.full(2, np.nan), same, num_actions, columns + 1)
+
     @property
     def dim(self) -> int:
         return self.num_actions * self.width
@@ -224,17 +247,25 @@ class StateFeatures(FunctionFeatures):
     def _rows(self, entries: Any, state: Any) -> Array:
         return entries(state, jnp.int32(0))[None]
 
+    def _stored_q(self, states: Any) -> NextQ:
+        stored = jax.vmap(self.row, (0, None))(states, jnp.int32(0))
+        return lambda fit: product(fit.weights.reshape(-1, self.width), stored, True).T
+
     def design(self, fold: Any, regressor: Any = None) -> Centred:
         member = jnp.arange(self.num_actions)[:, None] == fold.actions[None]
         return self._design(fold, member, lambda _: jnp.eye(1, self.width)[0])
+
+
+def _same(state: Array) -> Array:
+    return state
 
 
 def _fixed(probabilities: Array, stage: Array, state: Any) -> Array:
     return probabilities
 
 
-def _either(first: Array, one: Policy, other: Policy, stage: Array, state: Any) -> Array:
-    return jnp.where(first, one(stage, state), other(stage, state))
+def _mixed(share: Array, one: Policy, other: Policy, stage: Array, state: Any) -> Array:
+    return share * one(stage, state) + (1 - share) * other(stage, state)
 
 
 def _greedy(features: FunctionFeatures, weights: Array, stage: Array, state: Any) -> Array:

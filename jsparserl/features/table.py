@@ -83,9 +83,16 @@ class TableFeatures(FiniteFeatures):
         fitted = self.design().predict(weights) if fitted is None else fitted
         return fitted.reshape(self.rewards.shape)
 
-    def best(self, score: Array) -> Array:
+    def q_table(self, score: Array) -> Array:
         where = array_module(self.rewards, self.available, score).where
-        return where(self.available, self.rewards + score, -np.inf).max(axis=-1)
+        return where(self.available, self.rewards + score, -np.inf)
+
+    def best(self, score: Array) -> Array:
+        return self.q_table(score).max(axis=-1)
+
+    def mixed(self, share: Array, one: Array, other: Array) -> Array:
+        one, other = jnp.broadcast_arrays(one, other)
+        return share * one + (1 - share) * other
 
     def greedy(self, score: Array, slack: Array | float = 0.0) -> Array:
         chosen = self.available & (self.gaps(score, slack) == 0)

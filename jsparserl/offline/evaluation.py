@@ -10,19 +10,18 @@ from scipy.special import stdtrit
 
 from jsparserl.common import checks
 from jsparserl.common.arrays import distribution, real_array
-from jsparserl.common.compilation.parts import call_cached
-from jsparserl.common.parameters import Parameters
+from jsparserl.common.compilation.stages import call_cached
 from jsparserl.common.pytree import Array, in_float64
 from jsparserl.common.tables import text_table
 from jsparserl.offline.coverage import uncovered_share
 from jsparserl.offline.fit import Fit, greedy
-from jsparserl.offline.iteration import Backup, Method, iterate
-from jsparserl.offline.learning import as_fit, choose_regressor, solve
+from jsparserl.offline.iteration import Task, iterate
+from jsparserl.offline.learning import MANY_STEPS, as_fit, choose_regressor, on_all_columns, solve
 from jsparserl.offline.log import Log
 from jsparserl.offline.problem import Problem
-from jsparserl.offline.regressions import General, Rows
 from jsparserl.offline.selection import refit_after
 from jsparserl.offline.states import encode, realign
+from jsparserl.regressors.base import Regressor
 from jsparserl.regressors.sparse import L1Penalised
 
 _MOST_UNCOVERED = 0.1
@@ -124,24 +123,26 @@ def evaluate(
 
     regressor, multiple = choose_regressor(problem, regressor, lam)
     rough, problem = problem, dataclasses.replace(problem, tolerance=_PRECISION / np.sqrt(rows))
-    method: Method
+    method: Regressor
     if isinstance(regressor, L1Penalised):
         selected = solve(rough, regressor, multiple)
         method, columns, width = refit_after(log, selected)
-        solved = problem.solve(method, columns, width, selected.outcome.values)
+        solved = problem.solve(method, columns, width, selected)
     else:
-        method = General(Parameters.of(regressor.prepare(problem.horizon or 1)))
+        method = on_all_columns(problem, regressor.prepare(problem.horizon or 1))
         solved, columns, width = solve(problem, regressor, multiple), np.arange(dim), dim
     q = as_fit(problem, solved, regressor, multiple)
 
-    blocks, backup, _ = problem.arrays(columns, width)
-    at_starts = slice(blocks.counts.size, blocks.counts.size + len(starts))
+    task = problem.task(
+        columns, width, np.inf if isinstance(regressor, L1Penalised) else MANY_STEPS
+    )
+    guess, at_starts = problem.guess(solved, columns, width), slice(len(starts))
     batch = int(np.clip(_BATCH_NUMBERS / rows / max(len(log.labels), width / 8), 1, 25))
     estimates: list[float] = []
     while len(estimates) < resamples:
         draws = random.multinomial(episodes, np.full(episodes, 1 / episodes), batch).astype(float)
-        counts = problem.spread(draws[:, log.episodes])
-        arguments = blocks, backup, method, solved.outcome.values, counts
+        counts = problem.padded(draws[:, log.episodes])
+        arguments = task, method, guess, counts
         values = in_float64(call_cached, _resample, *arguments)[:, at_starts]
         estimates.extend(np.average(values, axis=1, weights=draws if start is None else None))
 
@@ -155,9 +156,13 @@ def evaluate(
 
 
 @jax.jit
-def _resample(rows: Rows, backup: Backup, method: Method, guess: Array, counts: Array) -> Array:
-    """V for each resample. They differ only in the rows' counts, and share the states."""
-    return jax.vmap(lambda x: iterate(rows.replace(counts=x), backup, method, guess).values)(counts)
+def _resample(task: Task, method: Regressor, guess: Array, counts: Array) -> Array:
+    """V at the starts for each resample. They differ only in the rows' counts."""
+
+    def values(counts: Array) -> Array:
+        return iterate(task.replace(batch=task.batch.replace(counts=counts)), method, guess).values
+
+    return jax.vmap(values)(counts)
 
 
 def _rules(problem: Problem, policy: Any, states: np.ndarray) -> np.ndarray:

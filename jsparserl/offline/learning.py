@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 
 from jsparserl.common import checks
-from jsparserl.common.parameters import Parameters
+from jsparserl.common.arrays import mask
 from jsparserl.offline.coverage import Leverage, unforeseen_ending
 from jsparserl.offline.fit import Fit
 from jsparserl.offline.log import Log
 from jsparserl.offline.problem import Problem, Solved
-from jsparserl.offline.regressions import General
 from jsparserl.offline.selection import cross_validated, solve_sparse
+from jsparserl.regressors.base import Penalised, Regressor
 from jsparserl.regressors.dense import LeastSquares, Ridge
-from jsparserl.regressors.function import as_regressor
-from jsparserl.regressors.penalised import Penalised
+from jsparserl.regressors.function import Function, as_regressor
 from jsparserl.regressors.solvers.solve import ConvergenceWarning
 from jsparserl.regressors.sparse import L1Penalised
+
+MANY_STEPS = 1000
 
 
 def fitted_q(
@@ -82,18 +83,29 @@ def solve(problem: Problem, regressor: Any, multiple: float | None) -> Solved:
     if not isinstance(regressor, Ridge | LeastSquares):  # only these never store X
         size = 24 * problem.log.states.size * len(problem.log.labels)
         checks.fits_memory("this regressor's X", size, "Use fewer columns, or the Lasso.")
-    return problem.solve(General(Parameters.of(regressor)), np.arange(dim), dim)
+    return problem.solve(on_all_columns(problem, regressor), np.arange(dim), dim, steps=MANY_STEPS)
+
+
+def on_all_columns(problem: Problem, regressor: Regressor) -> Regressor:
+    """Users count p columns for each action, and the loop's design has an intercept before them."""
+    actions, dim = len(problem.log.labels), len(problem.log.features)
+    if isinstance(regressor, LeastSquares) and regressor.support is not None:
+        support = mask("support", regressor.support, "[A·p]", (actions * dim,))
+        return LeastSquares(np.pad(support.reshape(actions, dim), [(0, 0), (1, 0)]).ravel())
+    if isinstance(regressor, Function):
+        return regressor._with(columns=np.flatnonzero(np.arange(actions * (1 + dim)) % (1 + dim)))
+    return regressor
 
 
 def as_fit(problem: Problem, solved: Solved, regressor: Any, multiple: float | None) -> Fit:
     """The result for users, with a warning if it is in doubt."""
-    log, (stages, _, steps, settled) = problem.log, solved.outcome
+    log, (_, converged, *_, steps, settled) = problem.log, solved.outcome
     if not np.isfinite(solved.intercepts).all():
         raise ValueError(f"{regressor} gave weights that are not finite")
     if not settled:
         message = f"Q did not settle in {steps:,} steps. Lower the discount, or give a horizon"
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
-    if not stages.converged.all():
+    if not converged.all():
         warnings.warn("a regression did not converge. Raise lam", ConvergenceWarning, stacklevel=3)
     if length := unforeseen_ending(log, solved.kept):
         warnings.warn(
@@ -109,7 +121,7 @@ def as_fit(problem: Problem, solved: Solved, regressor: Any, multiple: float | N
         "horizon": problem.horizon,
         "regressor": repr(regressor),
         "cv_multiple": multiple,
-        "converged": bool(settled and stages.converged.all()),
+        "converged": bool(settled and converged.all()),
     }
     scales = np.zeros(len(log.features))
     scales[solved.kept] = np.take(log.states, solved.kept, axis=1).std(axis=0, dtype=float)

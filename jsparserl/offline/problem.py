@@ -2,17 +2,17 @@
 
 import dataclasses
 import math
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jsparserl.common import checks
-from jsparserl.common.compilation.parts import call_cached
+from jsparserl.common.compilation.stages import call_cached
 from jsparserl.common.pytree import in_float64
-from jsparserl.offline.iteration import TOLERANCE, Backup, Method, Outcome, iterate
+from jsparserl.core.data.transitions import Transitions
+from jsparserl.offline.iteration import TOLERANCE, Outcome, Task, iterate
 from jsparserl.offline.log import Log
-from jsparserl.offline.regressions import Rows
+from jsparserl.regressors.base import Regressor
 
 MAX_HORIZON = 10_000
 
@@ -62,83 +62,79 @@ class Problem:
             checks.fits_memory(f"a horizon of {horizon}", needed, "Use a discount alone.")
         return cls(log, discount, horizon, log.states[:0], np.ones(len(log.rewards)))
 
-    @cached_property
-    def layout(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each row's place among the blocks, the row in each place, and each block's action.
+    def padded(self, counts: np.ndarray) -> np.ndarray:
+        """Counts [..., n], with 0 for the rows that let similar logs share a compilation."""
+        rows = len(self.log.rewards)
+        return np.pad(counts, [(0, 0)] * (counts.ndim - 1) + [(0, rounded_up(rows) - rows)])
 
-        Padding repeats row 0. Sizes are rounded up, so that similar logs share a compilation.
-        """
-        actions, counts = self.log.actions, np.bincount(self.log.actions)
-        size = 2 ** max(3, int(math.log2(len(actions) / len(counts) / 8)))
-        blocks = rounded_up(len(actions) // size + len(counts))
-        owned = -(-counts // size)
-        shifts = size * (np.cumsum(owned) - owned) - (np.cumsum(counts) - counts)
-        places = np.argsort(np.argsort(actions, kind="stable")) + shifts[actions]
-        sources = np.zeros(blocks * size, int)
-        sources[places] = np.arange(len(actions))
-        return places, sources.reshape(blocks, size), actions[sources[::size]]
+    def task(self, columns: np.ndarray, width: int, steps: float = math.inf) -> Task:
+        """The loop's input on these columns, padded to `width` and measured from their means."""
+        log, rows, starts = self.log, len(self.log.rewards), len(self.starts)
+        checks.fits_memory("the fit", 96 * rows * width, "Use fewer columns.")
+        sources, extra = (np.arange(rounded_up(count)) % (count or 1) for count in (rows, starts))
+        order, origin = np.concatenate([sources, rows + extra]), self._origin(columns)
 
-    def spread(self, counts: np.ndarray) -> np.ndarray:
-        """Counts [..., n] as [..., blocks, size], with 0 for the padding."""
-        places, sources, _ = self.layout
-        return counts[..., sources] * (places[sources].ravel() == np.arange(sources.size)).reshape(
-            sources.shape
-        )
+        def chosen(states: np.ndarray, places: np.ndarray) -> np.ndarray:
+            values = np.take(states, columns, axis=1)[places] - origin
+            return np.pad(values, [(0, 0), (0, width - len(columns))])
 
-    def arrays(self, columns: np.ndarray, width: int) -> tuple[Rows, Backup, np.ndarray]:
-        """The loop's input on these columns, padded to `width`, and the origin that they have."""
-        log, (_, sources, owners) = self.log, self.layout
-        rows, actions, starts = len(log.rewards), len(log.labels), len(self.starts)
-        checks.fits_memory("the fit", 64 * sources.size * width, "Use fewer columns.")
-        order = np.concatenate(
-            [sources.ravel(), rows + np.arange(rounded_up(starts)) % (starts or 1)]
-        )
-        states, following = (np.take(x, columns, axis=1) for x in (log.states, log.next_states))
-        following, origin = (
-            np.concatenate([following, self.starts[:, columns]]),
-            states.mean(0, float),
-        )
-
-        def padded(values: np.ndarray) -> np.ndarray:
-            return np.pad(
-                values - origin, [(0, 0)] * (values.ndim - 1) + [(0, width - len(columns))]
-            )
-
-        backup = Backup(
+        batch = Transitions(
+            states=chosen(log.states, sources),
+            actions=log.actions[sources].astype(np.int32),
+            next_states=chosen(log.next_states, sources),
+            counts=self.padded(self.counts),
             rewards=log.rewards[sources],
             discounts=self.discount * ~log.terminated[sources],
-            states=padded(following[order]),
+        )
+        return Task(
+            batch,
+            starts=chosen(self.starts, extra),
             bounds=self._bounds(),
             rules=None if self.rules is None else self.rules[:, order],
-            penalties=np.zeros((len(order), actions))
+            penalties=np.zeros((len(order), len(log.labels)))
             if self.penalties is None
             else self.penalties[order],
             discount=np.asarray(self.discount),
             tolerance=np.asarray(self.tolerance),
             max_steps=np.asarray(self.horizon or min(20_000, int(100 + 50 / (1 - self.discount)))),
             horizon=self.horizon,
+            steps=steps,
         )
-        owners = np.eye(actions)[owners]
-        return Rows(padded(states[sources]), owners, self.spread(self.counts)), backup, origin
 
-    def solve(self, method: Method, columns: np.ndarray, width: int, guess: Any = None) -> Solved:
-        """Iterates on these columns, in float64. `guess` is an earlier outcome's values."""
-        rows, backup, origin = self.arrays(columns, width)
-        guess = np.zeros(len(backup.states)) if guess is None else guess
-        outcome = in_float64(call_cached, iterate, rows, backup, method, guess)
-        coef, intercepts, targets, *_, shrunk = outcome.stages
-        fitted = rows.states @ shrunk[:, self.layout[2]].transpose(1, 2, 0)
-        residuals = targets - fitted.transpose(2, 0, 1)
-        shares = rows.counts.sum(axis=1) @ rows.owners
-        levels = (residuals * rows.counts).sum(axis=2) @ rows.owners / np.maximum(shares, 1)
-        residuals -= levels[:, self.layout[2], None]
-        weights = np.zeros((*intercepts.shape, len(self.log.features)))
-        weights[..., columns] = coef[..., : len(columns)]
-        targets, residuals = (
-            x.reshape(len(x), -1)[:, self.layout[0]] for x in (targets, residuals)
-        )
-        intercepts = intercepts - weights[..., columns] @ origin
+    def guess(self, earlier: Solved | None, columns: np.ndarray, width: int) -> np.ndarray:
+        """An earlier solution's Q as the loop's weights on these columns."""
+        weights = np.zeros((len(self.log.labels), 1 + width))
+        if earlier:
+            weights[:, 1 : 1 + len(columns)] = own = earlier.weights[0][:, columns]
+            weights[:, 0] = earlier.intercepts[0] + own @ self._origin(columns)
+        return weights.ravel()
+
+    def solve(
+        self,
+        regressor: Regressor,
+        columns: np.ndarray,
+        width: int,
+        earlier: Solved | None = None,
+        steps: float = math.inf,
+    ) -> Solved:
+        """Iterates on these columns, in float64, from an `earlier` solution if there is one."""
+        log, task, size = self.log, self.task(columns, width, steps), len(self.log.rewards)
+        guess = self.guess(earlier, columns, width)
+        outcome = in_float64(call_cached, iterate, task, regressor, guess)
+        coef, shrunk = (x.reshape(len(x), -1, 1 + width) for x in (outcome.weights, outcome.shrunk))
+        targets, states = outcome.targets[:, :size], task.batch.states[:size]
+        residuals = targets - [np.einsum("nk,nk->n", states, x[log.actions, 1:]) for x in shrunk]
+        counts = np.maximum(np.bincount(log.actions, self.counts), 1)
+        residuals -= [
+            (np.bincount(log.actions, x * self.counts) / counts)[log.actions] for x in residuals
+        ]
+        weights = np.zeros((*coef.shape[:2], len(log.features)))
+        weights[..., columns] = coef[..., 1 : 1 + len(columns)]
+        intercepts = coef[..., 0] - weights[..., columns] @ self._origin(columns)
         return Solved(weights, intercepts, targets, residuals, outcome)
+
+    def _origin(self, columns: np.ndarray) -> np.ndarray:
+        return np.take(self.log.states, columns, axis=1).mean(0, float)
 
     def _bounds(self) -> np.ndarray:
         """From the rewards that were seen. Those of terminated steps come at most once."""

@@ -6,20 +6,21 @@ then checks the optimality conditions of all the others, and it runs again with 
 
 import dataclasses
 import math
+from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from jsparserl.common.parameters import Parameters
 from jsparserl.offline.log import Log
 from jsparserl.offline.problem import Problem, Solved
-from jsparserl.offline.regressions import Refit, Sparse
+from jsparserl.regressors.dense import LeastSquares
+from jsparserl.regressors.residual_noise import AtResidualNoise
 from jsparserl.regressors.solvers.working_set import TOLERANCE
-from jsparserl.regressors.sparse import L1Penalised
+from jsparserl.regressors.sparse import L1Penalised, default_lam
 
 FIRST_WIDTH = 32
-NOISE_MULTIPLE = 1.6
 
+_MARGIN = 1.6 / 1.4  # the deviation of residuals has none of the slack that sd(y) has
 _ROUNDS_PER_WIDTH = 5
 _CACHED_NUMBERS = 2**16
 _ROWS_PER_WEIGHT = 10
@@ -29,17 +30,24 @@ _MULTIPLES = 2 ** np.arange(1.5, -3.1, -0.5)  # of the default λ
 
 
 def solve_sparse(problem: Problem, regressor: L1Penalised, multiple: float = 1.0) -> Solved:
-    """The iteration with an ℓ₁ penalty, whose default is 1.6·σ·√(2·log(2Ap)/n) times `multiple`."""
+    """The iteration with an ℓ₁ penalty, whose default follows the residuals, times `multiple`."""
     log, dim, size = problem.log, len(problem.log.features), problem.counts.sum()
-    level = multiple * NOISE_MULTIPLE * math.sqrt(2 * math.log(2 * len(log.labels) * dim) / size)
-    if refit := getattr(regressor, "refit", False):
-        regressor = regressor._with(refit=False)
-    method = Sparse(Parameters.of(regressor), np.asarray(level), refit)
+    actions, is_default = len(log.labels), bool(np.isnan(regressor.lam[0]))
+
+    def solve(columns: np.ndarray, width: int, earlier: Solved | None) -> tuple[Solved, Any]:
+        """With each stage's λ. The rule must count all the log's columns, and not only these."""
+        if not is_default:
+            return problem.solve(regressor, columns, width, earlier), regressor.lam
+        whole, own = (default_lam(1.0, actions * count, size) for count in (dim, 1 + width))
+        method = AtResidualNoise(regressor, np.asarray(multiple * _MARGIN * whole / own))
+        solved = problem.solve(method, columns, width, earlier)
+        return solved, own * solved.outcome.noise
+
     if dim <= 2 * FIRST_WIDTH:
-        return problem.solve(method, np.arange(dim), max(dim, FIRST_WIDTH))
+        return solve(np.arange(dim), max(dim, FIRST_WIDTH), None)[0]
 
     sizes = _column_sizes(log, problem.counts)
-    units = np.where(sizes > 0, sizes if np.isnan(regressor.lam[0]) else 1, np.inf)
+    units = np.where(sizes > 0, sizes if is_default else 1, np.inf)
 
     def slopes(residuals: np.ndarray) -> np.ndarray:
         """|gradient| in the penalty's units, [p], for the action where it is largest."""
@@ -49,11 +57,11 @@ def solve_sparse(problem: Problem, regressor: L1Penalised, multiple: float = 1.0
 
     means = np.bincount(log.actions, log.rewards) / np.bincount(log.actions)
     scores, used = slopes(log.rewards - means[log.actions]), np.zeros(dim, bool)
-    width, rounds, guess = FIRST_WIDTH, 0, None
+    width, rounds, solved = FIRST_WIDTH, 0, None
     while True:
         columns = np.sort(np.argsort(np.where(used, -np.inf, -scores), kind="stable")[:width])
-        solved = problem.solve(method, columns, width, guess)
-        lams, guess = np.maximum(solved.outcome.stages.lam, 1e-100), solved.outcome.values
+        solved, lams = solve(columns, width, solved)
+        lams = np.maximum(lams, 1e-100)
         scores = np.max([slopes(x) / lam for x, lam in zip(solved.residuals, lams, strict=True)], 0)
         scores[columns] = np.minimum(scores[columns], 1)
         if not (violators := np.sum(scores > 1 + TOLERANCE)):
@@ -82,7 +90,7 @@ def cross_validated(problem: Problem, regressor: L1Penalised, targets: np.ndarra
     return float(_MULTIPLES[np.argmin(errors)])
 
 
-def refit_after(log: Log, selected: Solved) -> tuple[Refit, np.ndarray, int]:
+def refit_after(log: Log, selected: Solved) -> tuple[LeastSquares, np.ndarray, int]:
     """Least squares after the Lasso, its columns, and their number with padding.
 
     A weak feature that is left out biases a value. So an action with enough rows also takes those
@@ -100,7 +108,8 @@ def refit_after(log: Log, selected: Solved) -> tuple[Refit, np.ndarray, int]:
         support[:, wider] |= rows >= _ROWS_PER_WEIGHT * len(wider)
     columns = np.flatnonzero(support.any(axis=0))
     width = 16 * (len(columns) // 16 + 1)
-    return Refit(np.pad(support[:, columns], [(0, 0), (0, width - len(columns))])), columns, width
+    support = np.pad(support[:, columns], [(0, 0), (1, width - len(columns))])
+    return LeastSquares(support.ravel()), columns, width
 
 
 def predictors(log: Log, outcomes: np.ndarray, kept: np.ndarray) -> np.ndarray:

@@ -2,16 +2,17 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
-from jsparserl.regressors.base import Regressor, Samples
+from jsparserl.regressors.base import Regressor
 from jsparserl.regressors.dense import LeastSquares, Ridge
-from jsparserl.regressors.solvers.design import Solution
+from jsparserl.regressors.rows import Samples
+from jsparserl.regressors.solvers.design import Regression, Solution
 from jsparserl.regressors.sparse import ElasticNet, Lasso
 
 _BY_NAME = {
@@ -29,21 +30,26 @@ class Function(Regressor):
 
     function: Callable[[Array, Array, Array], Array]
 
+    reads_rows = True
+    columns = None  # those that it is shown, if not all
+
     def fit(self, samples: Samples, start: Solution) -> Solution:
-        design, weights, _ = regression = samples.regression
+        design, weights, _ = regression = cast(Regression, samples.regression)
         name = getattr(self.function, "__name__", "the regressor")
+        shown = slice(None) if self.columns is None else self.columns
+        X = design.dense()[:, shown]
         try:
-            coef = self.function(design.dense(), regression.targets(), weights * samples.size)
+            coef = self.function(X, regression.targets(), weights * samples.size)
         except (TypeError, jax.errors.JAXIndexError) as error:
             cause = str(error).partition("\n")[0].rstrip(".")
             raise ValueError(
                 f"{name} must be {_SIGNATURE}, with jax.numpy in place of NumPy and jnp.where in "
                 f"place of `if`. It failed with: {cause}"
             ) from error
-        if getattr(coef, "shape", None) != (design.dim,):
+        if getattr(coef, "shape", None) != X.shape[1:]:
             found = f"shape {list(coef.shape)}" if hasattr(coef, "shape") else type(coef).__name__
-            raise ValueError(f"{name} must return coef[d] with d = {design.dim}, but gave {found}")
-        coef = jnp.asarray(coef, weights.dtype)
+            raise ValueError(f"{name} must return coef[d] with d = {X.shape[1]}, but gave {found}")
+        coef = jnp.zeros(design.dim, weights.dtype).at[shown].set(jnp.asarray(coef, weights.dtype))
         finite = jnp.isfinite(coef).all()  # all that can be certified of it
         return start._replace(coef=coef, fitted=design.predict(coef), converged=finite)
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,28 +10,34 @@ import numpy as np
 
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
-from jsparserl.regressors.base import Samples, stage_penalties
-from jsparserl.regressors.penalised import Penalised
+from jsparserl.regressors.base import Fitted, Penalised, Solver, stage_penalties
+from jsparserl.regressors.rows import Rows, Samples
 from jsparserl.regressors.solvers import working_set
 from jsparserl.regressors.solvers.design import Solution
+from jsparserl.regressors.solvers.moments import Moments
 
-NOISE_MULTIPLE = 1.4
+
+def default_lam(noise: Array | float, dim: int, size: Array | float) -> Array | float:
+    """The one default rule: λ for a column of size 1, among `dim` of them and on `size` samples.
+
+    It is about the largest correlation with noise of this deviation that such a column reaches.
+    """
+    return 1.4 * noise * (2 * math.log(2 * dim) / size) ** 0.5
 
 
 class L1Penalised(Penalised):
     """λ multiplies ‖w‖₁."""
 
     def default_penalty(self, samples: Samples) -> Array:
-        """1.4·sd(y)·√(2·log(2d)/n), times each column's root mean square."""
-        design, weights, sums = samples.regression
-        variance, eps = samples.variance(), float(jnp.finfo(weights.dtype).eps)
+        """`default_lam` times each column's root mean square."""
+        regression, variance = samples.regression, samples.variance()
+        eps, square = float(jnp.finfo(regression.sums.dtype).eps), regression.target_mean() ** 2
         # Equal targets show no noise, and with almost no penalty a few of them fit anything.
-        square = sums.sum() ** 2
         variance = jnp.where(variance > (100 * eps) ** 2 * square, variance, 1e-4 * square)
-        level = NOISE_MULTIPLE**2 * variance * 2 * math.log(2 * design.dim) / samples.size
+        lam = default_lam(_root(variance), regression.dim, samples.size)
         # Nearly constant targets would ask for less than rounding lets the solver certify.
-        least = working_set.smallest_penalty(1.0, eps) ** 2 * (variance + square)
-        return _root(jnp.maximum(level, least)) * _root(design.mean_squares(weights))
+        least = working_set.smallest_penalty(_root(variance + square), eps)
+        return jnp.maximum(lam, least) * _root(regression.mean_squares())
 
     def smallest_lam(self) -> float | None:
         lam = self.lam
@@ -59,18 +65,30 @@ class Lasso(L1Penalised):
         self._set(refit=checks.flag("refit", self.refit))
 
     def fit(self, samples: Samples, start: Solution) -> Solution:
-        regression, penalty = samples.regression, self.penalty(samples)
+        penalty = self.penalty(samples)
+        return working_set.solve(samples.regression, penalty, start, sparse_only=self.sparse_only)
+
+    def solver(self, rows: Rows) -> tuple[Solver, None]:
         if not self.refit:
-            return working_set.solve(regression, penalty, start, sparse_only=self.sparse_only)
+            return super().solver(rows)
 
-        # A scan, so that the solver is compiled once for both fits.
-        def solve(start: Solution, selecting: Array) -> tuple[Solution, Array]:
-            chosen = jnp.where(selecting, penalty, least_squares_penalty(start.coef != 0))
-            solution = working_set.solve(regression, chosen, start)
-            return solution, solution.converged
+        def by_factor(samples: Samples, previous: Fitted) -> tuple[Array, Solution, None]:
+            found, moments = self.fit(samples, previous.solution), cast(Moments, samples.regression)
+            return moments.factor(found.coef != 0).solve(moments.sums), found, None
 
-        solution, converged = jax.lax.scan(solve, start, jnp.array([True, False]))
-        return solution._replace(converged=jnp.all(converged))
+        def by_iteration(samples: Samples, previous: Fitted) -> tuple[Array, Solution, None]:
+            penalty = self.penalty(samples)
+
+            # A scan, so that the solver is compiled once for both fits.
+            def solve(start: Solution, selecting: Array) -> tuple[Solution, Array]:
+                chosen = jnp.where(selecting, penalty, least_squares_penalty(start.coef != 0))
+                solution = working_set.solve(samples.regression, chosen, start)
+                return solution, solution.converged
+
+            found, converged = jax.lax.scan(solve, previous.solution, jnp.array([True, False]))
+            return found.coef, found._replace(converged=jnp.all(converged)), None
+
+        return by_iteration if rows.moments is None else by_factor, None
 
     def _quick(self) -> Self | None:
         return None if self.refit else self._with(sparse_only=True)

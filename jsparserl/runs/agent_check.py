@@ -10,13 +10,14 @@ import numpy as np
 
 from jsparserl.agents.bandits.protocol import BanditAgent, BanditNeeds
 from jsparserl.agents.protocol import Agent, Needs, Until
-from jsparserl.common import bits, checks
+from jsparserl.common import bits, checks, user_code
 from jsparserl.common.arrays import distribution, shaped
-from jsparserl.common.parameters import Parameters
+from jsparserl.common.compilation.stages import inline
+from jsparserl.common.functions import in_callers_precision
 from jsparserl.common.pytree import enable_x64
 from jsparserl.core.bandit.model import Bandit, Pull
 from jsparserl.core.model import MDP
-from jsparserl.core.simulator import Simulator, play_trajectory
+from jsparserl.core.simulator import Simulator, play_episode
 from jsparserl.envs.bandits import contextual_bandit
 from jsparserl.envs.sparse import random_sparse
 from jsparserl.regressors.solvers.design import Matrix, Regression
@@ -63,9 +64,10 @@ def check_agent(agent: Any, mdp: Any = None, episodes: int = 200) -> None:
     metric = "return" if isinstance(mdp, Simulator) else "regret"  # it may have no optimum
     request = Request.checked(episodes, None, (), "auto", "auto", metric=metric)
 
-    _check_opening(agent, mdp, request.episodes)
+    with user_code.tracing(version := user_code.version_of(agent, mdp)):
+        _check_opening(agent, in_callers_precision(mdp), request.episodes)
     simulation = simulate(mdp, agent, request)
-    with enable_x64(simulation.float64):
+    with enable_x64(simulation.float64), user_code.tracing(version):
         name, loop = type(agent).__name__, jax.device_put(simulation.loop)
         state = (_check_rounds if on_bandit else _check_phases)(name, loop)
         with _blame(name, "report"):
@@ -99,22 +101,21 @@ def _check_opening(agent: Any, env: Any, episodes: int) -> None:
         kind = Needs if on_mdp else BanditNeeds
         if not isinstance(needs := agent.needs(env.known, episodes), kind):
             raise ValueError(f"it must return a {kind.__name__}, but gave {_kind(needs)}")
-    parameters = Parameters.of(agent)
 
-    def init(parameters: Parameters, *arguments: Any) -> Any:
-        return _arrays(parameters.build().init(*arguments))
+    def init(agent: Any, *arguments: Any) -> Any:
+        return _arrays(agent.init(*arguments))
 
     with enable_x64(True):
         with _blame(name, "init"):
-            state = jax.eval_shape(init, parameters, key, env.known, *told, *[episodes] * on_mdp)
+            state = jax.eval_shape(init, agent, key, env.known, *told, *[episodes] * on_mdp)
         if on_mdp:
             with _blame(name, "plan"):
-                jax.eval_shape(_plan, parameters, key, state, env)
+                jax.eval_shape(_plan, agent, key, state, env)
 
 
 def _method(loop: Any, name: str) -> Callable[..., Any]:
     """One of the agent's methods, compiled as the loop would compile it."""
-    jitted = jax.jit(lambda agent, *rest: _arrays(getattr(agent.build(), name)(*rest)))
+    jitted = jax.jit(lambda agent, *rest: _arrays(getattr(agent, name)(*rest)))
     return partial(jitted, loop.agent)
 
 
@@ -159,16 +160,17 @@ def _check_phases(name: str, loop: Any) -> Any:
     mdp, evaluator, oracles = loop.world
     phases, left, update = int(loop.phases), int(loop.checkpoints[-1]), _method(loop, "update")
     searched = jax.jit(search)
+    history = None if loop.history is None else loop.collect.history(mdp, loop.history)
 
     # A simulator's policy may be a closure, which cannot leave the trace that made it.
     @jax.jit
-    def plan(agent: Parameters, key: Any, state: Any, mdp: Any) -> Any:
+    def plan(agent: Any, key: Any, state: Any, mdp: Any) -> Any:
         policy, asked = _plan(agent, key, state, mdp)
-        return play_trajectory(key, mdp, policy)[1] if isinstance(mdp, Simulator) else policy, asked
+        return play_episode(key, mdp, policy)[1] if isinstance(mdp, Simulator) else policy, asked
 
     @jax.jit
     def collect(planned: tuple[Any, ...], key: Any, length: Any) -> Any:
-        return loop.collect(key, planned[-1], _plan(*planned)[0], length)
+        return loop.collect(inline, key, planned[-1], _plan(*planned)[0], length)
 
     with _blame(name, "init"):
         state = _method(loop, "init")(bits.as_key(0), mdp.known, oracles, loop.checkpoints[-1])
@@ -200,6 +202,11 @@ def _check_phases(name: str, loop: Any) -> Any:
                         f"longest={longest:,}. Define needs, and give the true limit there."
                     )
                 data = collect((loop.agent, planning, state, mdp), playing, np.asarray(length))
+                if history is not None:
+                    history = history.extended(
+                        data, np.asarray(length), loop.kept, np.asarray(phase)
+                    )
+                    data = history.data
         left -= length
         with _blame(name, f"update, after phase {phase + 1}"):
             before, state = state, update(learning, state, data)
@@ -210,8 +217,8 @@ def _check_phases(name: str, loop: Any) -> Any:
     return state
 
 
-def _plan(parameters: Parameters, key: Any, state: Any, mdp: MDP) -> Any:
-    answer = parameters.build().plan(key, state)
+def _plan(agent: Any, key: Any, state: Any, mdp: MDP) -> Any:
+    answer = agent.plan(key, state)
     if not isinstance(answer, tuple | list) or len(answer) != 2:
         raise ValueError(f"it must return a pair (policy, episodes), but gave {_kind(answer)}")
     policy, asked = answer

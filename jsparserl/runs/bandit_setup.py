@@ -56,7 +56,7 @@ def simulate_bandit(bandit: Bandit, agent: Any, request: Request) -> Simulation:
     shared, stored = RoundLoop.shared_fields(prepared, request), 0 if finite else commit_after
     with enable_x64(True):
         state = jax.eval_shape(
-            lambda agent, known: agent.build().init(bits.as_key(0), known), shared[0], known
+            lambda agent, known: agent.init(bits.as_key(0), known), shared[0], known
         )
     parts = jax.tree.leaves(state, is_leaf=lambda part: isinstance(part, Contexts))
     own_state = total_bytes([part for part in parts if not isinstance(part, Contexts)])

@@ -9,18 +9,34 @@ import numpy as np
 from jsparserl.agents.protocol import Needs
 from jsparserl.common import bits
 from jsparserl.common.categorical import LARGEST_TABLE
-from jsparserl.common.compilation.parts import part
+from jsparserl.common.compilation.stages import Stage, inline
 from jsparserl.common.pytree import Array, Node, static
 from jsparserl.core import count_sampling, sampling
-from jsparserl.core.data.base import Dataset
-from jsparserl.core.data.steps import Trajectories
+from jsparserl.core.data.base import Batch
+from jsparserl.core.data.counts import Counts
 from jsparserl.core.data.transitions import Episodes
 from jsparserl.core.model import MDP
-from jsparserl.core.simulate import Episode, rollout
-from jsparserl.core.simulator import play_trajectory
+from jsparserl.core.simulate import rollout
+from jsparserl.core.simulator import Simulator, play_episode
 from jsparserl.features.base import Policy
-from jsparserl.runs.evaluation.exact import ExactEvaluator
-from jsparserl.runs.evaluation.single_episodes import checked_gap, play_episode
+from jsparserl.runs.evaluation import single_episodes
+from jsparserl.runs.simulation import Request
+
+
+class History(Node):
+    """The data of all the phases so far, as one fold."""
+
+    data: Any  # Counts, or Transitions with room for more
+    episodes: Array  # in a list
+    horizon: int = static()
+
+    def extended(self, data: Any, length: Array, kept: Array, phase: Array) -> "History":
+        """With a phase's data. A list takes at most `kept[phase]` of its episodes."""
+        if isinstance(self.data, Counts):
+            return self.replace(data=self.data + data)
+        episodes = self.episodes + jnp.minimum(length, kept[jnp.minimum(phase, len(kept) - 1)])
+        data = self.data.inserted(self.episodes * self.horizon, episodes * self.horizon, data)
+        return self.replace(data=data, episodes=episodes)
 
 
 class Collector(Node):
@@ -33,91 +49,73 @@ class Collector(Node):
     sampler = "none"  # the name that results record
     tallies = False  # whether it holds a count for each of a table's cells
 
-    def __call__(self, key: Array, mdp: MDP, policy: Policy, length: Array) -> Any:
-        mdp = mdp.without_vectors()
-        return _draw(self, bits.key_bits(key), mdp, _prepare(self, mdp, policy), length)
+    def __call__(self, stage: Stage, key: Array, mdp: Any, policy: Policy, length: Array) -> Any:
+        policy = stage(type(self).prepare, self, mdp, policy, light=True)
+        return stage(Collector._play, self, key, mdp, policy, length)
+
+    def _play(self, key: Array, mdp: Any, policy: Any, length: Array) -> Any:
+        folds = jnp.arange(self.drawn_folds, dtype=length.dtype)
+        lengths = length // self.folds + (folds < length % self.folds)
+        return self.draw(bits.as_key(key), mdp, policy, lengths)
+
+    def history(self, mdp: Any, episodes: int) -> History:
+        """An empty one, with room for so many episodes if it is a list."""
+        zero, known = jnp.zeros((), int), mdp.known
+        if known.is_tabular:
+            shape = known.available.shape
+            rewards = None if known.rewards_known else np.zeros(shape)
+            data = Counts.from_dense(jnp.zeros((1, *shape, known.num_states), int), rewards)
+            return History(data, zero, known.horizon)
+        room = PlayedTransitions(1, 1, max(1, episodes))
+        shapes = jax.eval_shape(
+            lambda: room(inline, bits.key_bits(0), mdp, known.actions.uniform(), zero)
+        )
+        return History(jax.tree.map(jnp.zeros_like, shapes), zero, known.horizon)
 
     def prepare(self, mdp: MDP, policy: Policy) -> Any:
         """The policy in the form that `draw` takes. Seeds with one policy share this work."""
         return policy
 
-    def draw(self, key: Array, mdp: MDP, policy: Any, lengths: Array) -> Dataset | None:
+    def draw(self, key: Array, mdp: MDP, policy: Any, lengths: Array) -> Any:
         """The data of `lengths[F]` episodes in each fold."""
         return None
 
-    def regret(self, evaluator: ExactEvaluator, mdp: MDP, policy: Policy) -> Array:
-        """The regret of one episode, or NaN if the policy is not a distribution."""
-        return _regret(evaluator, mdp.without_vectors(), policy)
-
-
-@part
-def _prepare(collector: Collector, mdp: MDP, policy: Policy) -> Any:
-    return collector.prepare(mdp, policy)
-
-
-@part
-def _draw(collector: Collector, key: Array, mdp: MDP, policy: Any, length: Array) -> Any:
-    folds = jnp.arange(collector.drawn_folds, dtype=length.dtype)
-    lengths = length // collector.folds + (folds < length % collector.folds)
-    return collector.draw(bits.as_key(key), mdp, policy, lengths)
-
-
-@part
-def _regret(evaluator: ExactEvaluator, mdp: MDP, policy: Policy) -> Array:
-    return jnp.where(mdp.known.actions.is_valid(policy), evaluator.regret(mdp, policy), jnp.nan)
-
 
 class PlayedEpisodes(Collector):
-    """Vmapped rollouts, of any MDP."""
+    """Vmapped rollouts, of any environment."""
 
     sampler = "episodes"
 
-    def draw(self, key: Array, mdp: MDP, policy: Policy, lengths: Array) -> Any:
-        keys = jax.random.split(key, (self.drawn_folds, self.width))
-        episodes: Episode = jax.vmap(jax.vmap(lambda key: rollout(key, mdp, policy)))(keys)
+    def draw(self, key: Array, mdp: Any, policy: Policy, lengths: Array) -> Any:
+        def play(key: Array) -> Any:
+            is_simulator = isinstance(mdp, Simulator)  # its evaluator says what went wrong
+            return play_episode(key, mdp, policy)[0] if is_simulator else rollout(key, mdp, policy)
+
+        # Each episode has its own counter, so its draws do not depend on how many are played.
+        counters = np.indices((self.drawn_folds, self.width), np.uint32)
+        keys = jnp.stack(bits.threefry(bits.key_bits(key), *counters), axis=-1)
         played = jnp.arange(self.width)[None] < lengths[:, None]
-        return Episodes(*episodes, played, mdp.known.rewards_known)
+        return Episodes(
+            **jax.vmap(jax.vmap(play))(keys)._asdict(),
+            played=played,
+            rewards_known=mdp.known.rewards_known,
+        )
 
 
 class PlayedTransitions(PlayedEpisodes):
     """The same as a list of steps."""
 
-    def draw(self, key: Array, mdp: MDP, policy: Policy, lengths: Array) -> Dataset:
-        return super().draw(key, mdp, policy, lengths).transitions()
-
-
-class PlayedTrajectories(Collector):
-    """Vmapped rollouts of a simulator."""
-
-    sampler = "episodes"
-
-    def __call__(self, key: Array, mdp: Any, policy: Policy, length: Array) -> Any:
-        return _draw(self, bits.key_bits(key), mdp, policy, length)
-
-    def draw(self, key: Array, mdp: Any, policy: Policy, lengths: Array) -> Any:
-        # Each episode has its own counter, so its draws do not depend on how many are played.
-        counters = np.indices((self.drawn_folds, self.width), np.uint32)
-        keys = jnp.stack(bits.threefry(bits.key_bits(key), *counters), axis=-1)
-        episodes = jax.vmap(jax.vmap(lambda key: play_trajectory(key, mdp, policy)[0]))(keys)
-        return Trajectories(*episodes, jnp.arange(self.width)[None] < lengths[:, None])
-
-
-class PlayedSteps(PlayedTrajectories):
-    """The same as a list of steps."""
-
-    def draw(self, key: Array, mdp: Any, policy: Policy, lengths: Array) -> Dataset:
+    def draw(self, key: Array, mdp: Any, policy: Policy, lengths: Array) -> Batch:
         return super().draw(key, mdp, policy, lengths).transitions()
 
 
 class OneEpisode(PlayedEpisodes):
     """Phases of a single episode, of a table that all seeds share."""
 
-    def draw(self, key: Array, mdp: MDP, policy: Policy, lengths: Array) -> Dataset:
-        episode = Episodes(*play_episode(key, mdp, policy), lengths[0] > 0, mdp.known.rewards_known)
+    def draw(self, key: Array, mdp: MDP, policy: Policy, lengths: Array) -> Episodes:
+        steps = single_episodes.play_episode(key, mdp, policy)
+        episode = Episodes(*steps, lengths[0] > 0, mdp.known.rewards_known)
         return jax.tree.map(lambda leaf: leaf[None, None], episode)
-
-    def regret(self, evaluator: ExactEvaluator, mdp: MDP, policy: Policy) -> Array:
-        return checked_gap(mdp, evaluator.gaps, policy)
 
 
 class PlayedCounts(Collector):
@@ -128,7 +126,7 @@ class PlayedCounts(Collector):
     def prepare(self, mdp: MDP, policy: Policy) -> sampling.AliasTables:
         return sampling.alias_tables(mdp, policy)
 
-    def draw(self, key: Array, mdp: MDP, policy: Any, lengths: Array) -> Dataset:
+    def draw(self, key: Array, mdp: MDP, policy: Any, lengths: Array) -> Batch:
         return sampling.play_counts(key, mdp, policy, lengths, self.width)
 
 
@@ -137,7 +135,7 @@ class PlayedVisits(PlayedCounts):
 
     tallies = False
 
-    def draw(self, key: Array, mdp: MDP, policy: Any, lengths: Array) -> Dataset:
+    def draw(self, key: Array, mdp: MDP, policy: Any, lengths: Array) -> Batch:
         return sampling.play_visits(key, mdp, policy, lengths, self.width)
 
 
@@ -146,29 +144,31 @@ class DrawnCounts(Collector):
 
     sampler, tallies = "counts", True
 
-    def draw(self, key: Array, mdp: MDP, policy: Policy, lengths: Array) -> Dataset:
+    def draw(self, key: Array, mdp: MDP, policy: Policy, lengths: Array) -> Batch:
         return count_sampling.draw_counts(key, mdp, policy, lengths)
 
 
 def choose_collector(
-    mdp: MDP, needs: Needs, episodes: int, sampler: str, *, stationary: bool, shared: bool
+    mdp: Any, needs: Needs, request: Request, stationary: bool, shared: bool
 ) -> Collector:
-    """The cheapest way to meet `needs`, unless `sampler` forces one.
+    """The cheapest way to meet `needs`, unless the request forces one.
 
     `stationary` describes the first policy, and `shared` says that all seeds have this MDP.
     """
-    folds = needs.folds, needs.folds - needs.unused_folds
-    if needs.data is None or needs.phases == 1 or folds[1] == 0:
+    episodes, sampler, tabular = request.episodes, request.sampler, mdp.known.is_tabular
+    folds, longest = (needs.folds, needs.folds - needs.unused_folds), needs.longest or episodes
+    draws_nothing = needs.data is None or needs.phases == 1 or folds[1] == 0
+    if sampler == "counts" and not (tabular and (draws_nothing or needs.data == "counts")):
+        raise ValueError("sampler='counts' needs a tabular MDP and an agent that uses counts")
+    if draws_nothing:
         return Collector()
-    longest, tabular = min(needs.longest or episodes, episodes), mdp.known.is_tabular
-    per_fold = -(-longest // needs.folds)
     if needs.data == "episodes" or not tabular:
-        if sampler == "counts":
-            raise ValueError("sampler='counts' needs a tabular MDP and an agent that uses counts")
         if tabular and shared and needs.folds == longest == 1:
             return OneEpisode(1, 1, 1)
-        return (PlayedEpisodes if needs.data == "episodes" else PlayedTransitions)(*folds, per_fold)
+        width = -(-max(1, needs.kept) // needs.folds)
+        return (PlayedEpisodes if needs.data == "episodes" else PlayedTransitions)(*folds, width)
 
+    per_fold = -(-longest // needs.folds)
     draws = needs.phases - 1
     played = min(per_fold * draws, -(-episodes // needs.folds))
     cheaper = count_sampling.counts_are_cheaper(mdp, played, draws, stationary)

@@ -1,21 +1,19 @@
 """Where seeds run, how many at a time, and the compiled function that runs a batch of them."""
 
 import contextlib
-import functools
 import gc
 import warnings
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import AxisType, Mesh, PartitionSpec
 
-from jsparserl.common import checks, tuning
+from jsparserl.common import bits, checks, tuning
 from jsparserl.common.compilation import cache
 from jsparserl.common.compilation.arrays import remembered
-from jsparserl.common.compilation.parts import Program, working_memory
+from jsparserl.common.compilation.stages import Program, Stage, placement
 from jsparserl.common.memory import free_memory
 from jsparserl.common.pytree import Array, float64_devices, total_bytes
 from jsparserl.runs.simulation import Loop, Outcome, Simulation
@@ -66,35 +64,24 @@ def choose_batch_size(devices: Devices, simulation: Simulation, num_seeds: int) 
     return len(devices) * 2 ** (max(size, 1).bit_length() - 1)
 
 
-@jax.jit
-def run_batch(loop: Loop, root: jax.Array, indices: Array) -> Outcome:
-    """The runs with these indices, given the root key's bits."""
-    key = jax.random.wrap_key_data(root, impl="threefry2x32")
-    return jax.vmap(lambda index: loop(jax.random.fold_in(key, index)))(indices)
+def compile_batch(loop: Loop, root: Array, size: int, devices: Devices) -> Program:
+    """A function from `size` runs' indices to their outcomes, in the current precision.
+
+    `root` is the root key's bits, and `size` is a multiple of the number of devices.
+    """
+    shared, effort = _put((loop, root), placement(devices)), "high" if loop.heavy else "normal"
+    with _without_garbage_collection():
+        indices, version = np.zeros(size, np.uint32), loop.version()
+        return Program(run_seed, shared, indices, devices, version, cast(cache.Effort, effort))
 
 
-class CompiledBatch(NamedTuple):
-    """`run_batch` for one number of seeds."""
-
-    memory: int  # on each device
-    bind: Callable[[], Callable[[np.ndarray], Outcome]]  # gives a function of the indices
+def run_seed(stage: Stage, loop: Loop, root: Array, index: Array) -> Outcome:
+    """The run with this index."""
+    return loop(stage(_seed_key, root, index, light=True), stage)
 
 
-def compile_batch(loop: Loop, root: Array, size: int, devices: Devices) -> CompiledBatch:
-    """In the current precision. `size` is a multiple of the number of devices."""
-    indices = np.zeros(size, np.uint32)
-    effort: cache.Effort = "high" if loop.heavy else "normal"
-    if len(devices) == 1:
-        with _without_garbage_collection():
-            program = Program(run_batch.trace(loop, root, indices), devices[0], True, effort)
-        return CompiledBatch(
-            program.memory(), lambda: program.bind(*_put((loop, root), devices[0]))
-        )
-    mesh, sharded = _sharded(devices)
-    shared = _put((loop, root), jax.NamedSharding(mesh, PartitionSpec()))
-    leaves, structure = jax.tree.flatten(shared)
-    compiled = cache.executable(sharded.lower(structure, leaves, indices), devices, effort)
-    return CompiledBatch(working_memory([compiled]), lambda: functools.partial(compiled, leaves))
+def _seed_key(root: Array, index: Array) -> Array:
+    return bits.key_bits(jax.random.fold_in(bits.as_key(root), index))
 
 
 @contextlib.contextmanager
@@ -107,19 +94,6 @@ def _without_garbage_collection() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
-
-
-@functools.cache
-def _sharded(devices: Devices) -> tuple[Mesh, Any]:
-    mesh = Mesh(list(devices), ("seeds",), axis_types=(AxisType.Auto,))
-    seeds, whole = PartitionSpec("seeds"), PartitionSpec()
-
-    def run(structure: Any, leaves: list[Array], indices: Array) -> Outcome:
-        specs: dict[str, Any] = {"in_specs": (whole, whole, seeds), "out_specs": seeds}
-        spread = jax.shard_map(run_batch, mesh=mesh, check_vma=False, **specs)
-        return spread(*structure.unflatten(leaves), indices)
-
-    return mesh, jax.jit(run, static_argnums=0)
 
 
 def _put(tree: Any, place: Any) -> Any:

@@ -1,7 +1,7 @@
 """Describing a job's inputs, so that results say what produced them."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jsparserl.common.compilation.arrays import remembered
-from jsparserl.common.parameters import Configurable
+from jsparserl.common.pytree import Pytree
 
 _LONGEST_SHOWN = 64
 _DERIVED = ("constant",)  # left out, so that results still pair with those of every release
@@ -32,21 +32,6 @@ def _extended(digest: Any, leaf: Any) -> Any:
     return digest
 
 
-def traced_code(traced: Any) -> str:
-    """What a traced function computes, with its constants: newer JAX leaves large ones out."""
-    return f"{traced.lower().as_text()}\n{fingerprint(list(_constants(traced.jaxpr)))}"
-
-
-def _constants(jaxpr: Any) -> Iterator[Any]:
-    for array in getattr(jaxpr, "consts", ()):
-        is_key = jax.dtypes.issubdtype(jax.typeof(array).dtype, jax.dtypes.prng_key)
-        yield jax.random.key_data(array) if is_key else array
-    for equation in jaxpr.eqns:
-        for inner in jax.tree.leaves(list(equation.params.values())):
-            if hasattr(inner, "eqns"):
-                yield from _constants(inner)
-
-
 def plain_values(attributes: Mapping[str, Any]) -> dict[str, Any]:
     """Attributes as JSON values. A long array stands as its digest, and an object as its name."""
 
@@ -59,7 +44,7 @@ def plain_values(attributes: Mapping[str, Any]) -> dict[str, Any]:
             return [plain(item) for item in value]
         if value is None or isinstance(value, bool | int | float | str):
             return value
-        if isinstance(value, Configurable):
+        if isinstance(value, Pytree):
             return {"kind": type(value).__name__, **plain_values(vars(value))}
         return getattr(value, "__qualname__", None) or repr(value)
 

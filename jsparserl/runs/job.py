@@ -13,12 +13,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jsparserl.common import bits, checks
-from jsparserl.common.parameters import Parameters, attributes
-from jsparserl.common.pytree import enable_x64, is_traced
+from jsparserl.common import bits, checks, user_code
+from jsparserl.common.compilation.stages import traced_code
+from jsparserl.common.pytree import attributes, enable_x64, is_traced
 from jsparserl.runs import devices as hardware
 from jsparserl.runs.evaluation.rollouts import FAULTS
-from jsparserl.runs.fingerprints import fingerprint, traced_code
+from jsparserl.runs.fingerprints import fingerprint
 from jsparserl.runs.progress import announcing
 from jsparserl.runs.setup import simulate
 from jsparserl.runs.simulation import Loop, Outcome, Request, Simulation
@@ -90,10 +90,10 @@ class Job(Simulation):
     @functools.cached_property
     def digest(self) -> str | None:
         """Of one seed's traced code and its data, if a user's code is part of it."""
-        if not self.loop.has_users_code:
+        if not user_code.holds_users_code(self.loop):
             return None
         with enable_x64(self.float64):
-            code = traced_code(jax.jit(lambda run, key: run(key)).trace(self.loop, bits.as_key(0)))
+            code = traced_code(Loop.__call__, self.loop, bits.key_bits(0))
         code = re.sub(r".*callback.*", "", code)  # its address differs by process
         return hashlib.sha256((code + fingerprint(self.loop)).encode()).hexdigest()[:24]
 
@@ -135,10 +135,10 @@ class Job(Simulation):
             pool.shutdown(cancel_futures=True)
 
     def _quick_loop(self) -> Loop | None:
-        if self.loop.agent.has_users_code:  # it may not report its unconverged fits
+        if user_code.holds_users_code(self.loop.agent):  # it may not report its unconverged fits
             return None
-        agent = self.loop.agent.build()._quick()
-        return agent and self.loop.replace(agent=Parameters.of(agent))
+        agent = self.loop.agent._quick()
+        return agent and self.loop.replace(agent=agent)
 
     def _runner(self, loop: Loop, quiet: bool) -> Callable[[int], Outcome]:
         """Compiles a loop. A batch that turns out not to fit in memory runs in smaller pieces."""
@@ -146,19 +146,18 @@ class Job(Simulation):
         room = hardware.memory_per_device(devices) / hardware.concurrent_batches(devices)
         share = -(-self.batch_size // len(devices))
         with announcing("compiling", quiet), jax.core.eval_context(), enable_x64(self.float64):
-            compiled = hardware.compile_batch(loop, root, share * len(devices), devices)
-            while compiled.memory > room and share > 1:
-                share = max(1, min(share // 2, int(0.9 * share * room / compiled.memory)))
-                compiled = hardware.compile_batch(loop, root, share * len(devices), devices)
-            limit = hardware.memory_per_device(devices)
-            checks.fits_memory("a single seed of this job", compiled.memory, limit=limit)
-            run_piece, width = compiled.bind(), share * len(devices)
+            program = hardware.compile_batch(loop, root, share * len(devices), devices)
+            while program.memory() > room and share > 1:
+                share = max(1, min(share // 2, int(0.9 * share * room / program.memory())))
+                program = hardware.compile_batch(loop, root, share * len(devices), devices)
+            limit, width = hardware.memory_per_device(devices), share * len(devices)
+            checks.fits_memory("a single seed of this job", program.memory(), limit=limit)
 
         def run(batch: int) -> Outcome:
             count = -(-self.batch_size // width) * width
             indices = np.arange(count, dtype=np.uint32) + np.uint32(batch * self.batch_size)
             with enable_x64(self.float64):  # it does not carry over to other threads
-                pieces = [jax.device_get(run_piece(x)) for x in indices.reshape(-1, width)]
+                pieces = [jax.device_get(program(x)) for x in indices.reshape(-1, width)]
             return jax.tree.map(lambda *x: np.concatenate(x)[: self.batch_size], *pieces)
 
         return run

@@ -1,22 +1,20 @@
 """The regret loop of one seed on an MDP: plan, collect data, update, accumulate the regret."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jsparserl.agents.protocol import Agent, Until
-from jsparserl.common import bits
-from jsparserl.common.compilation.parts import part
-from jsparserl.common.parameters import Parameters
+from jsparserl.agents.protocol import Agent, Stop, Until
+from jsparserl.common import bits, user_code
+from jsparserl.common.compilation.stages import Stage, inline
 from jsparserl.common.pytree import Array, static
 from jsparserl.core.model import MDP
 from jsparserl.core.planning import optimum
-from jsparserl.runs.collect import Collector
+from jsparserl.runs.collect import Collector, History
 from jsparserl.runs.evaluation.cumulative import CumulativeRegret
-from jsparserl.runs.evaluation.exact import ExactEvaluator
-from jsparserl.runs.evaluation.rollouts import Estimate
+from jsparserl.runs.evaluation.exact import Estimate, ExactEvaluator
 from jsparserl.runs.evaluation.search import search
 from jsparserl.runs.measures import mdp_measures
 from jsparserl.runs.oracles import consult
@@ -32,11 +30,28 @@ class World(NamedTuple):
     oracles: dict[str, Any]
 
 
-class _Carry(NamedTuple):
-    state: Any
+class _Account(NamedTuple):
+    """The phases so far."""
+
+    stream: Array  # the bits from which each phase's keys are made
+    phases: Array  # their number
     regret: CumulativeRegret
-    notes: tuple[Any, ...]
-    noise: Estimate | None  # in a simulator, the sum of the phases' estimates
+    noise: Estimate  # the sum of their estimates
+    notes: tuple[Any, ...]  # the recorders'
+
+
+class _Carry(NamedTuple):
+    state: Any  # the agent's
+    history: History | None
+    account: _Account
+
+
+class _Keys(NamedTuple):
+    planning: Array
+    playing: Array
+    learning: Array
+    recording: Array
+    evaluating: Array
 
 
 def instance_key(key: Array) -> Array:
@@ -50,92 +65,127 @@ class PhaseLoop(Loop):
     world: World | None  # None for a family
     phases: Array
     longest: Array
+    kept: Array  # [phases] or [1]: the most episodes of each that a `History` takes
     collect: Collector
     family: Callable[[Array], MDP] | None = static()
     updates: int = static()  # 0, 1, or 2 for any larger number; an opening search is not counted
     opens_with_search: bool = static()
+    history: int | None = static()  # if the agent gets all its data, room for so many episodes
 
-    def run(self, key: Array) -> Outcome:
-        agent, stream = self.agent.build(), bits.key_bits(jax.random.fold_in(key, 1))
-        world, records = (self.world, {}) if self.world else self._member(key, agent)
-        carry = _Carry(
-            agent.init(
-                jax.random.fold_in(key, 2), world.mdp.known, world.oracles, self.checkpoints[-1]
-            ),
+    def version(self) -> Hashable:
+        others = user_code.version_of(self.replace(world=None))
+        return others or (self.world and self.world.mdp.version())
+
+    def run(self, stage: Stage, key: Array) -> Outcome:
+        # In a simulator a user's policy may be a closure, which cannot pass between programs.
+        is_finite = self.world is None or self.world.mdp.known.is_finite
+        if stage is not inline and not is_finite and user_code.holds_users_code(self.agent):
+            return stage(PhaseLoop.run, self, inline, key)
+
+        world, carry, records = stage(PhaseLoop._open, self, key, light=self.family is None)
+        # Outside a loop the first policy stays shared between seeds, and stages compile apart.
+        for _ in range(self.opens_with_search + (self.updates == 1)):
+            carry = self._phase(stage, world, carry, last=False)[0]
+        if self.updates > 1:
+            carry = stage(PhaseLoop._middle, self, world, carry)
+        carry, last = self._phase(stage, world, carry, last=True)
+        return stage(PhaseLoop._close, self, world, carry, last, records, light=True)
+
+    def _open(self, key: Array) -> tuple[World, _Carry, dict[str, Array]]:
+        key = bits.as_key(key)
+        world, records = (self.world, {}) if self.world else self._member(key)
+        mdp, episodes = world.mdp, self.checkpoints[-1]
+        state = self.agent.init(jax.random.fold_in(key, 2), mdp.known, world.oracles, episodes)
+        account = _Account(
+            bits.key_bits(jax.random.fold_in(key, 1)),
+            jnp.zeros((), jnp.uint32),
             CumulativeRegret.open(self.checkpoints),
-            tuple(recorder.start(world.mdp) for recorder in self.recorders),
-            None if world.mdp.known.is_finite else Estimate.zero(),
+            Estimate.zero(),
+            tuple(recorder.start(mdp) for recorder in self.recorders),
         )
+        history = None if self.history is None else self.collect.history(mdp, self.history)
+        return world, _Carry(state, history, account), records
 
-        def advance(index: Array | int, carry: _Carry) -> _Carry:
-            return self._phase(world, stream, index, carry, last=False)[0]
-
-        first = int(self.opens_with_search)
-        if self.opens_with_search:
-            carry = advance(0, carry)
-        # Outside a loop the first policy stays shared between seeds, and parts compile apart.
-        if self.updates == 1:
-            carry = advance(first, carry)
-        elif self.updates:
-            carry = jax.lax.fori_loop(first, self.phases - 1, advance, carry)
-        carry, last = self._phase(world, stream, self.phases - 1, carry, last=True)
-
-        if carry.noise:
-            records = {"evaluation_variance": carry.noise.variance, "fault": carry.noise.fault}
-        report = agent.report(carry.state)
-        ending = Ending(world.mdp, report, mdp_measures(world.mdp, world.evaluator, report, last))
-        return self.conclude(carry.regret.curve, carry.notes, ending, records)
-
-    def _member(self, key: Array, agent: Agent) -> tuple[World, dict[str, Array]]:
+    def _member(self, key: Array) -> tuple[World, dict[str, Array]]:
         assert self.family is not None
         mdp = jax.tree.map(jnp.asarray, self.family(instance_key(key)))
         solved = optimum(mdp)
-        world = World(mdp, ExactEvaluator(solved.gaps), consult(mdp, agent.oracles))
+        world = World(mdp, ExactEvaluator(solved.gaps), consult(mdp, self.agent.oracles))
         return world, {"optimal_value": solved.value}
 
-    def _phase(
-        self, world: World, stream: Array, index: Array | int, carry: _Carry, last: bool
-    ) -> tuple[_Carry, Phase]:
-        (mdp, evaluator, _), (state, regret, notes, noise) = world, carry
-        counters = jnp.asarray(index, jnp.uint32), jnp.arange(5, dtype=jnp.uint32)
-        keys = jnp.stack(bits.threefry(stream, *counters), axis=-1)
-        planning, playing, learning, recording, evaluating = keys
+    def _middle(self, world: World, carry: _Carry) -> _Carry:
+        def advance(_: Array, carry: _Carry) -> _Carry:
+            return self._phase(inline, world, carry, last=False)[0]
 
-        policy, asked = self.agent.build().plan(bits.as_key(planning), state)
-        policy = mdp.known.playable(policy)
-        if self.agent.token and mdp.known.is_tabular:  # only a user's agent leaves rows empty
-            policy = mdp.with_empty_rows_filled(policy)
-        left = self.checkpoints[-1] - regret.played
-        data: Any
-        if isinstance(asked, Until):
-            if last:
-                raise ValueError("the last phase runs until episode N: it cannot be an Until")
-            data, gaps = search(bits.as_key(playing), mdp, evaluator, policy, asked, left)
-            length, valid = data.episodes, mdp.known.actions.is_valid(policy)
+        return jax.lax.fori_loop(int(self.opens_with_search), self.phases - 1, advance, carry)
+
+    def _phase(self, stage: Stage, world: World, carry: _Carry, last: bool) -> tuple[_Carry, Phase]:
+        (mdp, evaluator, _), (state, history, account) = world, carry
+        keys, policy, length = stage(PhaseLoop._plan, self, mdp, state, account, last, light=True)
+        played = mdp.without_vectors()  # so that tables of any d share these stages
+        if isinstance(length, Until):
+            data, estimate = stage(_search, keys.playing, played, evaluator, policy, length)
+            length = data.episodes
         else:
-            length = left if last else jnp.clip(asked, 0, left).astype(left.dtype)
-            valid = last | (length <= self.longest)
-            data = None if last else self.collect(playing, mdp, policy, length)
-            if noise is None:
-                gaps = self.collect.regret(evaluator, mdp, policy)
-            else:
-                estimate = evaluator.estimate(evaluating, mdp, policy, data)
-                gaps, noise = estimate.mean, noise.plus(estimate, length)
+            data = None if last else self.collect(stage, keys.playing, played, policy, length)
+            arguments = evaluator, keys.evaluating, played, policy, getattr(data, "rewards", None)
+            estimate = stage(type(evaluator).estimate, *arguments)
+            if history is not None and not last:
+                arguments = history, data, length, self.kept, account.phases
+                history = stage(History.extended, *arguments, light=True)
         if not last:
-            state = _update(self.agent, learning, state, data)
+            given = data if history is None or isinstance(data, Stop) else history.data
+            state = stage(_learn, self.agent, keys.learning, state, given)
+        phase = Phase(policy, account.regret.played, length, estimate, data)
+        account, phase = stage(
+            PhaseLoop._add, self, mdp, account, phase, keys.recording, light=True
+        )
+        return _Carry(state, history, account), phase
 
-        after = regret.accumulate(self.checkpoints, length, jnp.where(valid, gaps, jnp.nan))
+    def _plan(self, mdp: Any, state: Any, account: _Account, last: bool) -> tuple[_Keys, Any, Any]:
+        """The phase's keys, its policy, and its length or its search."""
+        pairs = bits.threefry(account.stream, account.phases, jnp.arange(5, dtype=jnp.uint32))
+        keys = _Keys(*jnp.stack(pairs, axis=-1))
+        policy, asked = self.agent.plan(bits.as_key(keys.planning), state)
+        policy = mdp.known.playable(policy)
+        if mdp.known.is_tabular and user_code.holds_users_code(self.agent):  # ours fill them
+            policy = mdp.with_empty_rows_filled(policy)
+        left = self.checkpoints[-1] - account.regret.played
+        if not isinstance(asked, Until):
+            return keys, policy, left if last else jnp.clip(asked, 0, left).astype(left.dtype)
+        if last:
+            raise ValueError("the last phase runs until episode N: it cannot be an Until")
+        return keys, policy, asked._replace(most=jnp.clip(asked.most, 0, left).astype(left.dtype))
+
+    def _add(self, mdp: Any, account: _Account, phase: Phase, key: Array) -> tuple[_Account, Phase]:
+        """Counts a phase whose `gap` is still an `Estimate`."""
+        (stream, index, regret, noise, notes), length = account, phase.length
+        estimate: Any = phase.gap
+        # A longer phase than the agent declared would not have been drawn in full.
+        is_drawn = phase.data is None or isinstance(phase.data, Stop) or length <= self.longest
+        gaps = jnp.where(is_drawn, estimate.mean, jnp.nan)
+        after = regret.accumulate(self.checkpoints, length, gaps)
         gap = gaps if gaps.ndim == 0 else (after.total - regret.total) / jnp.maximum(length, 1)
-        phase = Phase(policy, regret.played, length, gap, data)
-        notes = self.observe(bits.as_key(recording), mdp, notes, phase)
-        return _Carry(state, after, notes, noise), phase
+        phase = phase._replace(gap=gap)
+        notes = self.observe(bits.as_key(key), mdp, notes, phase)
+        noise = noise if estimate.variance is None else noise.plus(estimate, length)
+        return _Account(stream, index + 1, after, noise, notes), phase
+
+    def _close(
+        self, world: World, carry: _Carry, last: Phase, records: dict[str, Array]
+    ) -> Outcome:
+        account, report = carry.account, self.agent.report(carry.state)
+        records = records | world.evaluator.records(account.noise)
+        ending = Ending(world.mdp, report, mdp_measures(world.mdp, world.evaluator, report, last))
+        return self.conclude(account.regret.curve, account.notes, ending, records)
 
 
-def _update(agent: Parameters, key: Array, state: Any, data: Any) -> Any:
-    """A user's state may hold Python values that `jit` would turn into arrays."""
-    return (_learn.__wrapped__ if agent.token else _learn)(agent, key, state, data)  # type: ignore[attr-defined]
+def _search(
+    key: Array, mdp: MDP, evaluator: Any, policy: Any, until: Until
+) -> tuple[Stop, Estimate]:
+    stop, gaps = search(bits.as_key(key), mdp, evaluator, policy, until, jnp.asarray(until.most))
+    return stop, Estimate(jnp.where(mdp.known.actions.is_valid(policy), gaps, jnp.nan))
 
 
-@part
-def _learn(agent: Parameters, key: Array, state: Any, data: Any) -> Any:
-    return agent.build().update(bits.as_key(key), state, data)
+def _learn(agent: Agent, key: Array, state: Any, data: Any) -> Any:
+    return agent.update(bits.as_key(key), state, data)

@@ -9,11 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparserl.common import bits, checks
-from jsparserl.common.compilation.parts import call_cached
-from jsparserl.common.functions import retraced
-from jsparserl.common.parameters import Configurable, Parameters, attributes
-from jsparserl.common.pytree import Array, is_traced
+from jsparserl.common import bits, checks, user_code
+from jsparserl.common.compilation.stages import call_cached
+from jsparserl.common.functions import in_callers_precision
+from jsparserl.common.pytree import Array, attributes, has_parameters, is_traced
 from jsparserl.core.model import MDP
 from jsparserl.runs.evaluation.exact import survey
 from jsparserl.runs.oracles import consult
@@ -89,10 +88,11 @@ class RegretFunction:
         if env is not None:
             loop, resolved = self._on(loop, env)
             sound &= resolved
-        # Each call traces a user's code afresh, as it may read a global that has changed.
-        loop = retraced(loop).replace(token=object()) if loop.has_users_code else loop
-        loop = loop.replace(agent=Parameters.of(loop.agent.build()))
-        outcome = call_cached(_run, loop, bits.key_bits(key), sound)
+        loop = jax.tree.map(_refusing_derivatives, in_callers_precision(loop))
+        with user_code.tracing(None if is_traced(loop) else loop.version()):
+            outcome = call_cached(_run, loop, bits.key_bits(key), sound)
+        # The agent's code may close over a number that is being differentiated.
+        outcome = jax.tree.map(_refusing_derivatives, outcome)
         return outcome._replace(curve=outcome.curve[: len(self.checkpoints)])
 
     def _on(self, loop: Any, mdp: Any) -> tuple[Loop, Array]:
@@ -106,7 +106,8 @@ class RegretFunction:
             world = loop.world._replace(mdp=mdp, oracles=consult(mdp, self._agent.oracles))
             return loop.replace(world=world), jnp.bool_(True)
         solved = survey(mdp, float(self._request.episodes))
-        world = World(mdp, solved.evaluator, consult(mdp, self._agent.oracles))
+        evaluator = loop.world.evaluator.replace(gaps=solved.evaluator.gaps)
+        world = World(mdp, evaluator, consult(mdp, self._agent.oracles))
         return loop.replace(world=world), solved.suits_float32 | (mdp.initial.dtype == np.float64)
 
     def _check_is_data(self, name: str) -> None:
@@ -139,8 +140,27 @@ class RegretFunction:
 @jax.jit
 def _run(loop: Loop, key: Array, sound: Array) -> Outcome:
     """Compiled code cannot raise an error, so a run that is not `sound` gives NaN."""
-    outcome = loop(bits.as_key(key))
+    outcome = loop(key)
     return outcome._replace(curve=jnp.where(sound, outcome.curve, jnp.nan))
+
+
+def _refusing_derivatives(array: Any) -> Any:
+    is_real = is_traced(array) and jnp.issubdtype(array.dtype, jnp.floating)
+    return _identity(array) if is_real else array
+
+
+@jax.custom_jvp
+def _identity(array: Array) -> Array:
+    return array
+
+
+@_identity.defjvp
+def _refuse(primals: Any, tangents: Any) -> Any:
+    raise TypeError(
+        "a run has no derivative that JAX can compute: it would leave out how the sampled data and "
+        "the greedy choices change. Compare values under jax.vmap, or differentiate "
+        "jsparserl.policy_value of a softmax of jsparserl.fitted_q, as the manual's concepts show."
+    )
 
 
 def _sizes(mdp: MDP) -> dict[str, Any]:
@@ -152,21 +172,25 @@ def _changed(owner: Any, values: dict[str, Any]) -> Any:
     changes = {name: value for name, value in values.items() if name in vars(owner)}
     rest = {name: value for name, value in values.items() if name not in changes}
     for name, part in vars(owner).items():
-        if rest and isinstance(part, Configurable):
+        if rest and has_parameters(part):
             changes[name] = _changed(part, rest)
     if dataclasses.is_dataclass(owner):
         return dataclasses.replace(owner, **changes)  # type: ignore[type-var]
     return owner._with(**changes)
 
 
-def _with_number(parameters: Parameters, name: str, value: Any) -> Parameters:
+def _with_number(agent: Any, name: str, value: Any) -> Any:
     """With a number replaced wherever it stands, or a KeyError if it is not one."""
-
-    def named(path: Any) -> bool:
-        return path[-1].key == name
-
-    if not any(named(path) for path, _ in jax.tree.leaves_with_path(parameters)):
+    if not _is_number(attributes(agent)[name]):
         raise KeyError(name)
-    return jax.tree.map_with_path(
-        lambda path, old: jnp.broadcast_to(value, np.shape(old)) if named(path) else old, parameters
-    )
+    parts = {
+        key: x for key, x in vars(agent).items() if has_parameters(x) and name in attributes(x)
+    }
+    changes = {key: _with_number(part, name, value) for key, part in parts.items()}
+    if _is_number(old := vars(agent).get(name)):
+        changes[name] = jnp.broadcast_to(value, np.shape(old))
+    return agent._with(**changes)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, jax.Array | np.ndarray)

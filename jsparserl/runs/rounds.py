@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from jsparserl.agents.bandits.protocol import BanditAgent
 from jsparserl.common import bits, categorical, tuning
+from jsparserl.common.compilation.stages import Stage
 from jsparserl.common.multinomial import multinomial
 from jsparserl.common.pytree import Array, matmul, static
 from jsparserl.core.bandit.model import Bandit, Context, Pull
@@ -53,13 +54,17 @@ class RoundLoop(Loop):
     counts: bool = static()  # whether a fixed policy's rounds are drawn all at once
     stored_rounds: int = static()  # the rows of a commit's data, where there are no `gaps`
 
-    def run(self, key: Array) -> Outcome:
+    def run(self, stage: Stage, key: Array) -> Outcome:
+        return stage(RoundLoop._all_rounds, self, key)
+
+    def _all_rounds(self, key: Array) -> Outcome:
+        key = bits.as_key(key)
         if self.heavy and tuning.for_platform().one_heavy_seed:
             return jax.custom_batching.sequential_vmap(RoundLoop._run)(self, key)
         return self._run(key)
 
     def _run(self, key: Array) -> Outcome:
-        agent, bandit = self.agent.build(), self.bandit
+        agent, bandit = self.agent, self.bandit
         seed = _Seed(key, agent, self, bandit.draw_theta(theta_key(key)))
         state = agent.init(jax.random.fold_in(key, 2), bandit.known)
         start, stop = self.commit_after, self.checkpoints[-1]

@@ -2,15 +2,15 @@
 
 import dataclasses
 import warnings
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparserl.common import checks
-from jsparserl.common.parameters import Parameters, trace_token
+from jsparserl.common import checks, user_code
+from jsparserl.common.compilation.stages import Stage, inline
 from jsparserl.common.pytree import Array, Node, static
 from jsparserl.runs.evaluation.cumulative import choose_checkpoints, padded
 from jsparserl.runs.fingerprints import plain_values
@@ -76,31 +76,27 @@ class Loop(Node):
     Static fields are all that is fixed at compile time. Changing the others compiles nothing.
     """
 
-    agent: Parameters
+    agent: Any
     checkpoints: Array  # they end at N
     recorders: tuple[Recorder, ...] = static()
-    token: object = static()
     heavy: bool = static()  # whether it is worth XLA's slower compilation, for large arrays
 
     @staticmethod
-    def shared_fields(
-        agent: Any, request: Request, *code: Any
-    ) -> tuple[Parameters, Array, tuple[Recorder, ...], object]:
-        """The first four fields, for a prepared agent and any other `code` that the loop calls."""
-        token = trace_token(*request.recorders, *code)
-        return Parameters.of(agent), padded(request.checkpoints), request.recorders, token
+    def shared_fields(agent: Any, request: Request) -> tuple[Any, Array, tuple[Recorder, ...]]:
+        """The first three fields, for a prepared agent."""
+        agent = jax.tree.map(lambda leaf: leaf, agent)  # a copy, whose floats are arrays
+        return agent, padded(request.checkpoints), request.recorders
 
-    @property
-    def has_users_code(self) -> bool:
-        """Whether it runs anything that can change while this library stays the same."""
-        return self.token is not None or self.agent.has_users_code
+    def version(self) -> Hashable:
+        """That of its users' code, as it is now."""
+        return user_code.version_of(self)
 
-    def __call__(self, key: Array) -> Outcome:
+    def __call__(self, key: Array, stage: Stage = inline) -> Outcome:
         with jax.default_matmul_precision("highest"), jax.threefry_partitionable(True):
-            return self.run(key)
+            return self.run(stage, key)
 
-    def run(self, key: Array) -> Outcome:
-        """The loop itself."""
+    def run(self, stage: Stage, key: Array) -> Outcome:
+        """The loop itself, from a key's bits. All its arithmetic is in calls of `stage`."""
         raise NotImplementedError
 
     def observe(

@@ -100,8 +100,9 @@ class Runner:
             return job, None
         digest = spec.digest(job)
         choices = BatchCache.earlier_choices(self._folder, digest, earlier_key)
-        if choices and choices != choices_of(job.settings):
-            job = spec.job(**choices)
+        # Only what differs is forced: asking for float64 would put a simulator in it too.
+        if forced := dict(choices.items() - choices_of(job.settings).items()):
+            job = spec.job(**forced)
         size = job.batch_size
         if size < 32 < spec.num_seeds / size and fresh.batch_size >= 8 * size:
             warnings.warn(

@@ -18,7 +18,7 @@ from jsparserl.core.bandit.policies import greedy, uniform
 from jsparserl.features.units import ColumnUnits
 from jsparserl.regressors.solvers import working_set
 from jsparserl.regressors.solvers.design import Regression, Solution
-from jsparserl.regressors.sparse import NOISE_MULTIPLE
+from jsparserl.regressors.sparse import default_lam
 
 _FLOAT32_LAM = 0.01  # above it, float32 certifies a fit on Gaussian contexts
 
@@ -100,10 +100,8 @@ class ESTC(Standardising):
         return BanditNeeds(length, not known.sums_suit_float32(0) or bool(lam < _FLOAT32_LAM))
 
     def _default_penalty(self, data: Regression) -> Array:
-        size = data.target_size()
-        rate = jnp.sqrt(2 * math.log(2 * data.design.dim) / self.explore_episodes)
-        columns = jnp.sqrt(data.design.mean_squares(data.weights))
-        return self.scale * NOISE_MULTIPLE * jnp.maximum(self.noise, size / 100) * rate * columns
+        noise = self.scale * jnp.maximum(self.noise, data.target_size() / 100)
+        return default_lam(noise, data.dim, self.explore_episodes) * jnp.sqrt(data.mean_squares())
 
 
 def _design(known: Contexts, units: ColumnUnits | None) -> np.ndarray:

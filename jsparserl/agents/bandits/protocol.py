@@ -2,8 +2,7 @@
 
 from typing import Any, NamedTuple, Self
 
-from jsparserl.common.parameters import Configurable
-from jsparserl.common.pytree import Array
+from jsparserl.common.pytree import Array, Pytree
 from jsparserl.core.bandit.model import Context, Contexts
 from jsparserl.regressors.solvers.design import Regression
 
@@ -25,7 +24,7 @@ class BanditNeeds(NamedTuple):
     whole_round: bool = False
 
 
-class BanditAgent(Configurable):
+class BanditAgent(Pytree):
     """A bandit learner: pure functions, written for one seed.
 
     Attributes that are floats or arrays are traced, so that runs which differ only in them share

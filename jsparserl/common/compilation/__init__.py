@@ -1,1 +1,1 @@
-"""Compiling as little as possible: programs in parts, and a cache of those parts."""
+"""Compiling as little as possible: programs in stages, and a cache of those stages."""

@@ -12,9 +12,7 @@ import os
 import platform
 import re
 import stat
-import tempfile
 import threading
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,20 +20,18 @@ import jax
 import jaxlib
 from jax.experimental import serialize_executable
 
+from jsparserl.common import workarounds
 from jsparserl.common.files import replacing
 
 Effort = Literal["low", "normal", "high"]
 
-MOST_IN_MEMORY = 256
+MOST_IN_MEMORY = 96  # each holds megabytes, and dozens of a process's limited memory mappings
 MOST_BYTES_ON_DISK = 500e6
 
 counts: collections.Counter[str] = collections.Counter()  # programs "compiled" and "loaded"
 
 _executables: collections.OrderedDict[str, Any] = collections.OrderedDict()
 _lock = threading.Lock()
-_OUTSIDE_THE_CODE = re.compile(
-    r"@\w*callback|jax\.const"
-)  # what such a program does is not its text
 _OURS = re.compile(r"[0-9a-f]{40}$|\.[0-9a-f]{40}\..*\.tmp$")  # entries, and cut-off writes
 _CHECKSUM_BYTES = 32
 
@@ -54,6 +50,16 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def says_it_all(code: str) -> bool:
+    """Whether lowered code determines its results. A host callback's Python is not in it."""
+    return not re.search(r"@\w*callback|jax\.const", code)
+
+
+def settings() -> str:
+    """All of JAX's, since any of them may change a result."""
+    return repr(sorted(jax.config.values.items()))
+
+
 def executable(lowered: Any, devices: tuple[Any, ...], effort: Effort = "normal") -> Any:
     """A lowered function, compiled: from memory, else from disk, else by XLA.
 
@@ -61,10 +67,10 @@ def executable(lowered: Any, devices: tuple[Any, ...], effort: Effort = "normal"
     twice as long, which pays where a long loop updates large arrays in place.
     """
     code, place = lowered.as_text(), folder()
-    if place is None or _OUTSIDE_THE_CODE.search(code):
+    if place is None or not says_it_all(code):
         return _compile(lowered, devices, effort)
-    signature = str(lowered.in_tree), str(lowered.in_avals), str(lowered.out_tree), effort
-    key = hashlib.sha256(repr((code, signature, _target(devices))).encode()).hexdigest()[:40]
+    types = str(lowered.in_avals), str(lowered.out_info)  # the code shows a key as integers
+    key = hashlib.sha256(repr((code, types, effort, _target(devices))).encode()).hexdigest()[:40]
     with _lock:
         compiled = _executables.pop(key, None)
     compiled = compiled or _load(place / key, lowered, devices)
@@ -100,10 +106,9 @@ def _compile(lowered: Any, devices: tuple[Any, ...], effort: Effort) -> Any:
 def _target(devices: tuple[Any, ...]) -> Any:
     """All that machine code depends on besides its source. A cluster's nodes may share a folder."""
     flags = [os.environ.get(name) for name in ("XLA_FLAGS", "LIBTPU_INIT_ARGS")]
-    settings = [value for name, value in jax.config.values.items() if "optimization" in name]
     hardware = [(device.id, device.device_kind) for device in devices]
     versions = jax.__version__, jaxlib.__version__, devices[0].client.platform_version
-    return flags, settings, hardware, versions, _processor()
+    return flags, settings(), hardware, versions, _processor()
 
 
 @functools.cache
@@ -117,9 +122,10 @@ def _processor() -> Any:
 def _load(path: Path, lowered: Any, devices: tuple[Any, ...]) -> Any:
     """None for a missing or damaged entry, which is then written anew."""
     try:
-        if os.name == "posix" and path.parent.stat().st_mode & stat.S_IWOTH:
-            return None  # anyone could have put machine code there
-        content = path.read_bytes()
+        with path.open("rb") as file:
+            if not (_is_private(path.parent.stat()) and _is_private(os.fstat(file.fileno()))):
+                return None
+            content = file.read()
     except OSError:
         return None
     checksum, program = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
@@ -128,25 +134,16 @@ def _load(path: Path, lowered: Any, devices: tuple[Any, ...]) -> Any:
     with contextlib.suppress(OSError):
         os.utime(path)  # the entries used last are removed last
     counts["loaded"] += 1
-    with _lock, _without_false_alarms():
+    with _lock, workarounds.without_false_alarms():
         return serialize_executable.deserialize_and_load(
             program, lowered.in_tree, lowered.out_tree, devices[0].client, devices
         )
 
 
-@contextlib.contextmanager
-def _without_false_alarms() -> Iterator[None]:
-    """On many Intel CPUs, XLA logs its own tuning hints as features that the machine lacks."""
-    with tempfile.TemporaryFile() as log:
-        original = os.dup(2)
-        os.dup2(log.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(original, 2)
-            os.close(original)
-            log.seek(0)
-            os.write(2, b"".join(line for line in log if b"feature +prefer-no-" not in line))
+def _is_private(status: os.stat_result) -> bool:
+    """Whether nobody else could have put machine code there."""
+    shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    return os.name != "posix" or (status.st_uid == os.geteuid() and not shared)
 
 
 def _jax_keeps_programs() -> bool:
@@ -159,7 +156,10 @@ def _store(path: Path, compiled: Any) -> None:
     with contextlib.suppress(OSError, ValueError, RuntimeError):
         program = serialize_executable.serialize(compiled)[0]
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds machine code
+        if not _is_private(path.parent.stat()):
+            return
         with replacing(path) as scratch:
+            scratch.touch(mode=0o600)
             scratch.write_bytes(hashlib.sha256(path.name.encode() + program).digest() + program)
         entries = [
             (entry.stat(), entry) for entry in path.parent.iterdir() if _OURS.match(entry.name)

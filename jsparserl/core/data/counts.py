@@ -1,5 +1,6 @@
 """A table's transitions without their order. Each (x, a) is one row of the regression."""
 
+import functools
 from typing import Any
 
 import jax
@@ -10,12 +11,12 @@ from jsparserl.common import checks
 from jsparserl.common.arrays import shaped
 from jsparserl.common.pytree import Array, is_traced, look_up, static
 from jsparserl.common.scatter import sums_by_place
-from jsparserl.core.data.base import Dataset
+from jsparserl.core.data.base import Batch
 
 _CELLS = (-3, -2, -1)
 
 
-class Counts(Dataset):
+class Counts(Batch):
     """How often each transition of a tabular MDP happened. Folds stack along a first axis."""
 
     tallies: Array  # [..., K, S, A], by outcome
@@ -45,8 +46,11 @@ class Counts(Dataset):
 
     def fold(self, index: Array | int) -> "Counts":
         """One of the stacked folds."""
-        fold = Dataset.fold(self.replace(_successors=None), index)
+        fold = Batch.fold(self.replace(_successors=None), index)
         return fold.replace(_successors=self._successors)
+
+    def pooled(self) -> "Counts":
+        return functools.reduce(Counts.__add__, map(self.fold, range(self.num_folds)))
 
     def __add__(self, other: "Counts | Visits") -> "Counts":
         if not (isinstance(other, Counts) and self._has_outcomes_of(other)):
@@ -119,7 +123,7 @@ class Counts(Dataset):
         return same and self.tallies.shape[-3:] == other.tallies.shape[-3:]
 
 
-class Visits(Dataset):
+class Visits(Batch):
     """Stands in for `Counts` as a list, where their table would be mostly empty."""
 
     pairs: Array  # [..., n]: x·A + a
@@ -127,11 +131,6 @@ class Visits(Dataset):
     counts: Array  # [..., n]: 0 marks padding
     shape: tuple[int, int] = static()  # S and A
     rewards: Array | None = None  # [..., n]: of each visit, where the rewards are unknown
-
-    @property
-    def tallies(self) -> Array:
-        """As in `Counts`."""
-        return Counts.from_dense(self.dense()).tallies
 
     def __add__(self, other: "Counts | Visits") -> "Counts | Visits":
         if isinstance(other, Visits) and other.shape == self.shape:
@@ -141,11 +140,14 @@ class Visits(Dataset):
     def by_next_state(self) -> Counts:
         """As a table."""
         if self.rewards is None:
-            return Counts(self.tallies)
+            return Counts.from_dense(self.dense())
         totals, size = self.counts * self.rewards, self.counts.sum(axis=-1, keepdims=True)
         mean = totals.sum(axis=-1, keepdims=True) / jnp.where(size > 0, size, 1)
         squares = jnp.sum(self.counts * (self.rewards - mean) ** 2, axis=-1)
-        return Counts(self.tallies, None, self.replace(counts=totals).tallies, squares)
+        tallies, paid = (
+            jnp.moveaxis(x.dense(), -1, -3) for x in (self, self.replace(counts=totals))
+        )
+        return Counts(tallies, None, paid, squares)
 
     def weights(self) -> Array:
         return self._by_pair(self.counts)

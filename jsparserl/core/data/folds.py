@@ -9,24 +9,23 @@ import numpy as np
 from jsparserl.common import checks
 from jsparserl.common.arrays import real_array, shaped
 from jsparserl.common.pytree import Array, is_traced, namespace
-from jsparserl.core.data.base import Dataset
+from jsparserl.core.data.base import Batch
 from jsparserl.core.data.counts import Counts, Visits
-from jsparserl.core.data.steps import Steps, Trajectories
 from jsparserl.core.data.transitions import Episodes, Transitions
-from jsparserl.core.model import Known
-from jsparserl.core.simulate import Episode
-from jsparserl.core.simulator import Trajectory
+from jsparserl.core.model import Episode, Known
 
 
-def as_folds(known: Known, data: Any) -> Dataset:
+def as_folds(known: Known, data: Any) -> Batch:
     """H stacked folds, or a single one that serves every stage."""
-    if not known.is_finite:
-        return _from_simulator(known, data)
     if isinstance(data, Episode):
-        _check_number(known, data.rewards)
-        data = Episodes.cut(data, known.horizon)
+        data = _cut(known, data)
     if isinstance(data, Episodes):
         data = data.replace(rewards_known=known.rewards_known).transitions()
+    if not known.is_finite:
+        if not isinstance(data, Transitions) or data.rewards is None:
+            found = type(data).__name__
+            raise ValueError(f"a simulator's data must be vmapped rollouts, got {found}")
+        return data if data.rewards.ndim == 2 else jax.tree.map(lambda leaf: leaf[None], data)
     if known.rewards_known and getattr(data, "rewards", None) is not None:
         data = data.replace(rewards=None)  # the features add them
     if isinstance(data, Visits):  # an agent that asked for counts may be handed these
@@ -47,22 +46,15 @@ def as_folds(known: Known, data: Any) -> Dataset:
     return data
 
 
-def _check_number(known: Known, rewards: Array) -> None:
-    if rewards.ndim != 2 or len(rewards) % known.horizon:
+def _cut(known: Known, rollouts: Episode) -> Episodes:
+    """Into H folds of consecutive episodes."""
+    if rollouts.rewards.ndim != 2 or len(rollouts.rewards) % known.horizon:
         raise ValueError(
             f"rollouts are cut into H = {known.horizon} folds, so their number must be a "
-            f"multiple of H; got rewards of shape {list(rewards.shape)}"
+            f"multiple of H; got rewards of shape {list(rollouts.rewards.shape)}"
         )
-
-
-def _from_simulator(known: Known, data: Any) -> Steps:
-    if isinstance(data, Trajectory):
-        _check_number(known, data.rewards)
-        cut = jax.tree.map(lambda x: x.reshape(known.horizon, -1, *x.shape[1:]), data)
-        data = Trajectories(**cut._asdict(), played=jnp.ones(cut.rewards.shape[:2], bool))
-    if not isinstance(data, Steps | Trajectories):
-        raise ValueError(f"a simulator's data must be vmapped rollouts, got {type(data).__name__}")
-    return data.transitions() if isinstance(data, Trajectories) else data
+    cut = jax.tree.map(lambda x: x.reshape(known.horizon, -1, *x.shape[1:]), rollouts)
+    return Episodes(**cut._asdict(), played=jnp.ones(cut.rewards.shape[:2], bool))
 
 
 def _from_counts(known: Known, data: Counts) -> Counts:

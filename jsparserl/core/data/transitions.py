@@ -1,81 +1,112 @@
 """Transitions in the order in which they happened. Each is one row of the regression."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 
-from jsparserl.common.pytree import Array, static
-from jsparserl.core.data.base import Dataset
+from jsparserl.common.pytree import Array, Node, static
+from jsparserl.core.data.base import Batch
 from jsparserl.core.data.counts import Counts, Visits
 from jsparserl.features.base import Features
 from jsparserl.features.table import TableFeatures
 
 
-class Transitions(Dataset):
-    """A list of transitions. Folds stack along a first axis."""
+class Transitions(Batch):
+    """A list of transitions of a table, a simulator or a log. Folds stack along a first axis."""
 
-    states: Array  # [..., n]
+    states: Any  # [..., n]; a simulator's are any pytree
     actions: Any  # [..., n]
-    next_states: Array  # [..., n]
+    next_states: Any
     counts: Array | None = None  # [..., n]: how often each happened; 0 marks padding
     rewards: Array | None = None  # [..., n]: what each earned, where the rewards are unknown
+    discounts: Array | None = None  # [..., n]: 0 where the episode terminated; 1 by default
 
-    def aligned(self, features: Features, regressor: Any = None) -> Dataset:
+    @property
+    def terminated(self) -> Array:
+        """Whether nothing follows a step. A time limit does not terminate."""
+        return (
+            jnp.zeros_like(self.weights(), bool) if self.discounts is None else self.discounts == 0
+        )
+
+    def aligned(self, features: Features) -> Batch:
         """One fold, merged by (x, a) if the features are a table that all seeds can share."""
-        if isinstance(features, TableFeatures):
-            return self._merged(features.num_states, features.num_actions)
-        return self
+        if not isinstance(features, TableFeatures):
+            return self
+        if self.discounts is not None:
+            raise ValueError("a table's transitions take no discounts: use jsparserl.offline")
+        return self._merged(features.num_states, features.num_actions)
+
+    def at_next_states(self, table: Array) -> Array:
+        return jnp.asarray(table)[self.next_states]
 
     def weights(self) -> Array:
         """How often each row happened, [n]."""
-        return jnp.ones(self.states.shape, jnp.int32) if self.counts is None else self.counts
+        if self.counts is not None:
+            return self.counts
+        return jnp.ones(jnp.shape(self.states if self.rewards is None else self.rewards), jnp.int32)
 
     def total(self, values: Array) -> Array:
-        """y for each row, times its count, [n]."""
+        """y for each row, times its count, given `values[n]`."""
         return self.weights().astype(values.dtype) * self._targets(values)
 
     def squares(self, values: Array, centre: Array) -> Array:
-        return jnp.sum(self.weights().astype(values.dtype) * self._targets(values - centre) ** 2)
+        return jnp.sum(self.weights().astype(values.dtype) * (self._targets(values) - centre) ** 2)
+
+    def reward_range(self) -> tuple[Array, Array]:
+        """The smallest and the largest reward that was seen."""
+        seen = jnp.where(self.weights() > 0, jnp.asarray(self.rewards), jnp.nan)
+        return jnp.nan_to_num(jnp.nanmin(seen)), jnp.nan_to_num(jnp.nanmax(seen))
 
     def tally(self, states: int, actions: int) -> Counts:
         """One fold of a tabular MDP as counts."""
         return self._merged(states, actions).by_next_state()
 
+    def inserted(self, start: Array, stop: Array, other: Self) -> Self:
+        """With its rows from `start` to before `stop` replaced by the first ones of `other`."""
+        places = start + jnp.arange(other.weights().shape[1])
+        places = jnp.where(places < stop, places, self.weights().shape[1])
+        return jax.tree.map(lambda old, new: old.at[:, places].set(new, mode="drop"), self, other)
+
     def _targets(self, values: Array) -> Array:
-        landed = values[self.next_states]
-        return landed if self.rewards is None else landed + self.rewards
+        """Padding, and the state after an ending, may hold NaN."""
+        if self.discounts is not None:
+            values = jnp.where(self.discounts == 0, 0, self.discounts * values)
+        targets = values if self.rewards is None else self.rewards + values
+        return jnp.where(self.weights() > 0, targets, 0)
 
     def _merged(self, states: int, actions: int) -> Visits:
         pairs = self.states * actions + self.actions
         return Visits(pairs, self.next_states, self.weights(), (states, actions), self.rewards)
 
 
-class Episodes(Dataset):
+class Episodes(Node):
     """Whole episodes, with leading axes [folds, episodes in a fold]."""
 
-    states: Array  # [F, R, H + 1]
+    states: Any  # [F, R, H + 1, ...]
     actions: Any  # [F, R, H]
     rewards: Array  # [F, R, H]
+    terminated: Array | None  # [F, R, H]: in a simulator, true from the step that terminates on
     played: Array  # [F, R], bool: False for the padding after a short phase
-    rewards_known: bool = static(default=True)  # if so, `transitions` leaves them out
+    rewards_known: bool = static(default=False)  # if so, `transitions` leaves them out
 
-    @classmethod
-    def cut(cls, episodes: Any, folds: int) -> "Episodes":
-        """Vmapped rollouts, cut into folds of consecutive episodes."""
-        states, actions, rewards = (x.reshape(folds, -1, *x.shape[1:]) for x in episodes)
-        return cls(states, actions, rewards, jnp.ones(states.shape[:2], bool))
-
-    def fold(self, index: Array | int) -> Transitions:  # type: ignore[override]
+    def fold(self, index: Array | int) -> Transitions:
         """One fold's transitions."""
         return self.transitions().fold(index)
 
     def transitions(self) -> Transitions:
-        """Every step of each fold's episodes, [F, R·H]."""
+        """Every step of each fold's episodes, [F, R·H]. Those after a termination count 0."""
         folds, episodes, horizon = self.rewards.shape
-        played = jnp.broadcast_to(self.played[..., None], self.rewards.shape).astype(jnp.int32)
-        steps = Transitions(self.states[..., :-1], self.actions, self.states[..., 1:], played)
-        steps = steps if self.rewards_known else steps.replace(rewards=self.rewards)
-        return jax.tree.map(
-            lambda leaf: leaf.reshape(folds, episodes * horizon, *leaf.shape[3:]), steps
+        happened, discounts = jnp.broadcast_to(self.played[..., None], self.rewards.shape), None
+        if self.terminated is not None:
+            happened &= ~jnp.pad(self.terminated[..., :-1], ((0, 0), (0, 0), (1, 0)))
+            discounts = (~self.terminated).astype(float)
+        steps = Transitions(
+            jax.tree.map(lambda leaf: leaf[:, :, :-1], self.states),
+            self.actions,
+            jax.tree.map(lambda leaf: leaf[:, :, 1:], self.states),
+            happened.astype(jnp.int32),
+            None if self.rewards_known else self.rewards,
+            discounts,
         )
+        return jax.tree.map(lambda x: x.reshape(folds, episodes * horizon, *x.shape[3:]), steps)

@@ -44,7 +44,7 @@ class Centred(Design):
         rows = rows - _for_rows(references, member)
         shares = member * weights[None]
         totals = shares.sum(axis=1, keepdims=True)
-        shifts = _product(shares, rows) / jnp.where(totals > 0, totals, 1)
+        shifts = product(shares, rows) / jnp.where(totals > 0, totals, 1)
         spreads = _spreads(shares, rows, shifts)
         means = references + shifts
         eps, tiny = jnp.finfo(rows.dtype).eps, jnp.finfo(rows.dtype).tiny
@@ -81,14 +81,13 @@ class Centred(Design):
 
     def correlate(self, residual: Array) -> Array:
         parts = self.member * residual[None]
-        products = _product(parts, self.rows) - parts.sum(axis=1, keepdims=True) * self.offsets
+        products = product(parts, self.rows) - parts.sum(axis=1, keepdims=True) * self.offsets
         return (products * self.kept).reshape(-1)
 
     def predict(self, coef: Array) -> Array:
         coef = coef.reshape(self.means.shape) * self.kept
         products = (
-            _product(coef, self.rows, transpose=True)
-            - jnp.sum(self.offsets * coef, axis=1)[:, None]
+            product(coef, self.rows, transpose=True) - jnp.sum(self.offsets * coef, axis=1)[:, None]
         )
         return jnp.sum(products * self.member, axis=0)
 
@@ -101,12 +100,35 @@ class Centred(Design):
     def mean_squares(self, weights: Array) -> Array:
         return self.squares.reshape(-1)
 
+    def gram(self, weights: Array) -> Array:
+        """XᵀWX of each group, [G, p, p], at a cost that does not grow with G."""
+        groups, length = self.member.shape
+        group = jnp.argmax(self.member, axis=0)
+        if groups == 1:
+            sources, owners, used = jnp.arange(length)[None], jnp.zeros(1, int), jnp.ones((1, 1))
+        else:  # the rows are put in blocks of one group each
+            size, ranks = max(8, length // (8 * groups)), jnp.cumsum(self.member > 0, axis=1)
+            owned = -(-ranks[:, -1] // size)
+            places = (
+                size * (jnp.cumsum(owned) - owned)[group] + ranks[group, jnp.arange(length)] - 1
+            )
+            slots = (
+                jnp.full((length // size + groups) * size, -1).at[places].set(jnp.arange(length))
+            )
+            sources = jnp.maximum(slots, 0).reshape(-1, size)
+            owners, used = group[sources[:, 0]], (slots >= 0).reshape(-1, size)
+        shifts, kept = (jnp.asarray(x)[owners][:, None] for x in (self.offsets, self.kept))
+        blocks = (jnp.asarray(self.rows)[sources] - shifts) * kept
+        weighted = blocks * (jnp.asarray(weights)[sources] * used)[..., None]
+        products = jnp.einsum("bij,bik->bjk", weighted, blocks, precision="highest")
+        return jnp.zeros((groups, *products.shape[1:]), products.dtype).at[owners].add(products)
+
     def dense(self) -> Array:
         blocks = (self.rows[:, None] - self.offsets[None]) * self.kept[None]
         return (blocks * self.member.T[:, :, None]).reshape(-1, self.dim)
 
 
-def _product(few: Array, rows: Array, transpose: bool = False) -> Array:
+def product(few: Array, rows: Array, transpose: bool = False) -> Array:
     """few·rows, or few·rowsᵀ. With one vector XLA on a CPU would use a ten times slower loop."""
     padded = jnp.pad(few, ((0, int(len(few) == 1)), (0, 0)))
     return (matmul(rows, padded.T).T if transpose else matmul(padded, rows))[: len(few)]
@@ -114,7 +136,7 @@ def _product(few: Array, rows: Array, transpose: bool = False) -> Array:
 
 def _stored(table: Array) -> Array:
     """The same numbers, through a product, or XLA would compute them again for every row."""
-    return _product(jnp.eye(len(table), 2 * len(table), dtype=table.dtype), jnp.tile(table, (2, 1)))
+    return product(jnp.eye(len(table), 2 * len(table), dtype=table.dtype), jnp.tile(table, (2, 1)))
 
 
 def _spreads(shares: Array, rows: Array, shifts: Array) -> Array:
@@ -126,7 +148,7 @@ def _spreads(shares: Array, rows: Array, shifts: Array) -> Array:
         block = jax.lax.dynamic_slice_in_dim(rows, start, size)
         some = jax.lax.dynamic_slice_in_dim(shares, start, size, axis=1)
         some *= (start + jnp.arange(size) >= index * size)[None]
-        return total + _product(some, (block - _for_rows(shifts, some)) ** 2)
+        return total + product(some, (block - _for_rows(shifts, some)) ** 2)
 
     return jax.lax.fori_loop(0, -(-len(rows) // size), add_block, jnp.zeros_like(shifts))
 

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparserl.common.pytree import Array, matmul
-from jsparserl.regressors.solvers.design import Regression, Solution
+from jsparserl.regressors.solvers.design import Solution
 
-Solver = Callable[[Regression, Array, Array, Any], Solution]
+Solver = Callable[[Any, Array, Array, Any], Solution]
 
 
 def differentiable(solver: Solver) -> Solver:
@@ -24,24 +24,22 @@ def differentiable(solver: Solver) -> Solver:
     @solve.defjvp
     def move(primals: Any, tangents: Any) -> tuple[Solution, Solution]:
         solution, (regression, penalty, l2, _) = solve(*primals), primals
-        coef, X = solution.coef, regression.design.dense()
+        coef, stored = solution.coef, regression.stored()
         free = (coef != 0) | (penalty == 0)
 
-        def condition(regression: Regression, penalty: Array, l2: Array) -> tuple[Array, Array]:
-            X = regression.design.dense()
-            fitted = matmul(X, coef)
-            slope = 2 * matmul(regression.weights * fitted - regression.sums, X) + 2 * l2 * coef
+        def condition(regression: Any, penalty: Array, l2: Array) -> tuple[Array, Array]:
+            fitted = regression.stored().predict(coef)
+            slope = regression.stored().gradient(fitted) + 2 * l2 * coef
             return jnp.where(free, slope + jnp.sign(coef) * penalty, 0), fitted
 
         imbalance, shift = jax.jvp(condition, primals[:3], tangents[:3])[1]
-        kept = X * free[None]
-        hessian = 2 * matmul(kept.T * regression.weights[None], kept) + jnp.diag(2 * l2 * free)
+        hessian = stored.hessian() * jnp.outer(free, free) + jnp.diag(2 * l2 * free)
         # At a unit diagonal, the columns' units cannot pass for a rank deficiency.
         squares = jnp.diagonal(hessian)
         scale = (squares > 0) * jax.lax.rsqrt(jnp.where(squares > 0, squares, 1))
         inverse = jnp.linalg.pinv(hessian * jnp.outer(scale, scale), hermitian=True)
         change = -scale * matmul(inverse, scale * imbalance)
         none = np.zeros((), jax.dtypes.float0)
-        return solution, Solution(change, shift + matmul(X, change), 0 * change, none, none)
+        return solution, Solution(change, shift + stored.predict(change), 0 * change, none, none)
 
     return solve

@@ -1,7 +1,7 @@
 """Regressions and their solutions. A matrix is an operator, so one solver serves every kind."""
 
 import abc
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
@@ -99,9 +99,50 @@ class Regression(NamedTuple):
     weights: Array  # [rows]: each row's share of the samples
     sums: Array  # [rows]: the weight times the row's mean target
 
+    @property
+    def dim(self) -> int:
+        """The number of coefficients."""
+        return self.design.dim
+
+    def predict(self, coef: Array) -> Array:
+        """The fitted values, [rows]."""
+        return self.design.predict(coef)
+
     def gradient(self, fitted: Array) -> Array:
-        """The gradient of the mean squared error, given the rows' predictions."""
+        """The gradient of the mean squared error, given the fitted values."""
         return 2 * self.design.correlate(self.weights * fitted - self.sums)
+
+    def restricted(self, chosen: Array, fitted: Array) -> tuple[Array, Array, Array]:
+        """For a few coefficients: what each adds to the fitted values, their Hessian and slope."""
+        columns = self.design.columns(chosen)
+        weighted = columns * self.weights[None]
+        hessian = 2 * jnp.einsum("ik,jk->ij", columns, weighted, precision="highest")
+        return columns, hessian, 2 * matmul(columns, self.weights * fitted - self.sums)
+
+    def mean_squares(self) -> Array:
+        """Of each column, [dim]."""
+        return self.design.mean_squares(self.weights)
+
+    def magnitudes(self) -> Array:
+        """The columns' root mean squares, or a cheaper figure of their size, [dim]."""
+        return self.design.magnitudes(self.weights)
+
+    def column_means(self) -> Array:
+        """[dim]."""
+        return self.design.correlate(self.weights)
+
+    def stored(self) -> "Regression":
+        """The same with a plain matrix."""
+        return self._replace(design=Matrix(self.design.dense().T))
+
+    def hessian(self) -> Array:
+        """[dim, dim]."""
+        X = self.design.dense()
+        return 2 * matmul(X.T * self.weights[None], X)
+
+    def target_mean(self) -> Array:
+        """Over all the samples."""
+        return self.sums.sum()
 
     def targets(self) -> Array:
         """Each row's mean target, and 0 where its weight is 0."""
@@ -127,7 +168,7 @@ class Solution(NamedTuple):
         zeros = jnp.zeros(regression.design.dim, regression.sums.dtype)
         return cls(zeros, jnp.zeros_like(regression.sums), zeros, jnp.int32(0), jnp.bool_(True))
 
-    def with_hint(self, regression: Regression, column_means: Array | None) -> "Solution":
+    def with_hint(self, regression: Any, column_means: Array | None) -> "Solution":
         """A cold start whose gradient picks a good first working set.
 
         It is the gradient at 0, without the noise that the targets' large mean adds to it.

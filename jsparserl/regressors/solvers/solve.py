@@ -9,7 +9,7 @@ import numpy as np
 
 from jsparserl.common import checks
 from jsparserl.common.arrays import real_array
-from jsparserl.common.compilation.parts import call_cached
+from jsparserl.common.compilation.stages import call_cached
 from jsparserl.common.pytree import Array, Node, in_float64, is_traced, matmul, static
 from jsparserl.regressors.solvers import working_set
 from jsparserl.regressors.solvers.design import Matrix, Regression, Solution
@@ -20,33 +20,14 @@ class ConvergenceWarning(UserWarning):
     """A fit stopped before it met the stopping rule."""
 
 
-class _Fields(NamedTuple):
+class LassoFit(NamedTuple):
+    """What `solve_lasso` found."""
+
     coef: Array  # [d]
     gap: Array  # the duality gap: a bound on the objective's distance from its minimum
     iterations: Array
     converged: Array
-
-
-@jax.tree_util.register_pytree_node_class
-class LassoFit(_Fields):
-    """The tuple (coef, gap, iterations, converged), which also has an `.intercept`."""
-
-    intercept: Any = 0.0
-
-    def __new__(cls, *fields: Any, intercept: Any = None, **named: Any) -> "LassoFit":
-        fit = super().__new__(cls, *fields, **named)
-        vars(fit).update({} if intercept is None else {"intercept": intercept})
-        return fit
-
-    def _replace(self, **changes: Any) -> "LassoFit":
-        return LassoFit(**self._asdict() | vars(self) | changes)
-
-    def tree_flatten(self) -> tuple[Any, None]:
-        return (*self, vars(self).get("intercept")), None
-
-    @classmethod
-    def tree_unflatten(cls, _: None, leaves: Any) -> "LassoFit":
-        return cls(*leaves[:4], intercept=leaves[4])
+    intercept: Array
 
 
 class _Options(Node):
@@ -109,7 +90,7 @@ def solve_lasso(
     precise = not is_traced(arrays) and arrays[0].dtype == np.float64
     if precise and not any(isinstance(x, jax.Array) for x in (X, y)) and _is_float32_default():
         fit = in_float64(lambda: call_cached(_fit, *arrays, options))
-        fit = jax.tree.map(lambda leaf: np.array(leaf).view(_HostArray), fit)
+        fit = jax.tree.map(np.array, fit)
     else:
         fit = call_cached(_fit, *arrays, options)
     if not is_traced(fit) and not fit.converged:
@@ -119,23 +100,6 @@ def solve_lasso(
 
 def _is_float32_default() -> bool:
     return jnp.result_type(float) == np.float32
-
-
-class _HostArray(np.ndarray):
-    """Float64 that JAX would round, with the two things that programs ask of a JAX array."""
-
-    @property
-    def at(self) -> Any:
-        return jnp.asarray(self).at
-
-    def block_until_ready(self) -> "_HostArray":
-        return self
-
-    def __array_wrap__(self, array: Any, context: Any = None, scalar: bool = False) -> Any:
-        return np.asarray(array)[()]
-
-    def __repr__(self) -> str:
-        return repr(np.asarray(self))
 
 
 def _checked(X: Any, y: Any, lam: Any, weights: Any, l2: Any, init: Any) -> tuple[Array, ...]:
@@ -200,7 +164,7 @@ def _fit(
         found.gap,
         solution.iterations,
         solution.converged & settled & valid,
-        intercept=level - matmul(centre, coef) if options.intercept else None,
+        level - matmul(centre, coef) if options.intercept else jnp.zeros((), coef.dtype),
     )
 
 

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jsparserl.common.pytree import Array, matmul
 from jsparserl.regressors.solvers.derivative import differentiable
-from jsparserl.regressors.solvers.design import Design, Identity, Regression, Solution
+from jsparserl.regressors.solvers.design import Identity, Regression, Solution
 from jsparserl.regressors.solvers.fista import fista, violations
+from jsparserl.regressors.solvers.moments import Moments
 from jsparserl.regressors.solvers.queue import drain
 
 TOLERANCE = 0.01  # of the penalty
@@ -19,12 +20,13 @@ EXCLUDED = 1e30  # a penalty that keeps a coordinate at 0
 
 _SMALLEST_SET = 8
 _FEW_COLUMNS = 32  # so few are one working set
+_SMALL_GRAM = 2**18  # entries: a step on all of them takes no longer than choosing some
 _ROUNDS_PER_SET = 10
 _BLOCKS = 4  # the first working set takes turns on a support of up to so many times its size
 
 
 class _Problem(NamedTuple):
-    regression: Regression
+    regression: Regression | Moments
     penalty: Array
     l2: Array
     magnitudes: Array
@@ -60,7 +62,7 @@ class _Progress(NamedTuple):
 
 
 def solve(
-    regression: Regression,
+    regression: Regression | Moments,
     penalty: Array | float,
     start: Solution,
     *,
@@ -86,21 +88,20 @@ def solve(
     """
 
     def solver(
-        regression: Regression, penalty: Array, l2: Array, rest: tuple[Solution, Array, Array]
+        regression: Any, penalty: Array, l2: Array, rest: tuple[Solution, Array, Array]
     ) -> Solution:
         start, tolerance, max_iterations = rest
-        design, weights, _ = regression
-        sizes = design.magnitudes(weights), regression.target_size()
+        sizes = regression.magnitudes(), regression.target_size()
         problem = _Problem(regression, penalty, l2, *sizes, tolerance, max_iterations)
         # Targets of 0 allow no error, so a warm start would chase their solution, 0, to underflow.
         start = start._replace(coef=jnp.where(problem.target_size == 0, 0, start.coef))
         active = jnp.sum(start.coef != 0, dtype=jnp.int32)
         at = _Progress(*start[:3], jnp.array([0, 0, active, 1, 1], jnp.int32))
-        if resume:
-            at = _assess(problem, at, start.coef, design.predict(start.coef), 0)
+        if resume or isinstance(regression, Moments):
+            at = _assess(problem, at, start.coef, regression.predict(start.coef), 0)
 
-        for level, size in enumerate(set_sizes(design, len(weights))[: 1 if sparse_only else None]):
-            step, room = _level(size, design.dim, accelerate)
+        for level, size in enumerate(set_sizes(regression)[: 1 if sparse_only else None]):
+            step, room = _level(size, regression.dim, accelerate)
             if level == 0:
                 at = drain(partial(_is_pending, _BLOCKS * room), step, problem, at)
             else:  # few fits come this far, so a pass takes few
@@ -109,7 +110,7 @@ def solve(
         return Solution(*at[:3], at.status.iterations, at.status.uncertified == 0)
 
     dtype = regression.sums.dtype
-    penalty = jnp.broadcast_to(jnp.asarray(penalty, dtype), (regression.design.dim,))
+    penalty = jnp.broadcast_to(jnp.asarray(penalty, dtype), (regression.dim,))
     limits = jnp.asarray(tolerance, dtype), jnp.asarray(max_iterations, jnp.int32)
     return differentiable(solver)(regression, penalty, jnp.asarray(l2, dtype), (start, *limits))
 
@@ -119,14 +120,17 @@ def smallest_penalty(scale: Array | float, eps: float) -> Array | float:
     return 16 * eps * scale / TOLERANCE
 
 
-def set_sizes(design: Design, rows: int) -> list[int | None]:
+def set_sizes(regression: Regression | Moments) -> list[int | None]:
     """The working sets to try in turn. None is every coordinate, without a Gram matrix.
 
     They grow fourfold while a Gram matrix costs only a few full gradients.
     """
-    if isinstance(design, Identity):
+    if isinstance(regression, Moments):
+        if regression.gram.size <= _SMALL_GRAM:
+            return [None]
+    elif isinstance(regression.design, Identity):
         return [None]
-    dim, size = design.dim, _SMALLEST_SET
+    dim, rows, size = regression.dim, len(regression.sums), _SMALLEST_SET
     sizes: list[int | None] = []
     while dim > _FEW_COLUMNS and 4 * size <= dim and size**2 <= 16 * dim:
         sizes.append(size)
@@ -174,15 +178,14 @@ def _choose(size: int, problem: _Problem, at: _Progress) -> Array:
 
 def _solve_on_set(size: int, accelerate: bool, problem: _Problem, at: _Progress) -> _Progress:
     """One round on `size` coordinates, through their Gram matrix. The others stay as they are."""
-    design, weights, sums = problem.regression
-    chosen = jnp.arange(size) if size == design.dim else _choose(size, problem, at)
-    columns, before = design.columns(chosen), at.coef[chosen]
+    dim = problem.regression.dim
+    chosen = jnp.arange(size) if size == dim else _choose(size, problem, at)
+    before = at.coef[chosen]
     # Where the set holds the whole support, the fit is built afresh, free of earlier rounding.
     others = (at.status.rounds > 0) & (jnp.sum(before != 0) < at.status.active)
     coef, fitted, origin = (others * x for x in (at.coef, at.fitted, before))
 
-    hessian = 2 * jnp.einsum("ik,jk->ij", columns, columns * weights[None], precision="highest")
-    slope = 2 * matmul(columns, weights * fitted - sums)
+    columns, hessian, slope = problem.regression.restricted(chosen, fitted)
     allowed, rounding = problem.limits(chosen)
     part, used = fista(
         lambda w: slope + jnp.sum(hessian * (w - origin)[:, None], axis=0) + 2 * problem.l2 * w,
@@ -192,7 +195,7 @@ def _solve_on_set(size: int, accelerate: bool, problem: _Problem, at: _Progress)
         jnp.maximum(allowed / 4, 2 * rounding),
         problem.max_iterations - at.status.iterations,
         accelerate=accelerate,
-        may_pause=size == _SMALLEST_SET < design.dim,
+        may_pause=size == _SMALLEST_SET < dim,
     )
     fitted += matmul(part - origin, columns)
     return _assess(problem, at, coef.at[chosen].set(part), fitted, used)
@@ -204,12 +207,12 @@ def _solve_on_all(accelerate: bool, problem: _Problem, at: _Progress) -> _Progre
     regression = jax.lax.optimization_barrier(problem.regression)
     allowed, rounding = problem.limits()
     coef, used = fista(
-        lambda w: regression.gradient(regression.design.predict(w)) + 2 * problem.l2 * w,
-        2 * (regression.design.mean_squares(regression.weights) + problem.l2),
+        lambda w: regression.gradient(regression.predict(w)) + 2 * problem.l2 * w,
+        2 * (regression.mean_squares() + problem.l2),
         problem.penalty,
         at.coef,
         jnp.maximum(0.9 * allowed - rounding, 2 * rounding),
         problem.max_iterations - at.status.iterations,
         accelerate=accelerate,
     )
-    return _assess(problem, at, coef, regression.design.predict(coef), used)
+    return _assess(problem, at, coef, regression.predict(coef), used)

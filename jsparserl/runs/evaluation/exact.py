@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jsparserl.common.pytree import Array, Node, array_module
@@ -14,6 +15,28 @@ from jsparserl.features.base import Policy
 _FLOAT32_RESOLUTION = 2.0**-16
 _FLOAT32_SIZES = 1e-8, 1e8  # beyond them, the square of a value times a feature is out of range
 _HARMLESS = 0.01
+
+
+class Estimate(NamedTuple):
+    """One episode's regret or return, or the sum over many. An exact one has only its mean."""
+
+    mean: Array
+    variance: Any = None  # of `mean`, from the rollouts' noise
+    fault: Any = None  # its place in `rollouts.FAULTS`
+
+    @classmethod
+    def zero(cls) -> "Estimate":
+        """Of no episodes."""
+        return cls(jnp.zeros(()), jnp.zeros(()), jnp.int32(0))
+
+    def plus(self, phase: "Estimate", episodes: Array) -> "Estimate":
+        """With so many episodes more. The first fault is kept."""
+        length, fault = episodes.astype(phase.mean.dtype), jnp.where(episodes > 0, phase.fault, 0)
+        return Estimate(
+            self.mean + jnp.where(episodes > 0, length * phase.mean, 0),
+            self.variance + jnp.where(episodes > 0, length**2 * phase.variance, 0),
+            jnp.where(self.fault > 0, self.fault, fault),
+        )
 
 
 class ExactEvaluator(Node):
@@ -33,6 +56,15 @@ class ExactEvaluator(Node):
     def regret(self, mdp: MDP, policy: Policy) -> Array:
         """The regret of one episode."""
         return (mdp.initial * self.state_regrets(mdp, policy)[0]).sum()
+
+    def estimate(self, key: Array, mdp: MDP, policy: Policy, rewards: Any) -> Estimate:
+        """The same, or NaN if the policy is not a distribution."""
+        valid = mdp.known.actions.is_valid(policy)
+        return Estimate(jnp.where(valid, self.regret(mdp, policy), jnp.nan))
+
+    def records(self, noise: Estimate) -> dict[str, Array]:
+        """What every result keeps of the evaluation."""
+        return {}
 
 
 class Survey(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 import scipy  # it loads scipy.special on first use
 
 from jsparserl.common import bits
-from jsparserl.common.compilation.parts import call_cached
+from jsparserl.common.compilation.stages import call_cached
 from jsparserl.common.pytree import Array
 from jsparserl.core.simulator import Move, Simulator
 from jsparserl.features.functions import uniform_over_best

@@ -1,15 +1,15 @@
 """A policy's regret or return in a simulator, from rollouts that the learner never sees."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jsparserl.common import bits
-from jsparserl.common.compilation.parts import part
 from jsparserl.common.pytree import Array, Node, static
 from jsparserl.core.simulator import Move, Simulator
 from jsparserl.features.base import Policy
+from jsparserl.runs.evaluation.exact import Estimate
 
 # Compiled code cannot raise an error, so it gives a fault's number. The last that holds is named.
 FAULTS = (
@@ -18,30 +18,8 @@ FAULTS = (
     "features or state_features gave NaN or infinity in a state that was visited, or that "
     "exploratory gave probabilities that do not sum to 1",
     "optimal_q gave NaN or infinity in a state that was visited",
-    "step gave a reward that is NaN or infinite",
+    "step gave a reward that is NaN or infinite, or NaN for terminated",
 )
-
-
-class Estimate(NamedTuple):
-    """One episode's regret or return, or the sum over many."""
-
-    mean: Array
-    variance: Array  # of `mean`, from the rollouts' noise
-    fault: Array  # its place in `FAULTS`
-
-    @classmethod
-    def zero(cls) -> "Estimate":
-        """Of no episodes."""
-        return cls(jnp.zeros(()), jnp.zeros(()), jnp.int32(0))
-
-    def plus(self, phase: "Estimate", episodes: Array) -> "Estimate":
-        """With so many episodes more. The first fault is kept."""
-        length, fault = episodes.astype(phase.mean.dtype), jnp.where(episodes > 0, phase.fault, 0)
-        return Estimate(
-            self.mean + jnp.where(episodes > 0, length * phase.mean, 0),
-            self.variance + jnp.where(episodes > 0, length**2 * phase.variance, 0),
-            jnp.where(self.fault > 0, self.fault, fault),
-        )
 
 
 class RolloutEvaluator(Node):
@@ -55,34 +33,31 @@ class RolloutEvaluator(Node):
     method: str = static()  # "gaps" or "returns"
     metric: str = static()  # "regret", or "return" for Σ_h r_h itself
 
-    def estimate(self, key: Array, env: Simulator, policy: Policy, data: Any) -> Estimate:
-        """For one episode. The rewards in the `data` that the policy earned are checked too."""
-        rewards = None if data is None else data.rewards
-        return _estimate(self, bits.key_bits(key), env, policy, rewards)
+    def estimate(self, key: Array, env: Simulator, policy: Policy, rewards: Any) -> Estimate:
+        """For one episode. The `rewards` that the learner earned by the policy are checked too."""
 
+        def keep(move: Move) -> tuple[Array, Array]:
+            faults = [~move.is_valid, False, ~jnp.isfinite(move.reward)]
+            amount = move.reward
+            if self.method == "gaps":
+                q = optimal_q(env, move.stage, move.before)
+                amount = jnp.where(move.before.terminated, 0, jnp.sum(move.rule * (q.max() - q)))
+                faults[1] = ~jnp.isfinite(q).all()
+            return amount, jnp.max(jnp.array(faults) * jnp.arange(1, len(FAULTS), dtype=jnp.int32))
 
-@part
-def _estimate(
-    evaluator: RolloutEvaluator, key: Array, env: Simulator, policy: Policy, rewards: Array | None
-) -> Estimate:
-    def keep(move: Move) -> tuple[Array, Array]:
-        faults = [~move.is_valid, False, ~jnp.isfinite(move.reward)]
-        amount = move.reward
-        if evaluator.method == "gaps":
-            q = optimal_q(env, move.stage, move.before)
-            amount = jnp.where(move.before.terminated, 0, jnp.sum(move.rule * (q.max() - q)))
-            faults[1] = ~jnp.isfinite(q).all()
-        return amount, jnp.max(jnp.array(faults) * jnp.arange(1, len(FAULTS), dtype=jnp.int32))
+        keys = bits.random_bits(key, (self.rollouts, 2))
+        amounts, faults = jax.vmap(lambda key: env.play(key, policy, keep))(keys)
+        totals, fault = amounts.sum(axis=1), faults.max()
+        if self.method == "returns" and self.metric == "regret":
+            totals = env.optimal_value - totals
+        if rewards is not None:
+            fault = jnp.where(jnp.isfinite(rewards).all(), fault, len(FAULTS) - 1)
+        mean = jnp.where(fault > 0, jnp.nan, totals.mean())
+        return Estimate(mean, totals.var(ddof=1) / len(totals), fault)
 
-    keys = bits.random_bits(key, (evaluator.rollouts, 2))
-    amounts, faults = jax.vmap(lambda key: env.play(key, policy, keep))(keys)
-    totals, fault = amounts.sum(axis=1), faults.max()
-    if evaluator.method == "returns" and evaluator.metric == "regret":
-        totals = env.optimal_value - totals
-    if rewards is not None:
-        fault = jnp.where(jnp.isfinite(rewards).all(), fault, len(FAULTS) - 1)
-    mean = jnp.where(fault > 0, jnp.nan, totals.mean())
-    return Estimate(mean, totals.var(ddof=1) / len(totals), fault)
+    def records(self, noise: Estimate) -> dict[str, Array]:
+        """What every result keeps of the evaluation."""
+        return {"evaluation_variance": noise.variance, "fault": noise.fault}
 
 
 def optimal_q(env: Simulator, stage: Array, at: Any) -> Array:

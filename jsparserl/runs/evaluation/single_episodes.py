@@ -13,15 +13,17 @@ import numpy as np
 from jsparserl.common import bits, categorical, lanes
 from jsparserl.common.arrays import SUM_TOLERANCE
 from jsparserl.common.pytree import Array, look_up
-from jsparserl.core.model import MDP
+from jsparserl.core.model import MDP, Episode
 from jsparserl.core.rewards import with_noise
-from jsparserl.core.simulate import Episode
+from jsparserl.runs.evaluation.exact import Estimate, ExactEvaluator
 
 
-def checked_gap(mdp: MDP, action_gaps: Array, policy: Array) -> Array:
-    """The regret of one episode, or NaN if the policy is not a distribution."""
-    rules = mdp.known.per_stage(policy).astype(float)
-    return _gap(mdp.dynamics, mdp.available, mdp.initial, action_gaps, rules)
+class EpisodeEvaluator(ExactEvaluator):
+    """The same numbers."""
+
+    def estimate(self, key: Array, mdp: MDP, policy: Array, rewards: Any) -> Estimate:
+        rules = mdp.known.per_stage(policy).astype(float)
+        return Estimate(_gap(mdp.dynamics, mdp.available, mdp.initial, self.gaps, rules))
 
 
 @lanes.seeds_last

@@ -11,9 +11,9 @@ from jsparserl.regressors.base import Regressor
 
 
 class Units(NamedTuple):
-    """The pass works with the rewards r − origin, and clips targets to [lowest, highest].
+    """The pass works with the rewards r − origin, and clips targets to the `bounds`.
 
-    The paper has 0, 0 and H, and so does every fit to rewards that span [0, 1]. A default penalty
+    The paper has 0 and [0, H], and so does every fit to rewards that span [0, 1]. A default penalty
     must not depend on the rewards' units, so with one the origin is the lowest reward, and the
     bounds follow the range.
 
@@ -22,9 +22,7 @@ class Units(NamedTuple):
     """
 
     origin: Array
-    lowest: Array
-    highest: Array
-    final: Array  # what it carries after stage H
+    bounds: tuple[Array, Array]
     added_values: Array  # [H, 1]: what the origin takes from each stage's values
     added_weights: Array  # [H, d]: and from its weights
 
@@ -40,6 +38,4 @@ class Units(NamedTuple):
         later = origin * jnp.arange(horizon - 1, -1, -1)[:, None]
         own = 0 * origin if known.rewards_known else origin
         added = later + own
-        return cls(
-            origin, bounds[0] - own, bounds[1] - own, -own, added + origin, added * constant[None]
-        )
+        return cls(origin, (bounds[0] - own, bounds[1] - own), added, added * constant[None])

@@ -1,0 +1,82 @@
+"""The part of a regression that stays the same for all targets, and its work that is done once."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from jsparserl.common.pytree import Array, Node, matmul, static
+from jsparserl.regressors.solvers.centred import Centred
+from jsparserl.regressors.solvers.design import Design, Regression
+from jsparserl.regressors.solvers.moments import Moments
+
+
+class Targets(NamedTuple):
+    """y, where equal rows may be merged."""
+
+    totals: Array  # [rows]: Σ y over each row's samples
+    squares: Callable[[Array], Array]  # from a centre to Σ (y − centre)² over all the samples
+
+
+class Samples(NamedTuple):
+    """One regression, with what the default penalties are made from."""
+
+    regression: Regression | Moments
+    size: Array  # n
+    variance: Callable[[], Array]  # of the noise; a function, since few fits need it
+    stage: Array | int = 0  # from 0, for a λ that differs between stages
+    one_hot: bool = False
+    restore: Callable[[Array], Array] = lambda coef: coef  # the features' weights, from a fit
+
+
+class Rows(Node):
+    """A design matrix, and how much each of its rows counts."""
+
+    design: Design
+    counts: Array  # [rows]: the samples in each, as floats
+    column_means: Array | None = None  # [d], if they are at hand
+    moments: Moments | None = None  # the Gram matrices, where many fits share the rows
+    one_hot: bool = static(default=False)
+
+    @property
+    def size(self) -> Array:
+        """n."""
+        return jnp.where(self.counts.sum() > 0, self.counts.sum(), 1)
+
+    @property
+    def shares(self) -> Array:
+        """Each row's part of the samples."""
+        return self.counts / self.size
+
+    def samples(self, targets: Targets, stage: Array | int = 0) -> Samples:
+        """The regression of these targets."""
+        sums = targets.totals / self.size
+
+        def variance() -> Array:  # centred before squaring, so that a large mean does not swamp it
+            return targets.squares(sums.sum()) / self.size
+
+        regression = Regression(self.design, self.shares, sums)
+        return Samples(regression, self.size, variance, stage, self.one_hot)
+
+
+class CentredRows(Rows):
+    """Rows that are not merged, whose groups may each have a free intercept."""
+
+    design: Centred
+
+    def with_moments(self) -> "CentredRows":
+        """After this, a fit costs the same for any number of rows."""
+        gram, means = self.design.gram(self.shares), self.design.correlate(self.shares)
+        return self.replace(moments=Moments(gram, means, 0 * means, *jnp.zeros(2)))
+
+    def samples(self, targets: Targets, stage: Array | int = 0) -> Samples:
+        y = targets.totals / jnp.where(self.counts > 0, self.counts, 1)
+        y, levels = self.design.centre(y, self.shares)
+        regression = Regression(self.design, self.shares, self.shares * y)
+        return Samples(
+            regression if self.moments is None else self.moments.of(regression),
+            self.size,
+            lambda: matmul(self.shares, (y - matmul(self.shares, y)) ** 2),
+            stage,
+            restore=lambda coef: self.design.restore(levels, coef),
+        )
