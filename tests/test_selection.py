@@ -54,7 +54,12 @@ def flags(x, rng):
     x[:, 2] = 3.7
 
 
+def skewed(x, rng):
+    x[:, :30] = np.exp(1.5 * rng.normal(size=(len(x), 30)))
+
+
 CASES = {
+    "heavy tails": ({"reward": lambda x, a: x[:, 0] + x[:, 1] * a, "observe": skewed}, {0, 1}),
     "nothing": ({"reward": lambda x, a: a}, set()),
     "a curve": ({"reward": lambda x, a: np.cos(2 * x[:, 3])}, {3}),
     "with the action": ({"reward": lambda x, a: x[:, 4] * (a - 1)}, {4}),

@@ -13,12 +13,13 @@ from jsparserl.features.selection.rows import centred, inverse_sizes
 
 _SAMPLE = 1024  # the states among which centres are chosen
 _ROWS_FOR_A_BUMP = 4
-_OVERLAP = 2.0  # a fine bump's width, in distances between centres
+# A fine bump's width, in distances between centres. Without linear terms it is narrower.
+_OVERLAP = {True: 2.0, False: 1.4}
 _MOST_ON_A_COLUMN = 15
 
 
 class Basis(Node):
-    """Linear terms and Gaussian bumps of K standardised columns z. It has no constant.
+    """Linear terms and Gaussian bumps of K standardised columns z. It has no intercept.
 
     The first L features are z itself, where L is K or 0. The others are
     `heights[i]·exp(−Σ_k sharpness[i, k]·(z_k − centres[i, k])²)`. Features that the data cannot
@@ -70,7 +71,7 @@ class Basis(Node):
 
         lines = slots * additive
         singles = (size - lines) // 3 * additive
-        bumps = _joint(sample, count, size - lines - singles)
+        bumps = _joint(sample, count, size - lines - singles, _OVERLAP[additive])
         if additive:
             alone = _singles(sample, scales > 0, count, singles)
             bumps = jax.tree.map(lambda *parts: jnp.concatenate(parts), alone, bumps)
@@ -110,7 +111,7 @@ def _spread(live: Array) -> jax.Array:
     return jnp.argsort(~live, stable=True)[ranks % jnp.maximum(count, 1)]
 
 
-def _joint(sample: Array, count: Array, size: int) -> tuple[Array, Array, Array]:
+def _joint(sample: Array, count: Array, size: int, overlap: float) -> tuple[Array, Array, Array]:
     """Each centre is the state farthest from those before it, so bumps go from coarse to fine."""
 
     def place(distances: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
@@ -128,7 +129,8 @@ def _joint(sample: Array, count: Array, size: int) -> tuple[Array, Array, Array]
     last = jnp.maximum(live.sum() - 1, 0)
     # Where the centres cover every state, as with categories, bumps must tell them apart.
     finest = jnp.maximum(jnp.sqrt(gaps[last]), reaches[last] / 16)
-    sharpness = jnp.where(live, 1 / (2 * _OVERLAP**2 * reaches * finest + 1e-30), 0)
+    sharpness = jnp.where(live, 1 / (2 * overlap**2 * reaches * finest + 1e-30), 0)
+    live = live.at[0].set(count > 0)  # if no column varies, it is the constant
     return centres, jnp.broadcast_to(sharpness[:, None], centres.shape), live.astype(float)
 
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparserl.common.pytree import Array, Node, matmul
-from jsparserl.features.selection.rows import Rows, unit
+from jsparserl.features.selection.rows import BOUND, Rows, unit
 from jsparserl.regressors.solvers.fista import fista, grouped
 
 _LEVEL = 0.02  # about the chance that some column passes a test by luck
@@ -34,8 +34,8 @@ class Evidence(Node):
     sizes: Array  # [D]: their root mean squares, before they were made 1
     whitener: Array  # [D, D]: the inverse of the Cholesky factor of their Gram matrix
     projections: Array  # [D, T]: the targets' coordinates on the whitened terms
-    residuals: Array  # [T, n]
-    unexplained: Array  # [T]: their variances
+    residuals: Array  # [T, n], with their outliers clipped
+    unexplained: Array  # [T]: their variances before that
     floors: Array  # [T]: the least variance that is worth a column
     samples: Array  # [p, T]: the independent samples that a test is worth
     promise: Array  # [p]: the best χ² of a single term
@@ -45,14 +45,20 @@ class Evidence(Node):
         """Fits the targets, and measures every column against what is left of them."""
         curves = rows.curves[:, held] * (held >= 0)[:, None]
         changes = rows.changes[held] * (held >= 0)[:, None]
-        terms = _terms(rows, curves)
+        terms = _terms(rows, rows.columns[held] * (held >= 0)[:, None], curves)
         sizes = jnp.sqrt(rows.mean(terms**2))
         terms /= jnp.where(sizes > 0, sizes, 1)[:, None]
         targets = jnp.concatenate([rows.outcomes, changes])
         whitener = _whitener(rows.products(terms, terms), _RIDGE)
-        projections = matmul(whitener, rows.products(terms, targets))
-        residuals = targets - matmul(matmul(projections.T, whitener), terms)
+
+        def fitted(targets: Array) -> tuple[Array, Array]:
+            projections = matmul(whitener, rows.products(terms, targets))
+            return projections, targets - matmul(matmul(projections.T, whitener), terms)
+
+        projections, residuals = fitted(targets)
         unexplained = rows.mean(residuals**2)
+        bounds = BOUND * jnp.sqrt(unexplained)[:, None]
+        residuals = fitted(jnp.clip(residuals, -bounds, bounds))[1]
         # Of a slow column it is the change that must be explained, and of a fast one the value.
         variances = jnp.minimum(rows.mean(targets**2), 1)
         floors = _NEGLIGIBLE * jnp.maximum(variances - unexplained, 0) + 1e-8
@@ -79,11 +85,10 @@ class Evidence(Node):
         blocks = gram.reshape(count, width, count, width)[np.arange(count), :, np.arange(count)]
         whitener = jax.scipy.linalg.block_diag(*jax.lax.map(lambda x: _whitener(x, 1e-3), blocks))
         gram = matmul(matmul(whitener, gram + 1e-3 * jnp.eye(len(gram))), whitener.T)
-        scale = jnp.maximum(self.unexplained, 1e-30)
-        correlations = matmul(whitener, rows.products(terms, self.residuals)) / jnp.sqrt(scale)
+        correlations = matmul(whitener, rows.products(terms, unit(self.residuals, rows.shares)))
         freedom = jnp.any(groups != 0, axis=2).sum(axis=1)
         needed = self._needed(self.samples[columns], freedom[:, None])
-        penalties = jnp.sqrt(jnp.clip(self.floors / scale, needed, 2)).repeat(width, axis=0)
+        penalties = jnp.clip(self.floors / (self.unexplained + 1e-30), needed, 2) ** 0.5
 
         def lengths(coef: Array) -> Array:
             return jnp.linalg.norm(coef.reshape(count, width), axis=1).repeat(width)
@@ -100,7 +105,7 @@ class Evidence(Node):
                 penalised=grouped(lengths),
             )[0]
 
-        coef = jax.vmap(solve)(correlations.T, penalties.T)
+        coef = jax.vmap(solve)(correlations.T, penalties.repeat(width, axis=0).T)
         return columns, jnp.any(coef.reshape(-1, count, width) != 0, axis=(0, 2))
 
     def strengths(self) -> tuple[Array, Array]:
@@ -133,7 +138,7 @@ class Evidence(Node):
         spread = rows.products(rows.curves[1], jnp.sum(residuals**2, axis=0, keepdims=True))[:, 0]
         count = min(_SHORTLIST, len(allowed))
         listed = jax.lax.top_k(jnp.where(allowed, jnp.abs(spread), -1), count)[1]
-        columns = rows.columns[listed] * allowed[listed, None]
+        columns = rows.curves[0, listed] * allowed[listed, None]
         table = jnp.triu(jnp.abs(rows.products(columns, columns * residuals.sum(axis=0))), 1)
         places = jnp.stack(jnp.unravel_index(table.argmax(), table.shape))
         product = unit(columns[places].prod(axis=0), rows.shares)
@@ -164,20 +169,24 @@ class Evidence(Node):
 
     def _needed(self, samples: Array, freedom: Array | int, tried: int | None = None) -> Array:
         """The share of a variance that luck does not reach, by the likelihood ratio."""
+        return -jnp.expm1(-self._bar(freedom, tried) / jnp.maximum(samples, 1e-3))
+
+    def _bar(self, freedom: Array | int, tried: int | None = None) -> Array:
+        """The χ² that luck does not reach in all the tests together."""
         tests = (tried or len(self.samples)) * jnp.maximum(jnp.sum(self.unexplained > 0), 1)
-        bar = 2 * (jnp.log(tests) - math.log(_LEVEL)) + _FOR_A_TERM * freedom
-        return -jnp.expm1(-bar / jnp.maximum(samples, 1e-3))
+        return 2 * (jnp.log(tests) - math.log(_LEVEL)) + _FOR_A_TERM * freedom
 
     def _strength(self, gains: Array, samples: Array, freedom: Array) -> Array:
-        share = gains / (gains + self.unexplained + 1e-30)
-        return jnp.minimum(share / self._needed(samples, freedom), gains / self.floors)
+        """Wald's statistic over its bar, unless the gain is negligible."""
+        statistic = samples * gains / (self.unexplained + 1e-30)
+        return jnp.minimum(statistic / self._bar(freedom), gains / self.floors)
 
 
-def _terms(rows: Rows, curves: Array) -> jax.Array:
-    """In order: the constant, curves, pairs of columns, actions, and actions times columns."""
+def _terms(rows: Rows, columns: Array, curves: Array) -> jax.Array:
+    """In order: the constant, columns, curves, pairs, actions, and actions times columns."""
     first, second = np.triu_indices(curves.shape[1], 1)
-    acting = rows.actions[:, None] * curves[0]
-    parts = jnp.ones_like(rows.shares), curves, curves[0, first] * curves[0, second]
+    acting = rows.actions[:, None] * columns
+    parts = jnp.ones_like(rows.shares), columns, curves[1:], columns[first] * columns[second]
     return jnp.concatenate(
         [part.reshape(-1, len(rows.shares)) for part in (*parts, rows.actions, acting)]
     )
@@ -200,7 +209,7 @@ def _screen(rows: Rows, partners: Array, residuals: Array, live: Array) -> tuple
 
     def with_partners(index: Array, found: Array) -> Array:
         target = order[index]
-        terms = jnp.stack(measure(rows.columns, partners * residuals[target]))
+        terms = jnp.stack(measure(rows.curves[0], partners * residuals[target]))
         return found.at[:, :, target].max(terms.max(axis=2))  # type: ignore[union-attr]
 
     found = jnp.stack(jax.lax.map(lambda curve: measure(curve, residuals), rows.curves)).max(axis=1)

@@ -4,17 +4,21 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jsparserl.common.pytree import Array, Node, matmul
 
 _LONGEST_BLOCKS = 8  # the fewest blocks from which a variance is estimated
+_LEVELS_AT_ONCE = 5
+BOUND = 3.0  # in deviations. Beyond it, a few outliers would decide every test.
 
 
 class Rows(Node):
     """Every series has mean 0, is 0 where the weight is, and runs along the last axis."""
 
     shares: Array  # [n]: the weights, which sum to 1
-    curves: Array  # [3, p, n]: each column, and two bounded curves of it, orthonormal or 0
+    columns: Array  # [p, n], with variance 1, or 0 if they are constant
+    curves: Array  # [3, p, n]: polynomials of each clipped column, orthonormal or 0
     spectra: Array  # [p, scales]: each column's variance at each scale, against white noise's
     actions: Array  # [A - 1, n]: indicators, with variance 1 or 0
     outcomes: Array  # [m, n], with variance 1 or 0
@@ -46,17 +50,14 @@ class Rows(Node):
         curves = _curves(columns * scales, shares)
         energy, widths = energies(curves[0])
         spectra = energy / jnp.maximum(energy.sum(axis=-1, keepdims=True), 1e-30) / widths
-        actions, outcomes = (unit(series(table), shares) for table in (actions, outcomes))
-        return cls(shares, curves, spectra, actions, outcomes, changes)
-
-    @property
-    def columns(self) -> Array:
-        """[p, n], with variance 1, or 0 if they are constant."""
-        return self.curves[0]
+        others = series(jnp.concatenate([actions, outcomes], axis=1, dtype=float))
+        others *= inverse_sizes(others, shares)[:, None]
+        actions, outcomes = jnp.split(others, [actions.shape[1]])
+        return cls(shares, columns * scales, curves, spectra, actions, outcomes, changes)
 
     def mean(self, series: Array) -> jax.Array:
         """Over the last axis."""
-        return jnp.sum(series * self.shares, axis=-1)
+        return matmul(series, self.shares)
 
     def products(self, left: Array, right: Array) -> jax.Array:
         """The mean product of each series on the left with each on the right."""
@@ -77,40 +78,57 @@ class Rows(Node):
 def centred(series: Array, shares: Array) -> jax.Array:
     """Less its mean. A constant series gives exactly 0, whatever the rounding."""
     series = jnp.where(shares > 0, series - series[..., jnp.argmax(shares), None], 0)
-    total = jnp.where(shares.sum() > 0, shares.sum(), 1)
-    return jnp.where(shares > 0, series - jnp.sum(series * shares, -1, keepdims=True) / total, 0)
+    means = matmul(series, shares) / jnp.where(shares.sum() > 0, shares.sum(), 1)
+    return jnp.where(shares > 0, series - means[..., None], 0)
 
 
-def inverse_sizes(series: Array, shares: Array, least: float = 0.0) -> jax.Array:
-    """1 over the root mean square, or 0 if that is `least` or less."""
-    largest = jnp.abs(series).max(axis=-1, initial=1e-30)  # squares of raw units may overflow
-    sizes = largest * jnp.sqrt(jnp.sum((series / largest[..., None]) ** 2 * shares, axis=-1))
-    return jnp.where(sizes > least, 1 / jnp.where(sizes > least, sizes, 1), 0)
+def inverse_sizes(series: Array, shares: Array) -> jax.Array:
+    """1 over the root mean square, or 0, of series whose squares may overflow."""
+    rough = _inverse(matmul(jnp.abs(series), shares))
+    return rough * _inverse(jnp.sqrt(matmul((series * rough[..., None]) ** 2, shares)))
 
 
 def unit(series: Array, shares: Array, least: float = 0.0) -> jax.Array:
-    """With a mean square of 1, or 0."""
-    return series * inverse_sizes(series, shares, least)[..., None]
+    """With a mean square of 1, or 0 if its root is `least` or less."""
+    return series * _inverse(jnp.sqrt(matmul(series**2, shares)), least)[..., None]
+
+
+def _inverse(sizes: Array, least: float = 0.0) -> jax.Array:
+    return jnp.where(sizes > least, 1 / jnp.where(sizes > least, sizes, 1), 0)
 
 
 def energies(series: Array) -> tuple[jax.Array, Array]:
     """Σ series², split by scale as Haar's wavelets do, and white noise's share of each scale."""
     levels = max(0, (series.shape[-1] // _LONGEST_BLOCKS).bit_length() - 1)
-    series = jnp.pad(series, ((0, 0), (0, -series.shape[-1] % 2**levels)))
-    totals = [jnp.sum(series**2, axis=-1)]
-    for level in range(1, levels + 1):
-        series = series.reshape(len(series), -1, 2).sum(axis=-1)
-        totals.append(jnp.sum(series**2, axis=-1) / 2**level)
-    split = -jnp.diff(jnp.stack(totals, axis=-1), append=0.0)
-    return jnp.maximum(split, 0), -jnp.diff(0.5 ** jnp.arange(levels + 1), append=0.0)
+    series, parts = jnp.pad(series, ((0, 0), (0, -series.shape[-1] % 2**levels))), []
+    for done in range(0, levels, _LEVELS_AT_ONCE):
+        wavelets, scales = _haar(min(_LEVELS_AT_ONCE, levels - done))
+        coef = matmul(series.reshape(len(series), -1, len(wavelets)), wavelets.T)
+        parts.append(matmul(jnp.sum(coef**2, axis=1), scales))
+        series = coef[..., -1]
+    parts.append(jnp.sum(series**2, axis=1, keepdims=True))
+    return jnp.concatenate(parts, axis=1), -np.diff(0.5 ** np.arange(levels + 1), append=0)
+
+
+def _haar(levels: int) -> tuple[np.ndarray, np.ndarray]:
+    """Orthonormal wavelets from fine to coarse and then the mean, and each one's scale, one-hot."""
+    means, wavelets, scales = np.eye(2**levels), [], []
+    for level in range(levels):
+        wavelets.append((means[::2] - means[1::2]) / 2**0.5)
+        means = (means[::2] + means[1::2]) / 2**0.5
+        scales += [level] * len(means)
+    return np.concatenate([*wavelets, means]), np.eye(levels + 1, levels)[[*scales, levels]]
 
 
 def _curves(columns: Array, shares: Array) -> jax.Array:
-    bounded = columns * jax.lax.rsqrt(1 + columns**2 / 9)
-    curves = [columns]
-    for power in (2, 3):
-        curve = centred(bounded**power, shares)
-        for earlier in curves:
-            curve -= earlier * jnp.sum(earlier * curve * shares, axis=-1, keepdims=True)
-        curves.append(unit(curve, shares, least=1e-2))  # a binary column has no curves
-    return jnp.stack(curves)
+    """By the three-term recurrence of orthogonal polynomials."""
+
+    def following(pair: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
+        curve = bounded * pair[1]
+        curve -= sum(earlier * matmul(earlier * curve, shares)[:, None] for earlier in pair)
+        curve = unit(curve, shares, least=1e-2)  # a binary column has only the first
+        return (pair[1], curve), curve
+
+    bounded = jnp.clip(columns, -BOUND, BOUND)
+    constant = jnp.broadcast_to((shares > 0).astype(bounded.dtype), bounded.shape)
+    return jax.lax.scan(following, (0 * constant, constant), length=3)[1]

@@ -57,7 +57,8 @@ def select_state(
         states: [n, p], in any units. The rows of an episode are in the order of time.
         actions: [n], numbered from 0.
         rewards: [n].
-        next_states: [n, p]. They are not read where the episode terminated.
+        next_states: [n, p], with NaN where they are unknown. Those after a termination are read
+            only if `controlled`.
         terminated: [n].
         weights: [n]: how much each row counts, and 0 for padding.
         episodes: [n]: a number for each row's episode.
@@ -77,8 +78,9 @@ def select_state(
     indicators = actions[:, None] == jnp.arange(1, max(num_actions, 2))[None]
     outcomes = jnp.stack([jnp.asarray(rewards, float), ended.astype(float)], axis=1)
     changes = next_states - states
+    known = (controlled | ~ended) & jnp.isfinite(changes).all(axis=1)
     with jax.numpy_rank_promotion("allow"):
-        rows = Rows.of(states, changes, indicators, outcomes, ~ended, weights, episodes)
+        rows = Rows.of(states, changes, indicators, outcomes, known, weights, episodes)
         return _search(rows, jnp.full(capacity, -1) if start is None else start, controlled)
 
 
