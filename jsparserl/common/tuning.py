@@ -45,7 +45,7 @@ ACCELERATOR = Tuning(
     largest_batch=65_536,
     comfortable_bytes=float("inf"),
     most_bytes=float("inf"),
-    idle_work=2e10,
+    idle_work=2e9,
 )
 
 

@@ -20,6 +20,8 @@ from jsparserl.runs.simulation import Loop, Outcome, Simulation
 
 Devices = tuple[Any, ...]
 
+_IDLE_POINTS = 2**22
+
 
 def choose_devices(float64: bool) -> Devices:
     """All local devices of the default backend, if they have the precision."""
@@ -59,7 +61,9 @@ def choose_batch_size(devices: Devices, simulation: Simulation, num_seeds: int) 
     # Reading the shared features is paid once for each batch, so larger ones want larger batches.
     efficient = max(max(choices.comfortable_bytes, shared / 2) / own, simulation.smallest_batch)
     share = -(-num_seeds // (len(devices) * lanes))
-    useful = max(choices.idle_work / (scale * simulation.work), 2 * share - 1)
+    # Spare seeds cost their work, and their curves are copied to the host with the others.
+    curves = _IDLE_POINTS / simulation.loop.checkpoints.size
+    useful = max(min(choices.idle_work / (scale * simulation.work), curves), 2 * share - 1)
     size = int(min(fitting, efficient, useful, choices.largest_batch))
     return len(devices) * 2 ** (max(size, 1).bit_length() - 1)
 
