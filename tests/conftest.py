@@ -4,6 +4,8 @@ import os
 from importlib import metadata
 
 os.environ.setdefault("JAX_NUMPY_RANK_PROMOTION", "raise")
+# On a GPU the first process would take most of the memory, and leave workers and subprocesses none.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 # Most of the suite's time is compilation, so its small programs are not optimised, and workers
 # share what they compile. XLA_FLAGS="" tests optimised code, and JAX_COMPILATION_CACHE_DIR=""

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from collections import namedtuple
 from types import SimpleNamespace
 
 import jax
@@ -34,30 +35,67 @@ def test_four_devices_give_one_devices_numbers(tmp_path):
     np.testing.assert_allclose(four.curve, here["result"].curve, rtol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("platform", "explore"), [("cuda", 15), ("tpu", 15), ("tpu", 600), ("cuda", 10**6)]
-)
-def test_the_batch_lowers_for_accelerators_at_full_precision_without_callbacks(platform, explore):
-    mdp = jsr.envs.random_sparse(4, 64, 32, 3, horizon=3)
-    job = Job.create(mdp, jsr.agents.LassoFQI(explore), 10**7, 8)
+def assert_suits_accelerators(traced, platform):
+    module = traced.lower(lowering_platforms=(platform,)).as_text()
+    for product in re.findall(r"stablehlo\.dot_general.*", module):
+        assert "precision = [HIGHEST, HIGHEST]" in product
+    assert not re.search(r"custom_call @\w*callback|stablehlo\.(infeed|outfeed|send|recv)", module)
+    return module
+
+
+def table():
+    return jsr.envs.random_sparse(4, 64, 32, 3, horizon=3)
+
+
+LOOPS = {
+    "visits": lambda: (table(), jsr.agents.LassoFQI(15), 1000),
+    "tallies": lambda: (table(), jsr.agents.LassoFQI(600), 1000),
+    "counts": lambda: (table(), jsr.agents.LassoFQI(10**6), 10**7),
+    "simulator": lambda: (jsr.envs.continuous_sparse(dim=16), jsr.agents.LassoFQI(40), 100),
+    "bandit": lambda: (jsr.envs.gaussian_bandit(), jsr.agents.LinTS(), 100),
+    "rival": lambda: (table(), jsr.agents.RLSVI(), 100),
+}
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_a_batch_lowers_for_accelerators_at_full_precision_without_callbacks(name):
+    job = Job.create(*LOOPS[name](), 8)
     with enable_x64(job.float64), jax.default_matmul_precision("bfloat16"):
         traced = traced_batch(job.loop, 8)[0]
-        module = traced.lower(lowering_platforms=(platform,)).as_text()
-    products = re.findall(r"stablehlo\.dot_general.*", module)
-    assert products
-    assert all("precision = [HIGHEST, HIGHEST]" in product for product in products)
-    assert not re.search(r"custom_call @\w*callback|stablehlo\.(infeed|outfeed|send|recv)", module)
+        for platform in ["cuda"] if job.float64 else ["cuda", "tpu"]:
+            assert "dot_general" in assert_suits_accelerators(traced, platform)
+
+
+def test_environments_keep_full_precision_under_a_users_own_jit():
+    def draw(key):
+        return jsr.envs.random_sparse(4, 4, 8, 3, seed=key), bandit.known.draw(key)
+
+    bandit = jsr.envs.gaussian_bandit()
+    assert "dot_general" in assert_suits_accelerators(
+        jax.jit(draw).trace(jax.random.key(0)), "cuda"
+    )
+
+
+def gpu(gigabytes):
+    return SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": gigabytes * 1e9})
+
+
+def test_a_few_seeds_do_not_bring_a_large_batchs_curves_to_the_host():
+    mdp, agent = jsr.envs.random_sparse(4, 4, 8, 3), jsr.agents.LassoFQI(60)
+    job = Job.create(mdp, agent, 20_000, 16, checkpoints=20_000)
+    assert 16 <= devices.choose_batch_size((gpu(80),), job, 16) <= 256
+    assert devices.choose_batch_size((gpu(80),), job, 4096) == 4096
 
 
 def test_batches_follow_an_accelerators_memory():
     def size(gigabytes, count=1):
-        stats = {"bytes_limit": gigabytes * 1e9}
-        gpu = SimpleNamespace(platform="gpu", memory_stats=lambda: stats)
-        loop = jax.ShapeDtypeStruct((10**8,), "u1")
+        loop = namedtuple("Loop", "checkpoints features")(
+            np.zeros(48), jax.ShapeDtypeStruct((10**8,), "u1")
+        )
         job = SimpleNamespace(
             float64=True, bytes_per_seed=10**6, work=10**6, loop=loop, smallest_batch=16
         )
-        return devices.choose_batch_size((gpu,) * count, job, 10**6)
+        return devices.choose_batch_size((gpu(gigabytes),) * count, job, 10**6)
 
     assert (size(2), size(16), size(16, count=4)) == (512, 4096, 4 * 4096)
     with pytest.raises(ValueError, match=r"101\.0 MB"):

@@ -205,6 +205,11 @@ def matmul(left: Array, right: Array) -> jax.Array:
     return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
 
 
+def xp_matmul(left: Array, right: Array) -> Any:
+    """`matmul` in code that also runs on NumPy arrays, which stay NumPy's."""
+    return np.matmul(left, right) if array_module(left, right) is np else matmul(left, right)
+
+
 def look_up(table: Array, places: Array) -> jax.Array:
     """Entries of a flattened table, without bounds checks."""
     return jnp.ravel(table).at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)

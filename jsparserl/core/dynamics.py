@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparserl.common import bits, categorical, checks
-from jsparserl.common.pytree import Array, Node, array_module, is_traced, matmul, static
+from jsparserl.common.pytree import Array, Node, is_traced, matmul, static, xp_matmul
 from jsparserl.features.base import FiniteFeatures
 
 
@@ -38,8 +38,7 @@ class Outcomes(Dynamics):
         chex.assert_shape(values, (states,))
         if self.successors is not None:
             return (self.probabilities * values[self.successors]).sum(axis=-1)
-        product = np.matmul if array_module(values, self.probabilities) is np else matmul
-        return product(values, self.probabilities.reshape(-1, states).T).reshape(states, actions)
+        return xp_matmul(values, self.probabilities.reshape(-1, states).T).reshape(states, actions)
 
     def sample(self, key: Array, actions: Any, state: Array, action: Array) -> tuple[Array, Array]:
         chex.assert_shape([state, action], ())

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from jsparserl.common import checks
 from jsparserl.common.arrays import distribution, mask, real_array, shaped
-from jsparserl.common.pytree import Array, is_traced, matmul, namespace
+from jsparserl.common.pytree import Array, is_traced, namespace, xp_matmul
 from jsparserl.core.dynamics import Outcomes
 from jsparserl.core.model import MDP, Known
 from jsparserl.envs.layouts import standard_layout
@@ -169,8 +169,7 @@ def _outcomes(
 
     linear = None
     if psi is not None:
-        product = matmul if is_traced(features, psi) else np.matmul
-        rows = psi if features is None else product(features.reshape(states * actions, -1), psi)
+        rows = psi if features is None else xp_matmul(features.reshape(states * actions, -1), psi)
         linear = probabilities("(features @ psi)", rows.reshape(states, actions, -1), _PSI_ROUNDING)
     if transitions is None and linear is not None:
         return Outcomes(linear, None, None)
@@ -217,7 +216,8 @@ def _table(rewards: Array, available: Array, features: Any) -> TableFeatures:
     )
     if indicators and rows.shape[1] == rewards.size and np.trace(rows) == available.sum():
         return TableFeatures(rewards, available, None, None, True)
-    scales = xp.sqrt(xp.einsum("ij,ij->j", rows, rows) / available.sum())
+    squares = (rows**2).sum(axis=0) if is_traced(rows) else np.einsum("ij,ij->j", rows, rows)
+    scales = xp.sqrt(squares / available.sum())
     matrix = Matrix(rows.T if is_traced(rows) else _frozen_transpose(rows), scales)
     has_offset = is_traced(rewards, available) or bool(rewards[available].min() != 0)
     constant = constant_weights(rows, available.reshape(-1), search=has_offset)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparserl.common.pytree import Array, Node, array_module, matmul
+from jsparserl.common.pytree import Array, Node, array_module, xp_matmul
 from jsparserl.features.selection.rows import centred, inverse_sizes
 
 _SAMPLE = 1024  # the states among which centres are chosen
@@ -89,13 +89,12 @@ class Basis(Node):
     def at(self, chosen: Array) -> Array:
         """The same from the values of its own columns, [..., K]."""
         xp = array_module(chosen, self.means)
-        product = matmul if xp is jnp else np.matmul
         z = (chosen.reshape(-1, len(self.columns)) - self.means[None]) * self.scales[None]
         z = xp.where(self.scales[None] > 0, z, 0)  # whatever an empty slot holds
         # The squares are multiplied out, which makes all bumps one matrix product.
         pulls = self.sharpness * self.centres
         table = xp.concatenate([2 * pulls, -self.sharpness], axis=1)
-        powers = product(xp.concatenate([z, z**2], axis=1), table.T)
+        powers = xp_matmul(xp.concatenate([z, z**2], axis=1), table.T)
         powers -= xp.sum(pulls * self.centres, axis=1)[None]
         features = self.heights[None] * xp.exp(xp.clip(powers, -30, 0))
         if lines := len(self.slopes):

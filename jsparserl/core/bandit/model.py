@@ -10,7 +10,7 @@ import numpy as np
 
 from jsparserl.common import bits, categorical
 from jsparserl.common.described import Described
-from jsparserl.common.pytree import Array, Node, matmul, static
+from jsparserl.common.pytree import Array, Node, matmul, static, xp_matmul
 from jsparserl.core.bandit.matrices import row_sums
 from jsparserl.features.constant_weights import constant_weights
 from jsparserl.features.units import ColumnUnits
@@ -177,10 +177,10 @@ class GaussianContexts(Contexts):
         return float(np.mean(features.max(axis=1) - features.mean(axis=1)))
 
     def _features(self, independent: Array, xp: Any) -> Array:
-        common = xp.full((1, self.num_arms), 1 / self.num_arms) @ independent
+        common = xp_matmul(xp.full((1, self.num_arms), 1 / self.num_arms), independent)
         spread = xp.sqrt(xp.maximum(1 + (self.num_arms - 1) * self.correlation, 0))
         features = xp.sqrt(1 - self.correlation) * (independent - common) + spread * common
-        norms = xp.sqrt(features**2 @ xp.ones(self.dim))[..., None]
+        norms = xp.sqrt(xp_matmul(features**2, xp.ones(self.dim)))[..., None]
         return features / xp.maximum(1, norms / self.max_norm)
 
 
