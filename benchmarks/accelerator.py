@@ -92,10 +92,11 @@ def run_fresh(name: str, seeds: int, cache: Path, path: Path | None, **variables
 
 def agreement(name: str, here: Any, cpu: Any) -> str:
     """The share of seeds with the CPU's weights. Rounding can flip a draw or a near tie."""
-    apart = np.abs(here.records["weights"] - cpu.records["weights"]).reshape(here.num_seeds, -1)
-    share = np.mean(apart.max(axis=1) < WORKLOADS[name].allowed)
-    if share < WORKLOADS[name].agreeing or not np.isclose(here.mean, cpu.mean, rtol=0.01):
-        return f"{FAILED}: {share:.1%}, and a mean of {here.mean:.6g} for {cpu.mean:.6g}"
+    count = cpu.num_seeds  # the device has at least as many
+    apart = np.abs(here.records["weights"][:count] - cpu.records["weights"]).reshape(count, -1)
+    share, mean = np.mean(apart.max(axis=1) < WORKLOADS[name].allowed), here.final[:count].mean()
+    if share < WORKLOADS[name].agreeing or not np.isclose(mean, cpu.mean, rtol=0.01):
+        return f"{FAILED}: {share:.1%}, and a mean of {mean:.6g} for {cpu.mean:.6g}"
     return f"{share:.1%}"
 
 
