@@ -4,7 +4,6 @@ It waits at each turn of a loop whose length is not known when compiling, and at
 """
 
 import contextlib
-import functools
 from unittest import mock
 
 import jax
@@ -12,8 +11,6 @@ import numpy as np
 
 import jsparserl as jsr
 from jsparserl.common import tuning
-from jsparserl.common.compilation.stages import inline
-from jsparserl.runs import devices
 from jsparserl.runs.job import Job
 
 
@@ -30,9 +27,8 @@ def accelerator_choices():
 
 def traced_batch(loop, seeds):
     """A batch of runs as one traced function, and its arguments."""
-    arguments = loop, np.zeros(2, "u4"), np.arange(seeds, dtype="u4")
-    batch = jax.vmap(functools.partial(devices.run_seed, inline), (None, None, 0))
-    return jax.jit(batch).trace(*arguments), arguments
+    arguments = loop, np.random.default_rng(0).integers(2**32, size=(seeds, 2), dtype="u4")
+    return jax.jit(jax.vmap(type(loop).__call__, (None, 0))).trace(*arguments), arguments
 
 
 def host_waits(mdp, agent, seeds, quick=True):

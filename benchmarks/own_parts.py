@@ -19,9 +19,10 @@ def cipher(key, high, low):
 bits.threefry = cipher
 """,
     "one-episode path": """
-choose = Collector.choose
-Collector.choose = lambda *given, **named: choose(*given, **named | {"shared": False})
+choose = kinds.choose_collector
+kinds.choose_collector = lambda *given: choose(*given[:-1], False)
 """,
+    "chosen features": "FunctionFeatures._computes_columns_apart = lambda *_: False",
 }
 
 # The arguments of `estimate_regret`.
@@ -32,6 +33,7 @@ CASES = [
     ("Threefry", CHAIN.format("RLSVI", 256)),
     ("Threefry", "envs.random_sparse(8, 16, 64, 3), agents.LassoFQI(400, 0.1), 10**4, 8192"),
     ("one-episode path", CHAIN.format("UCBVI", 512)),
+    ("chosen features", "envs.continuous_sparse(), agents.LassoFQI(2000), 20_000, 32"),
 ]
 
 SCRIPT = """
@@ -40,7 +42,8 @@ from jax.extend.random import threefry2x32_p
 from jsparserl import agents, envs, estimate_regret
 from jsparserl.common import bits, gamma
 from jsparserl.common.pytree import is_traced
-from jsparserl.runs.collect import Collector
+from jsparserl.features.functions import FunctionFeatures
+from jsparserl.runs import kinds
 {replacement}
 def seconds():
     start = time.process_time()

@@ -109,9 +109,9 @@ def test_an_automatic_batch_shrinks_until_it_fits(monkeypatch):
     job = Job.create(MDP, jsr.agents.LassoFQI(60, 0.3), 2000, 64)
     whole, compile_batch, widths = job.compile()(0), devices.compile_batch, []
 
-    def hungry(loop, root, size, on):
+    def hungry(loop, size, on):
         widths.append(size)
-        program = compile_batch(loop, root, size, on)
+        program = compile_batch(loop, size, on)
         program.memory = lambda: size * 10**6
         return program
 

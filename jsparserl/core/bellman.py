@@ -6,6 +6,7 @@ Tables, simulators and logs all learn by this step, and policies are evaluated b
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -39,7 +40,9 @@ def bellman_step(
     Returns:
         The fit, with `.weights[d]` and `.converged`.
     """
-    next_values = value(backup.next_q(following))  # V_{h+1}(x′) = max over a of Q_{h+1}(x′, a)
+    next_q = backup.next_q(following)  # Q_{h+1}(x′, a) = r(x′, a) + φ(x′, a)ᵀw_{h+1}
+    next_values = value(next_q)  # V_{h+1}(x′) = max over a of Q_{h+1}(x′, a)
+    chex.assert_shape(next_values, next_q.shape[:-1])
     targets = backup.batch.targets(jnp.clip(next_values, *backup.bounds))  # y = r + γ·Π V(x′)
     return backup.regress.fit(targets, following, stage)  # w_h = argmin (y − φᵀw)² + λ‖w‖₁
 

@@ -54,6 +54,7 @@ def step(key: Array, mdp: MDP | Simulator, state: Any, action: Any) -> tuple[Any
 
 @jax.jit
 def _simulator_step(key: Array, env: Simulator, state: Any, action: Array) -> tuple[Any, ...]:
+    chex.assert_shape([state.time, action], ())
     state, reward = env.step(key, state, action)
     return state, reward, state.terminated | (state.time >= env.horizon)
 

@@ -4,19 +4,19 @@ import contextlib
 import gc
 import warnings
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparserl.common import bits, checks, tuning
+from jsparserl.common import checks, tuning
 from jsparserl.common.compilation import cache
 from jsparserl.common.compilation.arrays import remembered
-from jsparserl.common.compilation.stages import Program, Stage, placement
+from jsparserl.common.compilation.stages import Program, placement
 from jsparserl.common.memory import free_memory
-from jsparserl.common.pytree import Array, float64_devices, total_bytes
-from jsparserl.runs.simulation import Loop, Outcome, Simulation
+from jsparserl.common.pytree import float64_devices, total_bytes
+from jsparserl.runs.simulation import Loop, Simulation
 
 Devices = tuple[Any, ...]
 
@@ -68,24 +68,17 @@ def choose_batch_size(devices: Devices, simulation: Simulation, num_seeds: int) 
     return len(devices) * 2 ** (max(size, 1).bit_length() - 1)
 
 
-def compile_batch(loop: Loop, root: Array, size: int, devices: Devices) -> Program:
-    """A function from `size` runs' indices to their outcomes, in the current precision.
+def compile_batch(loop: Loop, size: int, devices: Devices) -> Program:
+    """A function from the bits of `size` runs' keys to their outcomes, in the current precision.
 
-    `root` is the root key's bits, and `size` is a multiple of the number of devices.
+    `size` is a multiple of the number of devices.
     """
-    shared, effort = _put((loop, root), placement(devices)), "high" if loop.heavy else "normal"
+    shared, keys = _put([loop], placement(devices)), np.zeros((size, 2), np.uint32)
+    effort: cache.Effort = "high" if loop.heavy else "normal"
     with _without_garbage_collection():
-        indices, version = np.zeros(size, np.uint32), loop.version()
-        return Program(run_seed, shared, indices, devices, version, cast(cache.Effort, effort))
-
-
-def run_seed(stage: Stage, loop: Loop, root: Array, index: Array) -> Outcome:
-    """The run with this index."""
-    return loop(stage(_seed_key, root, index, light=True), stage)
-
-
-def _seed_key(root: Array, index: Array) -> Array:
-    return bits.key_bits(jax.random.fold_in(bits.as_key(root), index))
+        return Program(
+            lambda stage, loop, key: loop(key, stage), shared, keys, devices, loop.version(), effort
+        )
 
 
 @contextlib.contextmanager

@@ -146,18 +146,19 @@ class Job(Simulation):
         room = hardware.memory_per_device(devices) / hardware.concurrent_batches(devices)
         share = -(-self.batch_size // len(devices))
         with announcing("compiling", quiet), jax.core.eval_context(), enable_x64(self.float64):
-            program = hardware.compile_batch(loop, root, share * len(devices), devices)
+            program = hardware.compile_batch(loop, share * len(devices), devices)
             while program.memory() > room and share > 1:
                 share = max(1, min(share // 2, int(0.9 * share * room / program.memory())))
-                program = hardware.compile_batch(loop, root, share * len(devices), devices)
+                program = hardware.compile_batch(loop, share * len(devices), devices)
             limit, width = hardware.memory_per_device(devices), share * len(devices)
             checks.fits_memory("a single seed of this job", program.memory(), limit=limit)
 
         def run(batch: int) -> Outcome:
             count = -(-self.batch_size // width) * width
             indices = np.arange(count, dtype=np.uint32) + np.uint32(batch * self.batch_size)
+            keys = np.stack(bits.threefry(root, np.zeros_like(indices), indices), axis=1)  # fold_in
             with enable_x64(self.float64):  # it does not carry over to other threads
-                pieces = [jax.device_get(program(x)) for x in indices.reshape(-1, width)]
+                pieces = [jax.device_get(program(x)) for x in keys.reshape(-1, width, 2)]
             return jax.tree.map(lambda *x: np.concatenate(x)[: self.batch_size], *pieces)
 
         return run

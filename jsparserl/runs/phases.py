@@ -54,6 +54,14 @@ class _Keys(NamedTuple):
     evaluating: Array
 
 
+class _Played(NamedTuple):
+    keys: _Keys
+    policy: Any
+    length: Array
+    estimate: Estimate  # of one episode
+    data: Any  # None in the last phase
+
+
 def instance_key(key: Array) -> Array:
     """The key of a seed's MDP in a family. It is the same for every agent."""
     return jax.random.fold_in(key, 0)
@@ -85,11 +93,11 @@ class PhaseLoop(Loop):
         world, carry, records = stage(PhaseLoop._open, self, key, light=self.family is None)
         # Outside a loop the first policy stays shared between seeds, and stages compile apart.
         for _ in range(self.opens_with_search + (self.updates == 1)):
-            carry = self._phase(stage, world, carry, last=False)[0]
+            carry = self._advance(stage, world, carry)
         if self.updates > 1:
             carry = stage(PhaseLoop._middle, self, world, carry)
-        carry, last = self._phase(stage, world, carry, last=True)
-        return stage(PhaseLoop._close, self, world, carry, last, records, light=True)
+        played = self._play(stage, world, carry, last=True)
+        return stage(PhaseLoop._close, self, world, carry, played, records, light=True)
 
     def _open(self, key: Array) -> tuple[World, _Carry, dict[str, Array]]:
         key = bits.as_key(key)
@@ -114,33 +122,32 @@ class PhaseLoop(Loop):
         return world, {"optimal_value": solved.value}
 
     def _middle(self, world: World, carry: _Carry) -> _Carry:
-        def advance(_: Array, carry: _Carry) -> _Carry:
-            return self._phase(inline, world, carry, last=False)[0]
+        first, stop = int(self.opens_with_search), self.phases - 1
+        return jax.lax.fori_loop(first, stop, lambda _, x: self._advance(inline, world, x), carry)
 
-        return jax.lax.fori_loop(int(self.opens_with_search), self.phases - 1, advance, carry)
+    def _advance(self, stage: Stage, world: World, carry: _Carry) -> _Carry:
+        """A phase, and the agent's update after it."""
+        (state, history, account), played = carry, self._play(stage, world, carry, last=False)
+        data = played.data
+        if history is not None and not isinstance(data, Stop):
+            arguments = history, data, played.length, self.kept, account.phases
+            history = stage(History.extended, *arguments, light=True)
+            data = history.data
+        state = stage(_learn, self.agent, played.keys.learning, state, data)
+        account = stage(PhaseLoop._count, self, world.mdp, account, played, light=True)[0]
+        return _Carry(state, history, account)
 
-    def _phase(self, stage: Stage, world: World, carry: _Carry, last: bool) -> tuple[_Carry, Phase]:
-        (mdp, evaluator, _), (state, history, account) = world, carry
-        keys, policy, length = stage(PhaseLoop._plan, self, mdp, state, account, last, light=True)
-        played = mdp.without_vectors()  # so that tables of any d share these stages
+    def _play(self, stage: Stage, world: World, carry: _Carry, last: bool) -> _Played:
+        arguments = self, world.mdp, carry.state, carry.account, last
+        keys, policy, length = stage(PhaseLoop._plan, *arguments, light=True)
+        mdp, evaluator = world.mdp.without_vectors(), world.evaluator  # the same stages for any d
         if isinstance(length, Until):
-            data, estimate = stage(_search, keys.playing, played, evaluator, policy, length)
-            length = data.episodes
-        else:
-            data = None if last else self.collect(stage, keys.playing, played, policy, length)
-            arguments = evaluator, keys.evaluating, played, policy, getattr(data, "rewards", None)
-            estimate = stage(type(evaluator).estimate, *arguments)
-            if history is not None and not last:
-                arguments = history, data, length, self.kept, account.phases
-                history = stage(History.extended, *arguments, light=True)
-        if not last:
-            given = data if history is None or isinstance(data, Stop) else history.data
-            state = stage(_learn, self.agent, keys.learning, state, given)
-        phase = Phase(policy, account.regret.played, length, estimate, data)
-        account, phase = stage(
-            PhaseLoop._add, self, mdp, account, phase, keys.recording, light=True
-        )
-        return _Carry(state, history, account), phase
+            stop, estimate = stage(_search, keys.playing, mdp, evaluator, policy, length)
+            return _Played(keys, policy, stop.episodes, estimate, stop)
+        data = None if last else self.collect(stage, keys.playing, mdp, policy, length)
+        rewards = getattr(data, "rewards", None)
+        estimate = stage(type(evaluator).estimate, evaluator, keys.evaluating, mdp, policy, rewards)
+        return _Played(keys, policy, length, estimate, data)
 
     def _plan(self, mdp: Any, state: Any, account: _Account, last: bool) -> tuple[_Keys, Any, Any]:
         """The phase's keys, its policy, and its length or its search."""
@@ -157,25 +164,29 @@ class PhaseLoop(Loop):
             raise ValueError("the last phase runs until episode N: it cannot be an Until")
         return keys, policy, asked._replace(most=jnp.clip(asked.most, 0, left).astype(left.dtype))
 
-    def _add(self, mdp: Any, account: _Account, phase: Phase, key: Array) -> tuple[_Account, Phase]:
-        """Counts a phase whose `gap` is still an `Estimate`."""
-        (stream, index, regret, noise, notes), length = account, phase.length
-        estimate: Any = phase.gap
+    def _count(self, mdp: Any, account: _Account, played: _Played) -> tuple[_Account, Phase]:
+        (stream, phases, regret, noise, notes), (keys, policy, length, estimate, data) = (
+            account,
+            played,
+        )
         # A longer phase than the agent declared would not have been drawn in full.
-        is_drawn = phase.data is None or isinstance(phase.data, Stop) or length <= self.longest
+        is_drawn = data is None or isinstance(data, Stop) or length <= self.longest
         gaps = jnp.where(is_drawn, estimate.mean, jnp.nan)
         after = regret.accumulate(self.checkpoints, length, gaps)
         gap = gaps if gaps.ndim == 0 else (after.total - regret.total) / jnp.maximum(length, 1)
-        phase = phase._replace(gap=gap)
-        notes = self.observe(bits.as_key(key), mdp, notes, phase)
+        phase = Phase(policy, regret.played, length, gap, data)
+        notes = self.observe(bits.as_key(keys.recording), mdp, notes, phase)
         noise = noise if estimate.variance is None else noise.plus(estimate, length)
-        return _Account(stream, index + 1, after, noise, notes), phase
+        return _Account(stream, phases + 1, after, noise, notes), phase
 
     def _close(
-        self, world: World, carry: _Carry, last: Phase, records: dict[str, Array]
+        self, world: World, carry: _Carry, played: _Played, records: dict[str, Array]
     ) -> Outcome:
-        account, report = carry.account, self.agent.report(carry.state)
-        records = records | world.evaluator.records(account.noise)
+        account, last = self._count(world.mdp, carry.account, played)
+        report, records = (
+            self.agent.report(carry.state),
+            records | world.evaluator.records(account.noise),
+        )
         ending = Ending(world.mdp, report, mdp_measures(world.mdp, world.evaluator, report, last))
         return self.conclude(account.regret.curve, account.notes, ending, records)
 

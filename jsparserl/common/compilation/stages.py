@@ -23,7 +23,7 @@ from jsparserl.common.pytree import is_traced
 
 Stage = Callable[..., Any]
 
-_LIGHT_ENTRIES = 2**21  # a stage marked light is optimised anyway if its arrays hold more
+_LIGHT_ENTRIES = 2**16  # a stage marked light is optimised anyway if its results hold more
 
 
 def inline(function: Callable[..., Any], *arguments: Any, light: bool = False) -> Any:
@@ -46,9 +46,10 @@ class _Step(NamedTuple):
 
 
 class Program:
-    """`function(stage, *shared, seed)`, vmapped over a batch of seeds and spread over the devices.
+    """`function(stage, *shared, key)`, vmapped over a batch of seeds and spread over the devices.
 
-    With `seeds` of None it is `function(stage, *shared)`. `version` is that of the users' code.
+    `seeds` is an example of the batch's keys, or None for `function(stage, *shared)`. `version` is
+    that of the users' code.
     """
 
     def __init__(
@@ -122,7 +123,7 @@ class Program:
                     "host. jsparserl.regret_function gives a run that can be transformed."
                 )
             outputs = [self._slot(x, i < stage.own) for i, x in enumerate(traced.jaxpr.out_avals)]
-            size = sum(slot.form.size for slot in [*outputs, *(x for x in inputs if x.per_seed)])
+            size = sum(slot.form.size for slot in outputs)
             effort = "low" if light and size <= _LIGHT_ENTRIES else self._effort
             key = traced.jaxpr, effort  # JAX gives a new one after `jax.clear_caches`
             if outputs and (key not in stage.compiled or _failed(stage.compiled[key])):
