@@ -41,6 +41,9 @@ class PerAction(Design):
     def mean_squares(self, weights: Array) -> Array:
         return self.replace(states=jnp.square(self.states)).correlate(weights)
 
+    def peaks(self, weights: Array) -> Array:
+        return jnp.tile(jnp.abs(self.states).max(axis=0), self.actions)
+
     def magnitudes(self, weights: Array) -> Array:
         return self.scales
 

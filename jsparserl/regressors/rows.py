@@ -16,6 +16,7 @@ class Targets(NamedTuple):
 
     totals: Array  # [rows]: Σ y over each row's samples
     squares: Callable[[Array], Array]  # from a centre to Σ (y − centre)² over all the samples
+    fourths: Callable[[Array], Array]  # and to Σ (y − centre)⁴
 
 
 class Samples(NamedTuple):
@@ -27,6 +28,8 @@ class Samples(NamedTuple):
     stage: Array | int = 0  # from 0, for a λ that differs between stages
     one_hot: bool = False
     restore: Callable[[Array], Array] = lambda coef: coef  # the features' weights, from a fit
+    kurtosis: Callable[[], Array] = lambda: jnp.zeros(())  # of the targets; 3 if they are normal
+    peaks: Callable[[], Array] = lambda: jnp.zeros(())  # [d]: each column's largest absolute entry
 
 
 class Rows(Node):
@@ -37,6 +40,7 @@ class Rows(Node):
     column_means: Array | None = None  # [d], if they are at hand
     moments: Moments | None = None  # the Gram matrices, where many fits share the rows
     one_hot: bool = static(default=False)
+    stored_peaks: Array | None = None  # [d], beside the Gram matrices
 
     @property
     def size(self) -> Array:
@@ -48,6 +52,10 @@ class Rows(Node):
         """Each row's part of the samples."""
         return self.counts / self.size
 
+    def peaks(self) -> Array:
+        """Each column's largest absolute entry, [d]."""
+        return self.design.peaks(self.shares) if self.stored_peaks is None else self.stored_peaks
+
     def samples(self, targets: Targets, stage: Array | int = 0) -> Samples:
         """The regression of these targets."""
         sums = targets.totals / self.size
@@ -55,8 +63,12 @@ class Rows(Node):
         def variance() -> Array:  # centred before squaring, so that a large mean does not swamp it
             return targets.squares(sums.sum()) / self.size
 
+        def kurtosis() -> Array:
+            return _over_square(targets.fourths(sums.sum()) / self.size, variance())
+
         regression = Regression(self.design, self.shares, sums)
-        return Samples(regression, self.size, variance, stage, self.one_hot)
+        tails = {"kurtosis": kurtosis, "peaks": self.peaks}
+        return Samples(regression, self.size, variance, stage, self.one_hot, **tails)
 
 
 class CentredRows(Rows):
@@ -67,16 +79,29 @@ class CentredRows(Rows):
     def with_moments(self) -> "CentredRows":
         """After this, a fit costs the same for any number of rows."""
         gram, means = self.design.gram(self.shares), self.design.correlate(self.shares)
-        return self.replace(moments=Moments(gram, means, 0 * means, *jnp.zeros(2)))
+        moments = Moments(gram, means, 0 * means, *jnp.zeros(2))
+        return self.replace(moments=moments, stored_peaks=self.peaks())
 
     def samples(self, targets: Targets, stage: Array | int = 0) -> Samples:
         y = targets.totals / jnp.where(self.counts > 0, self.counts, 1)
         y, levels = self.design.centre(y, self.shares)
         regression = Regression(self.design, self.shares, self.shares * y)
+
+        def moment(power: int) -> Array:
+            return matmul(self.shares, (y - matmul(self.shares, y)) ** power)
+
         return Samples(
             regression if self.moments is None else self.moments.of(regression),
             self.size,
-            lambda: matmul(self.shares, (y - matmul(self.shares, y)) ** 2),
+            lambda: moment(2),
             stage,
             restore=lambda coef: self.design.restore(levels, coef),
+            kurtosis=lambda: _over_square(moment(4), moment(2)),
+            peaks=self.peaks,
         )
+
+
+def _over_square(fourth: Array, second: Array) -> Array:
+    """0 where the powers overflow, or where nothing varies."""
+    is_known = jnp.isfinite(fourth) & (second**2 > jnp.finfo(second.dtype).tiny)
+    return jnp.where(is_known, fourth, 0) / jnp.where(is_known, second, 1) ** 2

@@ -25,11 +25,21 @@ def default_lam(noise: Array | float, dim: int, size: Array | float) -> Array | 
     return 1.4 * noise * (2 * math.log(2 * dim) / size) ** 0.5
 
 
+def tail_lam(noise: Array | float, kurtosis: Array, dim: int, size: Array | float) -> Array:
+    """What the rule adds for a column whose largest entry is 1: Bernstein's second term.
+
+    Where outliers are rare and a column is sparse, two of them that meet are no evidence. Noise
+    that is about normal, with a kurtosis of up to 4, needs nothing.
+    """
+    excess = _root(kurtosis - 4) if isinstance(kurtosis, jax.Array) else max(kurtosis - 4, 0) ** 0.5
+    return 0.5 * noise * excess * math.log(2 * dim) / size
+
+
 class L1Penalised(Penalised):
     """λ multiplies ‖w‖₁."""
 
     def default_penalty(self, samples: Samples) -> Array:
-        """`default_lam` times each column's root mean square."""
+        """`default_lam` times each column's root mean square, and `tail_lam` times its peak."""
         regression, variance = samples.regression, samples.variance()
         eps, square = float(jnp.finfo(regression.sums.dtype).eps), regression.target_mean() ** 2
         # Equal targets show no noise, and with almost no penalty a few of them fit anything.
@@ -37,7 +47,9 @@ class L1Penalised(Penalised):
         lam = default_lam(_root(variance), regression.dim, samples.size)
         # Nearly constant targets would ask for less than rounding lets the solver certify.
         least = working_set.smallest_penalty(_root(variance + square), eps)
-        return jnp.maximum(lam, least) * _root(regression.mean_squares())
+        tails = tail_lam(_root(variance), samples.kurtosis(), regression.dim, samples.size)
+        sizes = _root(regression.mean_squares())
+        return jnp.maximum(lam, least) * sizes + tails * samples.peaks() * (sizes > 0)
 
     def smallest_lam(self) -> float | None:
         lam = self.lam
@@ -50,7 +62,7 @@ class Lasso(L1Penalised):
 
     Args:
         lam: λ, or one for each stage. By default 1.4·sd(y)·√(2·log(2d)/n) times each column's
-            root mean square, and 0 on one-hot features.
+            root mean square, more if y has heavy tails, and 0 on one-hot features.
         refit: replace w by least squares on the features that the Lasso kept.
 
     >>> Lasso(0.2)([[1, 0], [1, 0]], [1, 1]).round(4).tolist() == np.float32([0.9, 0]).tolist()

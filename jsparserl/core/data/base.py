@@ -1,5 +1,6 @@
 """A batch of transitions: all that the Bellman step asks of its data."""
 
+from functools import partial
 from typing import Self
 
 import jax
@@ -50,6 +51,12 @@ class Batch(Node):
         """Σ (y − centre)² over all the transitions."""
         raise NotImplementedError
 
+    def fourths(self, values: Array, centre: Array) -> Array:
+        """Σ (y − centre)⁴."""
+        raise NotImplementedError
+
     def targets(self, values: Array) -> Targets:
         """y, for a regressor."""
-        return Targets(self.total(values), lambda centre: self.squares(values, centre))
+        return Targets(
+            self.total(values), partial(self.squares, values), partial(self.fourths, values)
+        )

@@ -86,6 +86,13 @@ class Counts(Batch):
             jnp.sum(rest * (2 * excess + self.tallies * rest)) + self.reward_squares, 0
         )
 
+    def fourths(self, values: Array, centre: Array) -> Array:
+        """Each cell's rewards count as their mean."""
+        tallies, errors = self.tallies.astype(values.dtype), self._landed(values - centre)
+        if self.rewards is not None:
+            errors += self.rewards / jnp.where(tallies > 0, tallies, 1)
+        return jnp.sum(tallies * errors**4)
+
     def by_next_state(self) -> "Counts":
         """The same, with outcome k standing for state k."""
         if self._successors is None:
@@ -157,6 +164,9 @@ class Visits(Batch):
 
     def squares(self, values: Array, centre: Array) -> Array:
         return jnp.sum(self.counts.astype(values.dtype) * self._targets(values - centre) ** 2)
+
+    def fourths(self, values: Array, centre: Array) -> Array:
+        return jnp.sum(self.counts.astype(values.dtype) * self._targets(values - centre) ** 4)
 
     def dense(self) -> Array:
         """As [..., S, A, S]."""

@@ -53,6 +53,9 @@ class Transitions(Batch):
     def squares(self, values: Array, centre: Array) -> Array:
         return jnp.sum(self.weights().astype(values.dtype) * (self._targets(values) - centre) ** 2)
 
+    def fourths(self, values: Array, centre: Array) -> Array:
+        return jnp.sum(self.weights().astype(values.dtype) * (self._targets(values) - centre) ** 4)
+
     def reward_range(self) -> tuple[Array, Array]:
         """The smallest and the largest reward that was seen."""
         seen = jnp.where(self.weights() > 0, jnp.asarray(self.rewards), jnp.nan)

@@ -100,6 +100,11 @@ class Centred(Design):
     def mean_squares(self, weights: Array) -> Array:
         return self.squares.reshape(-1)
 
+    def peaks(self, weights: Array) -> Array:
+        entries = jnp.abs(self.rows - _for_rows(self.offsets, self.member))
+        largest = jnp.where(weights[:, None] > 0, entries, 0).max(axis=0)
+        return (largest[None] * self.kept).reshape(-1)
+
     def gram(self, weights: Array) -> Array:
         """XᵀWX of each group, [G, p, p], at a cost that does not grow with G."""
         groups, length = self.member.shape

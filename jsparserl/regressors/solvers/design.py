@@ -36,6 +36,10 @@ class Design(Node, abc.ABC):
         """The columns' root mean squares, or a cheaper figure of their size, [dim]."""
         return jnp.sqrt(self.mean_squares(weights))
 
+    def peaks(self, weights: Array) -> Array:
+        """The columns' largest absolute entries, or for even columns a cheaper figure, [dim]."""
+        return self.magnitudes(weights)
+
     def dense(self) -> Array:
         """X itself, [rows, dim]."""
         return self.columns(jnp.arange(self.dim)).T
@@ -65,6 +69,9 @@ class Matrix(Design):
 
     def magnitudes(self, weights: Array) -> Array:
         return super().magnitudes(weights) if self.scales is None else self.scales
+
+    def peaks(self, weights: Array) -> Array:
+        return jnp.abs(self.transposed).max(axis=1)  # of all rows, so that seeds share the work
 
     def dense(self) -> Array:
         return jnp.asarray(self.transposed).T
