@@ -1,113 +1,99 @@
 """How often `offline.evaluate`'s 95% interval holds the true value, over independent logs.
 
-Each has 200 columns and uniform play for 10 steps an episode. Another policy is evaluated, at
-γ = 0.8.
+The kinds of log are in `offline_kinds`. On each log, with the defaults:
 
-- Linear: all columns are uniform on [−1, 1], except that x0 is ±1. The next x0 is 1 with
-  probability ½ + ¼·(x2 ± x1), with + for action 1. The reward is 1 + x0, plus standard normal noise
-  times ½. Every policy's Q is linear. The policy takes action 1 where x1 > 0.
-- Chain: the noisy chain, whose five bumps come near Q but cannot express it. The policy walks to
-  the nearer end.
-- Crude chain: the same with the position in place of the bumps, although Q is shaped like a U.
+- A fixed policy is evaluated. Its interval's mean width is compared with that of least-squares
+  temporal differences on the true features, where overlap is good and there are such features.
+- A policy is learned, and evaluated on that same log.
+- That policy is compared with the logged one. A claim is an interval for the gain that is above 0,
+  and it is false if the true gain is not.
 """
 
 import argparse
-from functools import partial
+import time
+import warnings
 
 import numpy as np
 
-import jsparserl as jsr
-
-DISCOUNT, STEPS = 0.8, 10
-
-
-def as_log(states, actions, rewards):
-    """From [episodes, steps] arrays, with one more step of states."""
-    now, then = (x.reshape(actions.size, -1) for x in (states[:, :-1], states[:, 1:]))
-    episodes = np.arange(actions.size) // STEPS
-    return jsr.offline.from_arrays(now, actions.ravel(), rewards.ravel(), then, episodes=episodes)
+from benchmarks.offline_kinds import KINDS, acting, correct_model
+from jsparserl import offline
 
 
-def linear_log(seed, episodes, columns):
-    random = np.random.default_rng(seed)
-    x = random.uniform(-1, 1, (episodes, STEPS + 1, columns))
-    actions = random.integers(2, size=(episodes, STEPS))
-    x[:, 1:, 0] += (x[:, :-1, 2] + (2 * actions - 1) * x[:, :-1, 1]) / 2
-    x[..., 0] = np.sign(x[..., 0])
-    return as_log(x, actions, 1 + x[:, :-1, 0] + random.normal(0, 0.5, actions.shape))
+def trial(kind, seed, fixed_truth, logged_truth):
+    log, task = kind.log(seed), (kind.discount, kind.horizon)
+    fit = offline.fitted_q(log, *task, resamples=0)
+    fixed, learned, logged = (offline.evaluate(log, x, *task) for x in (kind.policy, fit, "logged"))
+    truth, gain = kind.truth(acting(kind, fit)), learned.difference(logged).interval()[0]
+
+    def covers(value, truth):
+        return value.interval()[0] <= truth <= value.interval()[1]
+
+    return {
+        "fixed": covers(fixed, fixed_truth),
+        "learned": covers(learned, truth),
+        "logged": covers(logged, logged_truth),
+        "error": fixed.mean - fixed_truth,
+        "width": np.ptp(fixed.interval()),
+        "best width": 2 * 1.96 * correct_model(kind, log)[1] if kind.has_overlap else np.nan,
+        "learned error": learned.mean - truth,
+        "learned width": np.ptp(learned.interval()),
+        "gain": truth - logged_truth,
+        "claim": gain > 0,
+        "false claim": gain > 0 and truth <= logged_truth,
+    }
 
 
-def policy(states):
-    return np.eye(2)[1 * (states[:, 1] > 0)]
+def measure(kind, seeds):
+    """The mean of each figure over the logs."""
+    truths = kind.truth(lambda x, _: kind.policy(x), 20), kind.truth(kind.logging, 20)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", offline.CoverageWarning)
+        trials = [trial(kind, seed, *truths) for seed in seeds]
+    return {name: np.mean([x[name] for x in trials]) for name in trials[0]}
 
 
-def linear_value():
-    """x0 has mean 0 at first, and E|x1|/2 = ¼ afterwards."""
-    return (1 + DISCOUNT / 4) / (1 - DISCOUNT)
-
-
-def chain_log(seed, episodes, columns, crude=False):
-    random = np.random.default_rng(seed)
-    actions, places = (
-        random.integers(2, size=(episodes, STEPS)),
-        [random.integers(20, size=episodes)],
-    )
-    for moves in ((2 * actions - 1) * np.where(random.random(actions.shape) < 0.9, 1, -1)).T:
-        places.append((places[-1] + moves).clip(0, 19))
-    places = np.transpose(places)
-    x = random.standard_normal((episodes, STEPS + 1, columns))
-    bumps = np.exp(-((places[..., None] - np.linspace(0, 20, 5)) ** 2) / 50)
-    x[..., 0] = places
-    if not crude:
-        x[..., :5] = bumps / bumps.sum(axis=-1, keepdims=True)
-    return as_log(x, actions, 1.0 * (places[:, :-1] % 19 == 0))
-
-
-def chain_policy(states):
-    return np.eye(2)[1 * (states[:, 3] > 0.9 * states[:, 1])]
-
-
-def chain_value():
-    places = np.arange(20)
-    ahead, back = (
-        np.eye(20)[(places + x * np.sign(places - 9.5)).clip(0, 19).astype(int)] for x in (1, -1)
-    )
-    return np.linalg.solve(
-        np.eye(20) - DISCOUNT * (0.9 * ahead + 0.1 * back), places % 19 == 0
-    ).mean()
-
-
-PROBLEMS = {
-    "linear": (linear_log, policy, linear_value),
-    "chain": (chain_log, chain_policy, chain_value),
-    "crude": (partial(chain_log, crude=True), lambda x: np.eye(2)[1 * (x[:, 0] > 9)], chain_value),
-}
+def costs():
+    """CPU seconds of a second call, so that they show the growth with rows and actions."""
+    for rows, actions in (5000, 4), (20_000, 4), (20_000, 40):
+        kind = KINDS["curved"]()
+        kind.episodes, kind.actions = rows // kind.steps, actions
+        kind.logging = lambda x, step, actions=actions: np.full((len(x), actions), 1 / actions)
+        kind.following = lambda random, x, a, plain=kind.following: plain(random, x, a % 2)
+        log, row = kind.log(0), {"Rows": rows, "Actions": actions}
+        for _ in range(2):
+            start = time.process_time()
+            fit = offline.fitted_q(log, kind.discount)
+            row["Fit"] = time.process_time() - start
+            for name, policy in ("A fixed policy", "uniform"), ("The fit, on its own log", fit):
+                start = time.process_time()
+                offline.evaluate(log, policy, kind.discount)
+                row[f"{name}, over the fit"] = (time.process_time() - start) / row["Fit"]
+        yield row
 
 
 def main():
     from benchmarks.harness import print_table
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--logs", type=int, default=200)
-    parser.add_argument("--episodes", type=int, nargs="+", default=[100, 1000])
-    parser.add_argument("--problems", nargs="+", default=list(PROBLEMS), choices=PROBLEMS)
+    parser.add_argument("--logs", type=int, default=100)
+    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--kinds", nargs="+", default=list(KINDS), choices=KINDS)
+    parser.add_argument("--costs", action="store_true", help="time it instead")
     arguments, rows = parser.parse_args(), []
-    for name in arguments.problems:
-        make, target, truth = PROBLEMS[name]
-        for episodes in arguments.episodes:
-            logs = (make(seed, episodes, 200) for seed in range(arguments.logs))
-            values = [jsr.offline.evaluate(log, target, DISCOUNT, resamples=50) for log in logs]
-            errors = np.array([value.mean for value in values]) / truth() - 1
-            low, high = np.transpose([value.interval() for value in values])
-            rows.append(
-                {
-                    "Problem": name,
-                    "Episodes": episodes,
-                    "Bias": f"{errors.mean():+.1%}",
-                    "Mean absolute error": f"{np.abs(errors).mean():.1%}",
-                    "Covered": f"{np.mean((low < truth()) & (truth() < high)):.0%}",
-                }
-            )
+    if arguments.costs:
+        return print_table(list(costs()))
+    for name in arguments.kinds:
+        found = measure(KINDS[name](), arguments.first_seed + np.arange(arguments.logs))
+        ratio = found["width"] / found["best width"]
+        rows.append(
+            {"Log": name}
+            | {f"Covers {x}": f"{found[x]:.0%}" for x in ("fixed", "learned", "logged")}
+            | {
+                "Width": "" if np.isnan(ratio) else f"{ratio:.2f}×",
+                "True gain": f"{found['gain']:.3f}",
+            }
+            | {"Claims": f"{found['claim']:.0%}", "False claims": f"{found['false claim']:.0%}"}
+        )
     print_table(rows)
 
 

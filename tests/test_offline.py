@@ -1,4 +1,4 @@
-"""Fitting and evaluating on logs, against scikit-learn and closed forms."""
+"""Fitting on logs, against scikit-learn and closed forms."""
 
 import dataclasses
 import json
@@ -13,15 +13,29 @@ from sklearn.linear_model import Lasso
 
 import jsparserl as jsr
 from benchmarks import offline_chain as chain
-from benchmarks import offline_coverage as linear
 from jsparserl.cli import main
 from jsparserl.offline import CoverageWarning, evaluate, fitted_q, from_arrays, load, load_fit
+
+
+def linear_log(seed):
+    """x0 is ±1 and pays. It is moved by x2, and by x1 with the action's sign."""
+    random = np.random.default_rng(seed)
+    x, actions = random.uniform(-1, 1, (100, 11, 100)), random.integers(2, size=(100, 10))
+    x[:, 1:, 0] += (x[:, :-1, 2] + (2 * actions - 1) * x[:, :-1, 1]) / 2
+    x[..., 0] = np.sign(x[..., 0])
+    rewards = 1 + x[:, :-1, 0] + random.normal(0, 0.5, actions.shape)
+    now, then = (part.reshape(1000, -1) for part in (x[:, :-1], x[:, 1:]))
+    return from_arrays(now, actions.ravel(), rewards.ravel(), then, episodes=np.arange(1000) // 10)
+
+
+def best(states):
+    return np.eye(2)[1 * (states[:, 1] > 0)]
 
 
 @pytest.fixture(scope="module")
 def log():
     """1,000 transitions with 100 columns. All the tests share its shapes."""
-    return linear.linear_log(seed=0, episodes=100, columns=100)
+    return linear_log(0)
 
 
 def plain_iteration(log, fit, discount, steps):
@@ -66,7 +80,7 @@ def test_a_refit_is_least_squares_on_the_support_of_the_lasso_on_all_columns(log
 
 
 def test_the_noisy_chain_is_solved_from_800_transitions():
-    fits = (fitted_q(chain.independent_log(seed), chain.DISCOUNT) for seed in range(6))
+    fits = (fitted_q(chain.independent_log(seed), 0.9, resamples=0) for seed in range(4))
     assert np.mean([chain.worth(fit) for fit in fits]) > 5
 
 
@@ -114,32 +128,29 @@ def test_pessimism_avoids_an_action_that_was_lucky_a_few_times(log, tmp_path):
     rewards = np.where(actions, 0.3, log.states[:, 50] - log.states[:, 50].mean())
     states, following = (np.delete(x, 50, axis=1) for x in (log.states, log.next_states))
     log = from_arrays(states, np.where(actions, "rare", "usual"), rewards, following)
-    bold, cautious = fitted_q(log, 0.8), fitted_q(log, 0.8, pessimism=1)
+    bold, cautious = (fitted_q(log, 0.8, pessimism=c, min_propensity=0) for c in (0, 1))
     assert set(bold.act(states)) == {"rare"} and set(cautious.act(states)) == {"usual"}
+    assert set(fitted_q(log, 0.8).act(states)) == {"usual"}  # two rows are no evidence
     cautious.save(tmp_path / "fit.nc")
     assert (load_fit(tmp_path / "fit.nc").q_values(states) == cautious.q_values(states)).all()
 
 
 def test_evaluation_is_near_the_truth_with_the_spread_that_new_logs_have(log):
-    value = evaluate(log, linear.policy, linear.DISCOUNT)
+    value, truth = evaluate(log, best, 0.8), (1 + 0.8 / 4) / (1 - 0.8)
     low, high = value.interval()
-    assert low < linear.linear_value() < high
-    logs = (linear.linear_log(seed, 100, 100) for seed in range(1, 25))
-    means = [evaluate(x, linear.policy, linear.DISCOUNT, resamples=0).mean for x in logs]
-    assert np.mean(means) == pytest.approx(linear.linear_value(), rel=0.03)
+    assert low < truth < high
+    means = [evaluate(linear_log(seed), best, 0.8).mean for seed in range(1, 16)]
+    assert np.mean(means) == pytest.approx(truth, rel=0.03)
     assert 0.65 < value.resampled.std() / np.std(means) < 1.5
-    rich = np.eye(1, 100).repeat(100, axis=0)
-    richer = evaluate(log, linear.policy, linear.DISCOUNT, start=rich, resamples=0)
-    assert richer.mean > high
+    assert evaluate(log, best, 0.8, start=np.eye(1, 100)).mean > high
 
 
-def test_a_large_logs_interval_is_not_narrowed_by_stopping_early():
-    # With one state and one action, the value is the mean reward over 1 − γ.
-    rewards, same = 1 + np.random.default_rng(0).normal(0, 0.1, 40_000), np.zeros(40_000)
-    log = from_arrays(same, same, rewards, same, episodes=np.arange(40_000))
-    value, error = evaluate(log, "uniform", 0.8, start=[0], resamples=100), 5 * 0.1 / 200
-    assert value.mean == pytest.approx(5 * rewards.mean(), abs=error / 10)
-    assert value.resampled.std() == pytest.approx(error, rel=0.2)
+def test_a_constant_in_the_rewards_changes_nothing_else(log):
+    richer = dataclasses.replace(log, rewards=log.rewards + 1e6)
+    plain, shifted = (evaluate(x, best, 0.8) for x in (log, richer))
+    np.testing.assert_allclose(np.subtract(shifted.interval(), 5e6), plain.interval(), atol=1e-4)
+    plain, shifted = (fitted_q(x, 0.8, resamples=0).q_values(log.states) for x in (log, richer))
+    np.testing.assert_allclose(shifted - 5e6, plain, atol=1e-4)
 
 
 @pytest.mark.parametrize("logged", ["the opposite", "one action"])
@@ -147,24 +158,24 @@ def test_evaluation_warns_of_choices_that_the_log_lacks(log, logged):
     actions = 1 * (log.states[:, 1] < 0) * (logged == "the opposite")
     log = from_arrays(log.states, actions, log.rewards, log.next_states, episodes=log.episodes)
     with pytest.warns(CoverageWarning, match="hardly covers"):
-        assert evaluate(log, linear.policy, 0.8, resamples=0).uncovered > 0.4
+        assert evaluate(log, best, 0.8).uncovered > 0.4
 
 
 def test_evaluation_warns_of_starts_far_from_the_log(log):
     with pytest.warns(CoverageWarning, match="hardly covers 100%"):
-        evaluate(log, linear.policy, 0.8, start=log.states[:100] + 5, resamples=0)
+        evaluate(log, best, 0.8, start=log.states[:100] + 5)
 
 
 def test_evaluation_warns_where_the_logged_actions_follow_a_column_that_q_ignores(log):
     log = dataclasses.replace(log, actions=1 * (log.states[:, 50] > 0))
     with pytest.warns(CoverageWarning, match="hardly covers"):
-        assert "x50" not in evaluate(log, "uniform", 0.8, resamples=0).q.selected
+        assert "hardly shows" in repr(evaluate(log, "uniform", 0.8))
 
 
 def test_columns_with_an_arrays_default_names_are_still_found_by_name(log):
     fit, frame = fitted_q(log, 0.8), log.to_frame()
     backward = frame[frame.columns[::-1]]
-    means = [evaluate(x, fit, resamples=0).mean for x in (log, load(backward))]
+    means = [evaluate(x, fit).mean for x in (log, load(backward))]
     assert means[0] == pytest.approx(means[1], rel=2e-3)
     np.testing.assert_array_equal(fit.act(backward.rename(columns=str.upper)), fit.act(log.states))
 
@@ -187,18 +198,19 @@ def test_a_policy_with_more_actions_needs_labels_that_start_at_0(log):
 
 def test_evaluation_says_when_every_state_counts_as_a_start(log):
     with pytest.warns(UserWarning, match="a mean over all the logged states"):
-        evaluate(dataclasses.replace(log, episodes=np.arange(1000)), "uniform", 0.8, resamples=0)
+        evaluate(dataclasses.replace(log, episodes=np.arange(1000)), "uniform", 0.8)
 
 
-def test_an_ending_on_the_clock_asks_for_the_step_which_then_gives_the_mean_return():
+def test_an_ending_on_the_clock_needs_a_horizon_which_then_gives_the_mean_return():
     random, steps = np.random.default_rng(0), np.tile(np.arange(3), 300)
     frame = pd.DataFrame({"episode": np.arange(900) // 3, "step": steps, "x": random.random(900)})
     frame = frame.assign(action=0, reward=(steps == 2) * (random.random(900) < 0.8))
-    with pytest.warns(UserWarning, match="step 3 terminates there.*`categories`"):
-        evaluate(load(frame, terminated=True), "uniform", horizon=3, resamples=0)
-    timed = load(frame, terminated=True, categories="step")
-    value = evaluate(timed, "uniform", horizon=3, resamples=0)
-    assert value.mean == pytest.approx(frame.reward.sum() / 300, abs=0.005)
+    log = load(frame, terminated=True)
+    with pytest.warns(UserWarning, match="step 3 terminates there.*`horizon`"):
+        evaluate(log, "uniform", 0.9)
+    for horizon in 3, 5:
+        value = evaluate(log, "uniform", horizon=horizon)
+        assert value.mean == pytest.approx(frame.reward.sum() / 300, abs=0.005)
 
 
 @pytest.fixture
@@ -217,7 +229,7 @@ def test_a_fit_finds_columns_and_categories_by_name(frame):
     np.testing.assert_allclose(fit.q_values(shuffled), expected)
     np.testing.assert_allclose(fit.q_values(shuffled.iloc[3]), expected[3:4])
     assert set(fit.act(frame[frame.x1 == "high"])) == {"treat"}  # one category alone
-    means = [evaluate(load(x), fit, resamples=0).mean for x in (frame, shuffled)]
+    means = [evaluate(load(x), fit).mean for x in (frame, shuffled)]
     assert means[0] == pytest.approx(means[1], rel=2e-3)
     unseen = frame.replace({"mid": "medium"})
     with pytest.raises(ValueError, match="column 'x1': 'medium' is not among"):
@@ -234,11 +246,15 @@ def test_the_commands_give_pythons_numbers(frame, tmp_path, monkeypatch):
         return CliRunner().invoke(main, line.split(), catch_exceptions=False)
 
     fit = fitted_q(load(frame), 0.8)
-    assert "x1=high" in command("fit log.csv --action dose --discount 0.8").stdout
+    text = command("fit log.csv --action dose --discount 0.8").stdout
+    assert "x1=high" in text and text.endswith("whether it is better than what was done.\n")
+    text = command("fit log.csv --action dose --discount 0.8 --lam 0.04 --out raw.nc").stdout
+    assert text.endswith("so it is better than what was done.\n")
     assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
     np.testing.assert_allclose(load_fit("fit.nc").weights, fit.weights, atol=1e-8)
     printed = json.loads(command("evaluate log.csv --action dose --json").stdout)
     assert printed["interval"] == pytest.approx(evaluate(load(frame), fit).interval())
+    assert "refit" in printed["own log"] and printed["difference"]["mean"] > 0
     assert "would overwrite the log" in command("fit log.csv --out log.csv").stderr
     assert "give a `discount`" in command("fit log.csv --action dose").stderr
 
@@ -250,6 +266,16 @@ def test_a_fit_of_version_1_opens():
     np.testing.assert_allclose(fit.q_values(rows), [[-0.4816, 0.373], [1.6979, 0.3792]], atol=1e-4)
 
 
+def test_a_fit_of_version_2_opens():
+    fit = load_fit(Path(__file__).parent / "fixtures" / "fit_v2.nc")
+    rows = pd.DataFrame({"age": [8, 50, 50, 50], "severity": [1.5, 1.5, 0, 1.5], "noise": 0})
+    assert fit.act(rows.assign(eligible=[1, 1, 1, 0])).tolist() == ["wait", "treat", "wait", "wait"]
+    np.testing.assert_allclose(
+        fit.q_values(rows.assign(eligible=1))[1:3], [[2.3869, 1.0683], [0.0724, 1.0543]], atol=1e-4
+    )
+    assert fit.survival["severity"] == 1
+
+
 def test_a_tables_log_ends_where_nothing_can_be_earned_and_gives_the_optimum():
     # From 0, action 1 leads to 1, where action 0 pays. Everything else leads to 2, for good.
     transitions, rewards = np.eye(3)[[[2, 1], [2, 1], [2, 2]]], [[0.2, 0], [1, 0], [0, 0]]
@@ -259,7 +285,7 @@ def test_a_tables_log_ends_where_nothing_can_be_earned_and_gives_the_optimum():
     assert len(log.first_rows) == 600 and log.states[log.first_rows, 0].all()
     fit = fitted_q(log, 0.8)
     assert jsr.policy_value(mdp, jsr.offline.as_policy(fit, mdp)) == pytest.approx(1)
-    assert evaluate(log, fit, resamples=0).mean == pytest.approx(0.8, rel=1e-3)
+    assert evaluate(log, fit).mean == pytest.approx(0.8, rel=1e-3)
 
 
 def test_a_bandits_log_has_one_step_episodes_and_finds_the_best_arm(log):

@@ -47,7 +47,14 @@ def _log_options(command: Callable[..., None]) -> Callable[..., None]:
             ),
             click.option("--autoreset", type=bool, help="Whether each reset takes a row."),
             click.option("--decimal", type=click.Choice([".", ","]), help="[default: as found]"),
-            click.option("--regressor", default="lasso", help="Or ridge, elastic-net, …"),
+            click.option(
+                "--basis",
+                type=click.Choice(["auto", "linear"]),
+                default="auto",
+                help="Whether Q may curve.  [default: auto]",
+            ),
+            click.option("--stages", type=bool, help="Whether each step has its own weights."),
+            click.option("--regressor", help="For a linear Q: lasso, ridge, elastic-net, …"),
             click.option("--lam", help="A number, or cv.  [default: from the noise]"),
         ]
     ):
@@ -74,15 +81,38 @@ def _arguments(path: Path, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     return log, given | {"lam": given["lam"] and options.parse_value(given["lam"])}
 
 
+def _against_logged(log: Any, value: Any, **task: Any) -> tuple[dict[str, Any], str]:
+    """The comparison with the policy that wrote the log, as JSON values and in words."""
+    from jsparserl.offline import evaluate
+
+    logged = evaluate(log, "logged", value.settings["discount"], value.settings["horizon"], **task)
+    gain = value.difference(logged)
+    low, high = gain.interval()
+    if low > 0 or high < 0:
+        verdict = f"it is {'better' if low > 0 else 'worse'} than what was done"
+    else:
+        verdict = "the log cannot tell whether it is better than what was done"
+    lines = [
+        f"This policy is worth about {value.mean:.4g}, and the logged one {logged.mean:.4g}.",
+        f"The difference is {gain.mean:+.3g} (95% interval: {low:+.3g} to {high:+.3g}),",
+        f"so {verdict}.",
+        *(f"The interval is wider because {reason}." for reason in gain.reasons),
+    ]
+    return {"logged": logged.summary(), "difference": gain.summary()}, "\n".join(lines)
+
+
 @click.command()
 @_log_options
+@click.option("--min-propensity", type=float, help="Rarer actions are left out; 0 keeps all.")
 @click.option("--pessimism", default=0.0, help="Standard errors to take off Q; try 1.")
 @click.option("--out", default="fit.nc", type=_FILE, show_default=True, help="The fit's file.")
-@click.option("--plot", type=_FILE, help="The figure of the weights.  [default: OUT, as .png]")
+@click.option("--plot", type=_FILE, help="The figure of the fit.  [default: OUT, as .png]")
 @click.option("--no-plot", is_flag=True, help="Write no figure.")
 @options.as_json
 def fit(log: Path, out: Path, plot: Path | None, no_plot: bool, as_json: bool, **rest: Any) -> None:
     """Learn a policy from logged transitions, in a CSV or Parquet file.
+
+    It ends by estimating whether that policy is better than the one that wrote the log.
 
     \b
     jsparserl fit log.csv --discount 0.9
@@ -92,30 +122,34 @@ def fit(log: Path, out: Path, plot: Path | None, no_plot: bool, as_json: bool, *
     options.check_figure_path(figure)
     if len({path.resolve() for path in (log, out, figure)}) < 3:
         raise ValueError(f"--out {out} would overwrite the log or the figure")
-    from jsparserl.offline import fitted_q
+    from jsparserl.offline import evaluate, fitted_q
     from jsparserl.runs.results.plots import save_figure
 
     data, arguments = _arguments(log, rest)
     fitted = fitted_q(data, **arguments)
     fitted.save(out)
-    click.echo(json.dumps(fitted.summary()) if as_json else repr(fitted))
+    if not as_json:
+        click.echo(f"{fitted!r}\n")
     if not no_plot:
         save_figure(figure, fitted.plot().figure)
     click.echo(f"Wrote {out}" + ("" if no_plot else f" and {figure}"), err=True)
+    value = evaluate(data, fitted, stages=arguments["stages"])
+    comparison, words = _against_logged(data, value, stages=arguments["stages"])
+    facts = fitted.summary() | {"value": value.summary()} | comparison
+    click.echo(json.dumps(facts) if as_json else words)
 
 
 @click.command()
 @_log_options
 @click.argument("policy", default="fit.nc")
-@click.option("--resamples", default=200, show_default=True, help="Of the bootstrap.")
-@click.option("--seed", default=0, show_default=True, help="Of the bootstrap.")
-@click.option("--plot", type=_FILE, help="A figure of the weights of the policy's Q.")
+@click.option("--seed", default=0, show_default=True, help="Of the folds.")
+@click.option("--plot", type=_FILE, help="A figure of the policy's Q.")
 @options.as_json
 def evaluate(log: Path, policy: str, plot: Path | None, as_json: bool, **rest: Any) -> None:
     """Estimate a policy's value from logged transitions, with an interval.
 
     POLICY is a file from `jsparserl fit`, by default fit.nc, whose discount and horizon apply
-    if you give neither; or `uniform`. Use other episodes than those that it was fitted on.
+    if you give neither; or `uniform`, or `logged`. A fit may have learned from this log.
 
     \b
     jsparserl evaluate held_out.csv fit.nc
@@ -126,10 +160,17 @@ def evaluate(log: Path, policy: str, plot: Path | None, as_json: bool, **rest: A
 
     if plot:
         options.check_figure_path(plot)
-    chosen = policy if policy == "uniform" else offline.load_fit(policy)
+        if policy == "logged":
+            raise ValueError("the logged policy has no Q to draw. Leave --plot out")
+    chosen = policy if policy in ("uniform", "logged") else offline.load_fit(policy)
     data, arguments = _arguments(log, rest)
     value = offline.evaluate(data, chosen, **arguments)
-    click.echo(json.dumps(value.summary()) if as_json else repr(value))
-    if plot:
+    facts, text = value.summary(), repr(value)
+    if policy != "logged":
+        task = {name: arguments[name] for name in ("stages", "basis", "seed")}
+        comparison, words = _against_logged(data, value, **task)
+        facts, text = facts | comparison, f"{text}\n\n{words}"
+    click.echo(json.dumps(facts) if as_json else text)
+    if plot and value.q:
         save_figure(plot, value.q.plot().figure)
         click.echo(f"Wrote {plot}", err=True)

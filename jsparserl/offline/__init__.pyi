@@ -2,10 +2,10 @@ from .arrays import from_arrays as from_arrays
 from .environments import as_policy as as_policy
 from .environments import collect as collect
 from .evaluation import CoverageWarning as CoverageWarning
-from .evaluation import Value as Value
 from .evaluation import evaluate as evaluate
 from .fit import Fit as Fit
 from .fit import load_fit as load_fit
 from .learning import fitted_q as fitted_q
 from .loading import load as load
 from .log import Log as Log
+from .value import Value as Value

@@ -21,15 +21,15 @@ def chained(states: np.ndarray, next_states: np.ndarray, ended: np.ndarray) -> n
 
     def takes_turns(copies: int) -> bool:
         some = going[:_SAMPLE][going[:_SAMPLE] < rows - copies]
-        return all(_meet(next_states, x, states, x + copies).all() for x in (some[:4], some))
+        return all(meet(next_states, x, states, x + copies).all() for x in (some[:4], some))
 
     enough = len(going) >= 20
     turns = filter(takes_turns, range(1, min(_MOST_COPIES, rows // 4) * enough + 1))
     copies = next(turns, 1)
     above = going[going < rows - copies]
-    meets = _meet(next_states, above, states, above + copies)
+    meets = meet(next_states, above, states, above + copies)
     # Among few states, independent rows also meet by chance.
-    by_chance = _meet(next_states, above, states, rows - 1 - above).sum()
+    by_chance = meet(next_states, above, states, rows - 1 - above).sum()
     if meets.sum() <= by_chance + 3 * np.sqrt(by_chance) and not meets.all():
         return np.arange(rows)
     starts = np.ones(rows, bool)
@@ -43,7 +43,7 @@ def check_order(log: Any) -> None:
     order = np.argsort(log.episodes, kind="stable")
     joined = np.diff(log.episodes[order]) == 0
     above, below = order[:-1][joined], order[1:][joined]
-    broken = ~_meet(log.next_states, above, log.states, below) & ~log.terminated[above]
+    broken = ~meet(log.next_states, above, log.states, below) & ~log.terminated[above]
     if not broken.any():
         return
     # In a whole episode, in any order, some row leads to every state but the start.
@@ -119,7 +119,7 @@ def _is_autoreset(log: Any, rows: np.ndarray, is_chain: bool, is_no_chance: bool
     return False
 
 
-def _meet(these: np.ndarray, rows: np.ndarray, those: np.ndarray, others: np.ndarray) -> np.ndarray:
+def meet(these: np.ndarray, rows: np.ndarray, those: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Whether these[rows] are those[others], up to single precision."""
     equal = np.ones(len(rows), bool)
     for first in range(0, these.shape[1], 64):  # independent rows soon differ

@@ -18,6 +18,7 @@ from jsparserl.offline.behaviour import Behaviour, supported
 from jsparserl.offline.columns import Feature
 from jsparserl.offline.coverage import Leverage
 from jsparserl.offline.log import action_mask
+from jsparserl.offline.memory import Seen
 from jsparserl.offline.states import encode
 
 _MOST_SHOWN = 20
@@ -48,7 +49,7 @@ class Fit:
     flags: np.ndarray | None = None  # [A]: the feature that makes each available, or -1
     ranges: np.ndarray | None = None  # [3, p]: a low, a middle and a high value of each feature
     survivals: np.ndarray | None = None  # [p]: the share of resamples that select each
-    seen: np.ndarray | None = None  # fingerprints of the episodes that it learned from
+    seen: Seen | None = None  # how it knows the episodes that it learned from
     regressor: Any = None
 
     @property
@@ -97,7 +98,7 @@ class Fit:
         weights = self.weights[self._stage(stage)][:, self._ranked].T
         if self.basis:
             profiles = (self._profile(place, self._stage(stage)) for place in self._ranked)
-            slopes = [(q[-1] - q[0]) / (x[-1] - x[0] or 1) for x, q in profiles]
+            slopes = [(q[-1] - q[0]) / (x[-1] - x[0] or 1) for x, q, _ in profiles]
             weights = np.reshape(slopes, weights.shape)
         return pd.DataFrame(weights, self.selected, self.labels)
 
@@ -115,11 +116,14 @@ class Fit:
     def plot(self, ax: Any = None, stage: int = 0) -> Any:
         """Draws how the gaps between actions change with each of up to 12 selected features.
 
-        The others stay at their middle values. The panels take the place of `ax`, and the first
+        The others stay at their middle values, and a line is faint where the log hardly shows its
+        action. The panels take the place of `ax`, and the first
         one is returned.
         """
         shown = self._ranked[: fit_plots.MOST_PANELS]
-        profiles = [self._profile(place, self._stage(stage)) for place in shown]
+        profiles, stage = [], self._stage(stage)
+        for values, q, rows in (self._profile(place, stage) for place in shown):
+            profiles.append((values, q, self._supported(rows, stage, np.ones(q.shape, bool))))
         return fit_plots.draw_gaps(ax, self.survival, profiles, self.labels, len(self.features))
 
     def save(self, path: PathLike) -> None:
@@ -128,6 +132,7 @@ class Fit:
 
     def __repr__(self) -> str:
         rows = {name: value for name, value in self.settings.items() if value is not None}
+        rows.pop("ridge", None)
         rows = {name: f"{x:.4g}" if isinstance(x, float) else x for name, x in rows.items()}
         rows["selected"] = f"{len(self.selected):,} of {len(self.features):,} features"
         table = self.table()[:_MOST_SHOWN]
@@ -158,13 +163,13 @@ class Fit:
     def _needed(self) -> np.ndarray:
         """The features that acting reads, with the other categories of their columns."""
         read = [*self._kept, *(self.leverage.columns if self.leverage else ())]
-        read += [*_columns(self.behaviour and self.behaviour.basis)]
+        read += [*self.behaviour.columns] if self.behaviour else []
         read += [] if self.flags is None else [*self.flags[self.flags >= 0]]
         columns = {self.features[place].column for place in read}
         return np.flatnonzero([feature.column in columns for feature in self.features])
 
-    def _profile(self, place: int, stage: int) -> tuple[np.ndarray, np.ndarray]:
-        """Values of one feature over its range, and Q[values, A] with the others in the middle."""
+    def _profile(self, place: int, stage: int) -> tuple[np.ndarray, ...]:
+        """One feature's values over its range, Q[values, A], and the states, which are middling."""
         middle, spread = np.zeros(len(self.features)), self.scales.copy()
         if self.basis:
             live = self.basis.scales > 0
@@ -179,12 +184,12 @@ class Fit:
             own = [self.features[x].column == self.features[place].column for x in self._needed]
             rows[-1, own & np.array([bool(self.features[x].category) for x in self._needed])] = 0
         rows[:, np.searchsorted(self._needed, place)] = values
-        return values, next(self._q_values(rows, [stage]))
+        return values, next(self._q_values(rows, [stage])), rows
 
     def _stage(self, stage: int) -> int:
         horizon = self.settings["horizon"]
         stage = checks.count("stage", stage, least=0, most=(horizon or checks.MAX_EPISODES) - 1)
-        return stage if horizon else 0
+        return min(stage, len(self.weights) - 1)
 
     def _encode(self, states: Any) -> np.ndarray:
         """The values of the `_needed` features."""
@@ -213,6 +218,9 @@ class Fit:
         allowed = xp.broadcast_to(available, (len(states), len(self.labels)))
         if self.flags is not None:
             allowed = allowed & ((self._own(states, self.flags) != 0) | (self.flags < 0)[None])
+        return self._supported(states, stage, allowed)
+
+    def _supported(self, states: Any, stage: Any, allowed: Any) -> Any:
         if self.behaviour:
             basis = self.behaviour.basis
             chosen = self._own(states, basis.columns) if basis else states
@@ -231,7 +239,7 @@ class Fit:
             states = xp.concatenate([states, bumps], axis=1)
             weights = np.concatenate([weights, self.curves], axis=2)
         weights, intercepts = xp.asarray(weights), xp.asarray(self.intercepts)
-        for stage in (stage % len(weights) for stage in stages):
+        for stage in (xp.minimum(stage, len(weights) - 1) for stage in stages):
             own = weights[stage]
             q = states @ own.T if states.ndim == 2 else xp.sum(states * own[None], axis=2)
             yield q + intercepts[stage][None] - penalty

@@ -11,6 +11,7 @@ from jsparserl.features.automatic import Basis
 from jsparserl.offline.behaviour import Behaviour
 from jsparserl.offline.columns import Feature
 from jsparserl.offline.coverage import Leverage
+from jsparserl.offline.memory import Seen
 from jsparserl.regressors.dense import LeastSquares, Ridge
 from jsparserl.regressors.sparse import ElasticNet, Lasso
 from jsparserl.runs.results import netcdf
@@ -26,8 +27,8 @@ _OWN_AXES = {
     "flags": ("action",),
     "ranges": ("level", "feature"),
     "survivals": ("feature",),
-    "seen": ("kind", "episode"),
 }
+_SEEN_AXES = {"columns": ("hashed",), "prints": ("print",), "digest": ("byte",)}
 _LEVERAGE_AXES = {
     "columns": ("kept",),
     "counts": ("action",),
@@ -43,8 +44,13 @@ def write(path: PathLike, fit: Any) -> None:
     arrays = {x: (axes, vars(fit)[x]) for x, axes in _OWN_AXES.items() if vars(fit)[x] is not None}
     if fit.leverage:
         arrays |= {x: (axes, getattr(fit.leverage, x)) for x, axes in _LEVERAGE_AXES.items()}
+    if fit.seen:
+        arrays |= {f"seen_{x}": (_SEEN_AXES.get(x, ()), y) for x, y in fit.seen._asdict().items()}
     if fit.behaviour:
         arrays["logits"] = ("behaviour_stage", "action", "behaviour_term"), fit.behaviour.logits
+        if fit.behaviour.basis:
+            axes = "behaviour_stage", "side", "action", "behaviour_slot"
+            arrays["limits"] = axes, fit.behaviour.limits
     for owner, basis in ("basis", fit.basis), ("behaviour", fit.behaviour and fit.behaviour.basis):
         for name, axes in Basis.AXES.items() if basis else ():
             arrays[f"{owner}_{name}"] = tuple(f"{owner}_{x}" for x in axes), getattr(basis, name)
@@ -76,7 +82,10 @@ def read(path: PathLike) -> dict[str, Any]:
         "settings": settings,
         "leverage": Leverage(*(arrays[x] for x in Leverage._fields)) if "roots" in arrays else None,
         "basis": basis("basis"),
-        "behaviour": Behaviour(arrays["logits"], basis("behaviour"))
+        "seen": Seen(*(arrays[f"seen_{x}"] for x in Seen._fields))
+        if "seen_digest" in arrays
+        else None,
+        "behaviour": Behaviour(arrays["logits"], basis("behaviour"), arrays.get("limits"))
         if "logits" in arrays
         else None,
         "regressor": _REGRESSORS[kind](**arguments) if kind in _REGRESSORS else None,

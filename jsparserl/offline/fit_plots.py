@@ -15,7 +15,7 @@ _MOST_ACTIONS = 7
 def draw_gaps(
     ax: Any, survival: pd.Series, profiles: list[Any], labels: np.ndarray, features: int
 ) -> Any:
-    """A panel for each profile, which is a column's values and Q[values, A] at them."""
+    """A panel for each profile: a column's values, and Q and its support there, [values, A]."""
     columns = min(max(len(profiles), 1), 2 if len(profiles) == 4 else 3)
     rows = max(1, -(-len(profiles) // columns))
     if ax is None:
@@ -30,14 +30,16 @@ def draw_gaps(
         return axes[0]
 
     # The actions that come nearest to being best, against the one that is best on average.
-    q = np.concatenate([q for _, q in profiles])
+    q = np.concatenate([q for _, q, _ in profiles])
     usual, regrets = q.mean(axis=0).argmax(), q.max(axis=1, keepdims=True) - q
     shown = np.sort(np.lexsort((regrets.mean(axis=0), regrets.min(axis=0)))[:_MOST_ACTIONS])
-    for panel, (values, q), (name, share) in zip(axes, profiles, survival.items(), strict=False):
+    for panel, profile, (name, share) in zip(axes, profiles, survival.items(), strict=False):
+        values, q, is_shown = profile
         for number, action in enumerate(shown):
-            line = plots.draw_curve(
-                panel, number, labels[action], values, q[:, action] - q[:, usual]
-            )
+            gaps = q[:, action] - q[:, usual]
+            known = np.where(is_shown[:, action], gaps, np.nan)
+            line = plots.draw_curve(panel, number, labels[action], values, known)
+            panel.plot(values, gaps, color=line.get_color(), alpha=0.2, linewidth=0.8)
             if len(values) == 2:
                 line.set_marker("o")
                 panel.set_xticks(values)

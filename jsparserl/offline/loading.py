@@ -102,6 +102,8 @@ def load(
             )
         refuse_unclear_endings(roles, terminated is not None)
         flags, masks = _flag_columns(table, roles["action"], available)
+        if chosen is not None:  # a policy must see what it may do
+            chosen += [x for x in dict.fromkeys(flags.values()) if x not in (*chosen, *masks)]
         if "last" in roles:  # RLDS's is 0 at an ending
             ignored += [name for name in table.frame if checks.plain(name) == "discount"]
         taken = [name for role, name in roles.items() if role != "step" or name not in grouped]
@@ -119,7 +121,7 @@ def load(
         raise ValueError(f"{place}{str(error).strip()}") from None
     used = {*roles.values(), *following, *twins, *masks, *flags.values()}
     notes = {
-        "next state": "its own columns" if twins else "the episode's next row",
+        "next state": "its own columns" if twins else "the next row" * (not log.terminated.all()),
         "roles": ", ".join(f"{role}={name!r}" for role, name in roles.items()),
         "lagged": layout.lagged and f"{' and '.join(layout.lagged)}, moved up one row",
         "available": some([f"{label} where {name!r}" for label, name in flags.items()]),

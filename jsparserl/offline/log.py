@@ -59,6 +59,15 @@ class Log:
         """Each row's place in its episode, from 0, [n]."""
         return pd.Series(self.episodes).groupby(self.episodes).cumcount().to_numpy()
 
+    @property
+    def flag_places(self) -> np.ndarray | None:
+        """For each action, the feature that makes it available or -1, if features say it all."""
+        places = {x.column: place for place, x in enumerate(self.features) if not x.category}
+        if not self.flags or not set(self.flags.values()) <= set(places):
+            return None
+        actions = range(len(self.labels))
+        return np.array([places[self.flags[x]] if x in self.flags else -1 for x in actions])
+
     def take(self, rows: np.ndarray) -> Self:
         """The log of the rows that a mask [n] marks, with the same actions and features."""
         names = "states", "actions", "rewards", "next_states", "terminated"

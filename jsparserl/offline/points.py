@@ -1,0 +1,81 @@
+"""The states at which Q is needed, each one once."""
+
+import dataclasses
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from jsparserl.offline.episodes import meet
+from jsparserl.offline.log import Log
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Points:
+    """The log's n states, then the next states that begin no row, and then any given starts."""
+
+    log: Log
+    stages: np.ndarray | None  # [n]: each row's, if every stage has its own rows
+    given: np.ndarray | None = None  # [s, p]: starts in place of the episodes' first states
+
+    @cached_property
+    def _following(self) -> tuple[np.ndarray, np.ndarray]:
+        log, rows = self.log, len(self.log.rewards)
+        order = np.argsort(log.episodes, kind="stable")
+        above, below = order[:-1], order[1:]
+        joined = log.episodes[above] == log.episodes[below]
+        joined[joined] = meet(log.next_states, above[joined], log.states, below[joined])
+        if log.available is not None and log.next_available is not None:
+            joined &= (log.next_available[above] == log.available[below]).all(axis=1)
+        successors = np.where(log.terminated, 0, -1)
+        successors[above[joined]] = below[joined]
+        loose = np.flatnonzero(successors < 0)
+        successors[loose] = rows + np.arange(len(loose))
+        return successors, loose
+
+    @property
+    def successors(self) -> np.ndarray:
+        """The point that each row led to, [n]. It means nothing where the episode terminated."""
+        return self._following[0]
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """The points to start from."""
+        if self.given is None:
+            return self.log.first_rows
+        return np.arange(len(self) - len(self.given), len(self))
+
+    def __len__(self) -> int:
+        extra = 0 if self.given is None else len(self.given)
+        return len(self.log.rewards) + len(self._following[1]) + extra
+
+    def states(self, columns: Any = slice(None)) -> np.ndarray:
+        """[P, k]."""
+        parts = [self.log.states[:, columns], self.log.next_states[:, columns][self._following[1]]]
+        return np.concatenate(parts + ([] if self.given is None else [self.given[:, columns]]))
+
+    @cached_property
+    def available(self) -> np.ndarray:
+        """[P, A]. At given starts, only flags that are part of the state can say no."""
+        mask, log = np.ones((len(self), len(self.log.labels)), bool), self.log
+        if log.available is not None and log.next_available is not None:
+            known = np.concatenate([log.available, log.next_available[self._following[1]]])
+            mask[: len(known)] = known
+            if self.given is not None and (flags := log.flag_places) is not None:
+                mask[self.starts] = (self.given[:, flags] != 0) | (flags < 0)[None]
+        return mask
+
+    @cached_property
+    def own_stages(self) -> np.ndarray:
+        """Each point's stage, [P], or zeros if all stages share the rows."""
+        stages = np.zeros(len(self), int)
+        if self.stages is not None:
+            known = np.concatenate([self.stages, self.stages[self._following[1]] + 1])
+            stages[: len(known)] = known
+        return stages
+
+    def at(self, stage: int) -> tuple[Any, Any]:
+        """The rows that a stage learns from, and the points that can be reached at it."""
+        if self.stages is None:
+            return slice(len(self.log.rewards)), slice(None)
+        return np.flatnonzero(self.stages == stage), np.flatnonzero(self.own_stages == stage)

@@ -1,0 +1,84 @@
+"""A policy in any of its forms, as its choices at a log's points."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jsparserl.common.arrays import distribution, real_array
+from jsparserl.offline.fit import Fit, greedy
+from jsparserl.offline.points import Points
+from jsparserl.offline.states import realign
+
+
+class Rules(NamedTuple):
+    """In proportion to a policy's probabilities, and last for actions that the log lacks."""
+
+    table: np.ndarray  # [stages or 1, P, A + 1]; a point with a stage of its own has one rule
+
+    def at(self, stage: int) -> np.ndarray:
+        """Probabilities [P, A + 1]."""
+        rule = self.table[stage % len(self.table)]
+        return rule / (rule @ np.ones(rule.shape[1]))[:, None]
+
+
+def rules_of(policy: Any, points: Points, horizon: int | None) -> Rules:
+    """Only available actions are taken. Where a policy wants none of them, each is as likely."""
+    labels = points.log.labels
+    if isinstance(policy, Fit):
+        choices = policy.labels
+    elif isinstance(policy, str) and policy == "uniform":
+        choices, table = labels, np.ones((1, len(points), len(labels)), bool)
+    elif callable(policy):
+        rule = real_array("policy(states)", policy(points.states()))
+        # Actions that are numbered from 0 may go on past those that were logged.
+        numbered = labels.dtype.kind in "iu" and 0 == labels[0] <= labels[-1] < rule.shape[-1]
+        choices = np.arange(rule.shape[-1]) if numbered else labels
+        if rule.shape != (len(points), len(choices)):
+            raise ValueError(
+                f"policy(states) must be probabilities [n, A] = {[len(points), len(labels)]}, "
+                f"got {list(rule.shape)}"
+            )
+        table = np.asarray(distribution("policy(states)", rule))[None]
+    else:
+        raise ValueError(f"policy must be a fit, a function, 'logged' or 'uniform', got {policy!r}")
+    same = np.array(
+        [[a == b or str(a) == str(b) for b in labels.tolist()] for a in choices.tolist()]
+    )
+    if not same.any():
+        raise ValueError(f"the policy's actions {choices} are not the log's {labels}")
+    is_logged = same.any(axis=1)
+    available = points.available[:, same.argmax(axis=1)] | ~is_logged[None]
+    if isinstance(policy, Fit):
+        table = _choices(policy, points, horizon, available)
+    table = table * available[None]
+    unlogged = table[..., ~is_logged].sum(axis=-1, keepdims=True, dtype=table.dtype)
+    table = np.concatenate([table[..., same.argmax(axis=0)] * same.any(axis=0), unlogged], axis=-1)
+    stages, lost = np.nonzero(~table.any(axis=-1))
+    table[stages, lost, :-1] = points.available[lost]
+    return Rules(table)
+
+
+def _choices(fit: Fit, points: Points, horizon: int | None, available: np.ndarray) -> np.ndarray:
+    if fit.settings.get("available") == "given" and points.log.available is None:
+        raise ValueError("this fit's actions are not always available: give the log `available`")
+    if fit.function:
+        states = fit._encode(points.states())
+    elif fit.features == points.log.features:
+        states = points.states(fit._needed)
+    else:
+        states = realign(points.states(), points.log.features, fit.features, fit._needed)
+    available = available | ~available.any(axis=1, keepdims=True)
+    stages = range(horizon if fit.settings["horizon"] and horizon else 1)
+    if points.stages is not None and len(stages) > 1:
+        table = np.zeros((1, *available.shape), bool)
+        for stage in stages:
+            own = points.at(stage)[1]
+            allowed = fit._allowed(states[own], stage, available[own])
+            table[0, own] = greedy(next(fit._q_values(states[own], [stage])), allowed) > 0
+        return table
+    allowed, tables = fit._allowed(states, 0, available), []
+    for stage, q in enumerate(fit._q_values(states, stages)):
+        if fit.behaviour and 0 < stage < len(fit.behaviour.logits):
+            allowed = fit._allowed(states, stage, available)
+        tables.append(greedy(q, allowed) > 0)
+    return np.array(tables)
