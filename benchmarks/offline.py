@@ -46,7 +46,7 @@ def ours():
 def peer(gram):
     from sklearn.linear_model import Lasso
 
-    from jsparserl.offline.iteration import TOLERANCE
+    from jsparserl.offline.fitting.iteration import TOLERANCE
 
     def fit(states, actions, rewards, next_states):
         groups = []

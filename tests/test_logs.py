@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import jsparserl as jsr
-from jsparserl.offline import columns, reading
+from jsparserl.offline import columns
+from jsparserl.offline.reading import sources
 
 # Patient 7 dies, 8 is cut off, and 9 leaves after one step.
 CLEAN = """\
@@ -152,7 +153,7 @@ def test_a_log_past_the_limits_is_refused(load, monkeypatch):
         patch.setattr(pd, "read_csv", None)
         with pytest.raises(ValueError, match="over the limit of 100 cells"):
             load(lines(HEADER + "".join(f",x{j}" for j in range(50)), *ROWS))
-    monkeypatch.setattr(reading, "MAX_FILE_BYTES", 100)
+    monkeypatch.setattr(sources, "MAX_FILE_BYTES", 100)
     with pytest.raises(ValueError, match="over the limit of 100"):
         load(CLEAN)
 

@@ -13,7 +13,7 @@ import jsparserl as jsr
 from benchmarks import offline_coverage
 from benchmarks import offline_kinds as kinds
 from jsparserl.offline import CoverageWarning, evaluate, fitted_q, from_arrays, load, load_fit
-from jsparserl.offline.ridge import SharedRidge
+from jsparserl.offline.fitting.ridge import SharedRidge
 
 ROWS, COLUMNS = 2000, 20  # which most of the tests share, with their compilations
 

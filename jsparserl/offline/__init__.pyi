@@ -1,11 +1,11 @@
 from .arrays import from_arrays as from_arrays
 from .environments import as_policy as as_policy
 from .environments import collect as collect
-from .evaluation import CoverageWarning as CoverageWarning
-from .evaluation import evaluate as evaluate
 from .fit import Fit as Fit
 from .fit import load_fit as load_fit
-from .learning import fitted_q as fitted_q
-from .loading import load as load
+from .fitting.learning import fitted_q as fitted_q
 from .log import Log as Log
-from .value import Value as Value
+from .reading.loading import load as load
+from .values.evaluation import CoverageWarning as CoverageWarning
+from .values.evaluation import evaluate as evaluate
+from .values.value import Value as Value

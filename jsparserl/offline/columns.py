@@ -9,7 +9,7 @@ import pandas as pd
 
 from jsparserl.common import checks
 from jsparserl.common.spreadsheets import GUARD
-from jsparserl.offline import notation
+from jsparserl.offline.reading import notation
 
 MAX_CELLS = 250_000_000  # rows × features
 MAX_CATEGORIES = 100

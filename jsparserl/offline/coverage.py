@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from jsparserl.common.pytree import namespace
+from jsparserl.offline.fitting.stages import ending_on_the_clock
 from jsparserl.offline.log import Log
-from jsparserl.offline.stages import ending_on_the_clock
 
 
 class Leverage(NamedTuple):

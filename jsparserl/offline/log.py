@@ -15,7 +15,7 @@ from jsparserl.common.spreadsheets import inert
 from jsparserl.common.tables import text_table
 from jsparserl.offline.columns import Feature, check_size
 from jsparserl.offline.episodes import last_rows
-from jsparserl.offline.reading import PARQUET
+from jsparserl.offline.reading.sources import PARQUET
 
 _MOST_NAMES = 12
 

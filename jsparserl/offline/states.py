@@ -10,7 +10,7 @@ import pandas as pd
 from jsparserl.common import checks
 from jsparserl.offline.columns import MISSING, Feature, Table
 from jsparserl.offline.log import state_rows, unnamed
-from jsparserl.offline.reading import plain_columns, read_table
+from jsparserl.offline.reading.sources import plain_columns, read_table
 
 
 def encode(rows: Any, features: Sequence[Feature], needed: np.ndarray) -> np.ndarray:

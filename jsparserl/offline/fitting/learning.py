@@ -9,18 +9,24 @@ import numpy as np
 
 from jsparserl.common import checks
 from jsparserl.common.arrays import mask
-from jsparserl.offline import propensities
 from jsparserl.offline.behaviour import supported
 from jsparserl.offline.coverage import Leverage, unforeseen_ending
 from jsparserl.offline.fit import Fit
-from jsparserl.offline.iteration import Outcome
+from jsparserl.offline.fitting import propensities
+from jsparserl.offline.fitting.iteration import Outcome
+from jsparserl.offline.fitting.points import Points
+from jsparserl.offline.fitting.problem import FOLDS, Problem, Solved
+from jsparserl.offline.fitting.relevance import (
+    basis_on,
+    by_group,
+    joined,
+    predictors,
+    state_columns,
+)
+from jsparserl.offline.fitting.selection import cross_validated, reselected, solve_sparse
+from jsparserl.offline.fitting.smooth import Smooth
 from jsparserl.offline.log import Log
 from jsparserl.offline.memory import Seen
-from jsparserl.offline.points import Points
-from jsparserl.offline.problem import FOLDS, Problem, Solved
-from jsparserl.offline.relevance import basis_on, by_group, joined, predictors, state_columns
-from jsparserl.offline.selection import cross_validated, reselected, solve_sparse
-from jsparserl.offline.smooth import Smooth
 from jsparserl.offline.states import realign
 from jsparserl.regressors.base import Penalised, Regressor
 from jsparserl.regressors.dense import LeastSquares, Ridge

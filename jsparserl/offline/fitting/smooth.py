@@ -10,10 +10,10 @@ from jsparserl.common import checks
 from jsparserl.common.compilation.stages import call_cached
 from jsparserl.common.pytree import in_float64
 from jsparserl.features.automatic import Basis
-from jsparserl.offline.iteration import Outcome, iterate
-from jsparserl.offline.points import Points
-from jsparserl.offline.problem import FOLDS, Problem, rounded_up
-from jsparserl.offline.ridge import SharedRidge, likeliest_penalties
+from jsparserl.offline.fitting.iteration import Outcome, iterate
+from jsparserl.offline.fitting.points import Points
+from jsparserl.offline.fitting.problem import FOLDS, Problem, rounded_up
+from jsparserl.offline.fitting.ridge import SharedRidge, likeliest_penalties
 
 FIRST_PENALTIES = 10.0, 1.0  # own and shared, until there are targets to choose them by
 

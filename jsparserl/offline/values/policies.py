@@ -6,7 +6,7 @@ import numpy as np
 
 from jsparserl.common.arrays import distribution, real_array
 from jsparserl.offline.fit import Fit, greedy
-from jsparserl.offline.points import Points
+from jsparserl.offline.fitting.points import Points
 from jsparserl.offline.states import realign
 
 

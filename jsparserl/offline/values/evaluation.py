@@ -12,18 +12,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jsparserl.common import checks
-from jsparserl.offline import doubts, propensities
 from jsparserl.offline.fit import Fit
-from jsparserl.offline.learning import as_fit, choose_basis, choose_regressor, refits, solve
+from jsparserl.offline.fitting import propensities
+from jsparserl.offline.fitting.learning import as_fit, choose_basis, choose_regressor, refits, solve
+from jsparserl.offline.fitting.points import Points
+from jsparserl.offline.fitting.problem import FOLDS, Problem
+from jsparserl.offline.fitting.relevance import (
+    basis_on,
+    by_group,
+    joined,
+    predictors,
+    state_columns,
+)
+from jsparserl.offline.fitting.smooth import FIRST_PENALTIES, Curved, Smooth
 from jsparserl.offline.log import Log
-from jsparserl.offline.occupancy import Flow, Occupancy
-from jsparserl.offline.points import Points
-from jsparserl.offline.policies import Rules, rules_of
-from jsparserl.offline.problem import FOLDS, Problem
-from jsparserl.offline.relevance import basis_on, by_group, joined, predictors, state_columns
-from jsparserl.offline.smooth import FIRST_PENALTIES, Curved, Smooth
 from jsparserl.offline.states import encode
-from jsparserl.offline.value import Value
+from jsparserl.offline.values import doubts
+from jsparserl.offline.values.occupancy import Flow, Occupancy
+from jsparserl.offline.values.policies import Rules, rules_of
+from jsparserl.offline.values.value import Value
 
 _MOST_UNCOVERED = 0.1
 _FEWEST_EPISODES = 10

@@ -11,10 +11,9 @@ import numpy as np
 from jsparserl.common import checks
 from jsparserl.offline.arrays import from_arrays
 from jsparserl.offline.columns import MISSING, Feature, Table, listed, spelling
-from jsparserl.offline.layouts import Layout, arrange
 from jsparserl.offline.log import Log, some
-from jsparserl.offline.reading import read_table
-from jsparserl.offline.roles import (
+from jsparserl.offline.reading.layouts import Layout, arrange
+from jsparserl.offline.reading.roles import (
     USUAL,
     column_name,
     find_roles,
@@ -24,6 +23,7 @@ from jsparserl.offline.roles import (
     state_columns,
     twin,
 )
+from jsparserl.offline.reading.sources import read_table
 
 _CUTS = "truncated", "done", "last"
 

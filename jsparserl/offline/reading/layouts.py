@@ -9,7 +9,7 @@ import pandas as pd
 
 from jsparserl.common import checks
 from jsparserl.offline.columns import Table, listed
-from jsparserl.offline.roles import ENDINGS, USUAL
+from jsparserl.offline.reading.roles import ENDINGS, USUAL
 
 
 class Layout(NamedTuple):

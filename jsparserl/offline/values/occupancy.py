@@ -12,9 +12,9 @@ import scipy.sparse
 from scipy.linalg import cho_factor, cho_solve
 from scipy.sparse.linalg import LinearOperator, gmres
 
-from jsparserl.offline.policies import Rules
-from jsparserl.offline.problem import Problem
-from jsparserl.offline.smooth import Smooth
+from jsparserl.offline.fitting.problem import Problem
+from jsparserl.offline.fitting.smooth import Smooth
+from jsparserl.offline.values.policies import Rules
 
 
 class Occupancy(NamedTuple):

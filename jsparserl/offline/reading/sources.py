@@ -14,8 +14,8 @@ from pandas.io.common import get_handle
 
 from jsparserl.common import checks
 from jsparserl.common.spreadsheets import GUARD
-from jsparserl.offline import notation
 from jsparserl.offline.columns import Table, check_size
+from jsparserl.offline.reading import notation
 
 MAX_FILE_BYTES = 2e9
 PARQUET = ".parquet", ".parq", ".pq"

@@ -11,9 +11,9 @@ from jsparserl.common import checks
 from jsparserl.common.compilation.stages import call_cached
 from jsparserl.common.pytree import in_float64
 from jsparserl.core.data.transitions import Transitions
-from jsparserl.offline.iteration import TOLERANCE, Outcome, Task, iterate
+from jsparserl.offline.fitting.iteration import TOLERANCE, Outcome, Task, iterate
+from jsparserl.offline.fitting.stages import count_stages
 from jsparserl.offline.log import Log
-from jsparserl.offline.stages import count_stages
 from jsparserl.regressors.base import Regressor
 
 MAX_HORIZON = 10_000

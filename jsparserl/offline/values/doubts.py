@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from jsparserl.offline.occupancy import Occupancy
-from jsparserl.offline.points import Points
-from jsparserl.offline.policies import Rules
+from jsparserl.offline.fitting.points import Points
+from jsparserl.offline.values.occupancy import Occupancy
+from jsparserl.offline.values.policies import Rules
 
 OVERLAP = "the log hardly shows some of the policy's choices"
 MISFIT = "the state still predicts the residuals"

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from jsparserl.common import checks
+from jsparserl.offline.fitting.relevance import by_group, predictors
 from jsparserl.offline.log import Log
-from jsparserl.offline.relevance import by_group, predictors
 
 FEWEST_ENDINGS = 10
 

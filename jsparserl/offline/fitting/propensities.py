@@ -6,8 +6,8 @@ import numpy as np
 from scipy.optimize import minimize
 
 from jsparserl.offline.behaviour import Behaviour, within
-from jsparserl.offline.points import Points
-from jsparserl.offline.relevance import basis_on, predictors
+from jsparserl.offline.fitting.points import Points
+from jsparserl.offline.fitting.relevance import basis_on, predictors
 
 _ROUNDS, _STEPS = 3, 25
 _MISSED = 12  # rows that would have had the action, before its absence is taken for a rule

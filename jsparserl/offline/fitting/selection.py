@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from jsparserl.offline.fitting.problem import FOLDS, Problem, Solved
 from jsparserl.offline.log import Log
-from jsparserl.offline.problem import FOLDS, Problem, Solved
 from jsparserl.regressors.residual_noise import AtResidualNoise
 from jsparserl.regressors.solvers.working_set import TOLERANCE
 from jsparserl.regressors.sparse import L1Penalised, default_lam, tail_lam

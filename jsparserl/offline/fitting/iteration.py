@@ -14,7 +14,7 @@ from jsparserl.common.pytree import Array, Node, static
 from jsparserl.core.bellman import Backup, bellman_step, fixed_point
 from jsparserl.core.data.transitions import Transitions
 from jsparserl.features.functions import StateFeatures
-from jsparserl.offline.ridge import SharedRidge
+from jsparserl.offline.fitting.ridge import SharedRidge
 from jsparserl.regressors.base import Fitted, Regressor
 
 TOLERANCE = 1e-3  # the distance from the fixed point, as a share of the values' size
