@@ -96,7 +96,11 @@ def test_each_sampler_gives_the_targets_of_episodes_played_in_numpy(draw):
     def summary(key, mdp):
         fold = draw(key, mdp, np.array([episodes])).fold(0)
         totals = fold.total(jax.numpy.asarray(values))
-        return totals[0], totals.sum(), fold.squares(jax.numpy.asarray(values), totals.sum() / 30)
+        return (
+            totals[0],
+            totals.sum(),
+            fold.targets(jax.numpy.asarray(values)).powers(totals.sum() / 30, 2),
+        )
 
     with enable_x64(True):
         ours = jax.device_get(jax.jit(jax.vmap(summary, (0, None)))(keys(seeds), TABLE))

@@ -89,9 +89,7 @@ class Regressor(Pytree):
         X, y = jnp.asarray(X, float), jnp.asarray(y, float)
         counts = jnp.ones_like(y) if weights is None else jnp.asarray(weights, float)
         regress = self.prepare(1).on(Rows(Matrix(X.T), counts))
-        powers = [lambda centre, k=k: jnp.sum(counts * (y - centre) ** k) for k in (2, 4)]
-        targets = Targets(counts * y, *powers)
-        fit = regress.fit(targets, regress.zero, 0)
+        fit = regress.fit(Targets.of(y, counts), regress.zero, 0)
         return jnp.where(fit.converged, fit.weights, jnp.nan)  # it has no other way to say
 
 

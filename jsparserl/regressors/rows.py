@@ -15,8 +15,13 @@ class Targets(NamedTuple):
     """y, where equal rows may be merged."""
 
     totals: Array  # [rows]: Σ y over each row's samples
-    squares: Callable[[Array], Array]  # from a centre to Σ (y − centre)² over all the samples
-    fourths: Callable[[Array], Array]  # and to Σ (y − centre)⁴
+    powers: Callable[[Array, int], Array]  # (centre, 2 or 4) to Σ (y − centre)^power over all
+
+    @classmethod
+    def of(cls, y: Array, counts: Array) -> "Targets":
+        """From one target for each row."""
+        counts = counts.astype(y.dtype)
+        return cls(counts * y, lambda centre, power: jnp.sum(counts * (y - centre) ** power))
 
 
 class Samples(NamedTuple):
@@ -61,10 +66,10 @@ class Rows(Node):
         sums = targets.totals / self.size
 
         def variance() -> Array:  # centred before squaring, so that a large mean does not swamp it
-            return targets.squares(sums.sum()) / self.size
+            return targets.powers(sums.sum(), 2) / self.size
 
         def kurtosis() -> Array:
-            return _over_square(targets.fourths(sums.sum()) / self.size, variance())
+            return _over_square(targets.powers(sums.sum(), 4) / self.size, variance())
 
         regression = Regression(self.design, self.shares, sums)
         tails = {"kurtosis": kurtosis, "peaks": self.peaks}

@@ -109,8 +109,7 @@ def _misses(key: Array, mdp: MDP, phase: Phase) -> Array:
 def _fold_misses(key: Array, mdp: MDP, fold: Any) -> tuple[Array, Array]:
     """A fold's episodes, and how many of them come before its first through the gate."""
     length = fold.weights().sum().astype(int) // mdp.horizon
-    informative = fold.at_next_states((jnp.arange(len(STATES)) == INFORMATIVE).astype(int))
-    passed = fold.replace(rewards=None).total(informative)
+    passed = fold.replace(rewards=None).total((jnp.arange(len(STATES)) == INFORMATIVE).astype(int))
     if isinstance(fold, Transitions):
         return length, jnp.where(passed.any(), jnp.argmax(passed) // mdp.horizon, length)
     # Counts have lost the order, and every order is as likely: the wait is beta-binomial.

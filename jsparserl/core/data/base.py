@@ -1,6 +1,5 @@
 """A batch of transitions: all that the Bellman step asks of its data."""
 
-from functools import partial
 from typing import Self
 
 import jax
@@ -36,7 +35,7 @@ class Batch(Node):
         return self
 
     def at_next_states(self, table: Array) -> Array:
-        """The entries of `table[S, ...]` that `total` reads."""
+        """The entries of `table[S, ...]` that `targets` reads."""
         return table
 
     def weights(self) -> Array:
@@ -44,19 +43,9 @@ class Batch(Node):
         raise NotImplementedError
 
     def total(self, values: Array) -> Array:
-        """Σ y over each row's transitions, given V at the next states."""
-        raise NotImplementedError
-
-    def squares(self, values: Array, centre: Array) -> Array:
-        """Σ (y − centre)² over all the transitions."""
-        raise NotImplementedError
-
-    def fourths(self, values: Array, centre: Array) -> Array:
-        """Σ (y − centre)⁴."""
+        """Σ y over each row's transitions, given `values[S]` of a finite MDP."""
         raise NotImplementedError
 
     def targets(self, values: Array) -> Targets:
-        """y, for a regressor."""
-        return Targets(
-            self.total(values), partial(self.squares, values), partial(self.fourths, values)
-        )
+        """y for a regressor, given V at the next states."""
+        raise NotImplementedError

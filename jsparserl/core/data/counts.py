@@ -12,6 +12,7 @@ from jsparserl.common.arrays import shaped
 from jsparserl.common.pytree import Array, is_traced, look_up, static
 from jsparserl.common.scatter import sums_by_place
 from jsparserl.core.data.base import Batch
+from jsparserl.regressors.rows import Targets
 
 _CELLS = (-3, -2, -1)
 
@@ -77,7 +78,14 @@ class Counts(Batch):
         cells = self.tallies.astype(values.dtype) * self._landed(values)
         return jnp.sum(cells if self.rewards is None else cells + self.rewards, axis=0).reshape(-1)
 
+    def targets(self, values: Array) -> Targets:
+        def powers(centre: Array, power: int) -> Array:
+            return (self.squares if power == 2 else self._fourths)(values, centre)
+
+        return Targets(self.total(values), powers)
+
     def squares(self, values: Array, centre: Array) -> Array:
+        """Σ (y − centre)² over all the transitions."""
         if self.rewards is None or self.reward_squares is None:
             return self.total((values - centre) ** 2).sum()
         mean = self._mean_reward()  # y − centre = (r − mean) + rest
@@ -86,7 +94,7 @@ class Counts(Batch):
             jnp.sum(rest * (2 * excess + self.tallies * rest)) + self.reward_squares, 0
         )
 
-    def fourths(self, values: Array, centre: Array) -> Array:
+    def _fourths(self, values: Array, centre: Array) -> Array:
         """Each cell's rewards count as their mean."""
         tallies, errors = self.tallies.astype(values.dtype), self._landed(values - centre)
         if self.rewards is not None:
@@ -162,11 +170,9 @@ class Visits(Batch):
     def total(self, values: Array) -> Array:
         return self._by_pair(self.counts.astype(values.dtype) * self._targets(values))
 
-    def squares(self, values: Array, centre: Array) -> Array:
-        return jnp.sum(self.counts.astype(values.dtype) * self._targets(values - centre) ** 2)
-
-    def fourths(self, values: Array, centre: Array) -> Array:
-        return jnp.sum(self.counts.astype(values.dtype) * self._targets(values - centre) ** 4)
+    def targets(self, values: Array) -> Targets:
+        listed = Targets.of(self._targets(values), self.counts)
+        return listed._replace(totals=self.total(values))
 
     def dense(self) -> Array:
         """As [..., S, A, S]."""

@@ -10,6 +10,7 @@ from jsparserl.core.data.base import Batch
 from jsparserl.core.data.counts import Counts, Visits
 from jsparserl.features.base import Features
 from jsparserl.features.table import TableFeatures
+from jsparserl.regressors.rows import Targets
 
 
 class Transitions(Batch):
@@ -47,14 +48,13 @@ class Transitions(Batch):
         return jnp.ones(jnp.shape(self.states if self.rewards is None else self.rewards), jnp.int32)
 
     def total(self, values: Array) -> Array:
-        """y for each row, times its count, given `values[n]`."""
-        return self.weights().astype(values.dtype) * self._targets(values)
+        return self.targets(self.at_next_states(values)).totals
 
-    def squares(self, values: Array, centre: Array) -> Array:
-        return jnp.sum(self.weights().astype(values.dtype) * (self._targets(values) - centre) ** 2)
-
-    def fourths(self, values: Array, centre: Array) -> Array:
-        return jnp.sum(self.weights().astype(values.dtype) * (self._targets(values) - centre) ** 4)
+    def targets(self, values: Array) -> Targets:
+        if self.discounts is not None:  # the state after an ending may hold NaN, and so may padding
+            values = jnp.where(self.discounts == 0, 0, self.discounts * values)
+        y = values if self.rewards is None else self.rewards + values
+        return Targets.of(jnp.where(self.weights() > 0, y, 0), self.weights())
 
     def reward_range(self) -> tuple[Array, Array]:
         """The smallest and the largest reward that was seen."""
@@ -70,13 +70,6 @@ class Transitions(Batch):
         places = start + jnp.arange(other.weights().shape[1])
         places = jnp.where(places < stop, places, self.weights().shape[1])
         return jax.tree.map(lambda old, new: old.at[:, places].set(new, mode="drop"), self, other)
-
-    def _targets(self, values: Array) -> Array:
-        """Padding, and the state after an ending, may hold NaN."""
-        if self.discounts is not None:
-            values = jnp.where(self.discounts == 0, 0, self.discounts * values)
-        targets = values if self.rewards is None else self.rewards + values
-        return jnp.where(self.weights() > 0, targets, 0)
 
     def _merged(self, states: int, actions: int) -> Visits:
         pairs = self.states * actions + self.actions
