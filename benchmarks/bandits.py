@@ -1,20 +1,16 @@
-"""The bandit learners against plain NumPy and scikit-learn, which gets one process for each core.
+"""The bandit learners against plain NumPy and scikit-learn.
 
 Each side draws its own contexts, and holds its Lasso fits to about the same optimality condition.
 """
 
-import argparse
-import multiprocessing
-from concurrent.futures import Executor, ProcessPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 import jsparserl as jsr
 from benchmarks import bandits_numpy
-from benchmarks.harness import cores, print_table, race, seconds
+from benchmarks.harness import Contest
 
 USUAL = {"arms": 20, "dim": 100, "sparsity": 5, "correlation": 0.3, "noise": 0.5}
 TWO_ARMS = {"arms": 2, "dim": 200, "sparsity": 5, "correlation": 0.7, "noise": 1.0}
@@ -22,7 +18,7 @@ TWO_ARMS = {"arms": 2, "dim": 200, "sparsity": 5, "correlation": 0.7, "noise": 1
 
 class Work(NamedTuple):
     parameters: dict[str, float]
-    seeds: int  # of ours, for each core
+    seeds: int  # of ours
     # scikit-learn stops on a duality gap. At this one its worst violation is 1% of λ or more.
     tolerance: float = 1e-4
     bandit: dict[str, Any] = USUAL
@@ -56,50 +52,28 @@ def numpy_seed(name: str, seed: int, audit: bool = False) -> float:
     return max(violations) if audit else regret
 
 
-def _one_thread() -> None:
-    threadpool_limits(1)
-
-
-def compare(name: str, pool: Executor) -> dict[str, Any]:
-    """Seeds a second, without compilation or the start of processes."""
+def contest(name: str) -> Contest:
     work, results, regrets = WORK[name], [], []
     bandit, agent = jsr.envs.gaussian_bandit(**work.bandit), getattr(jsr.agents, name)
-    run = partial(jsr.estimate_regret, bandit, agent(**work.parameters), work.rounds)
 
-    def ours(seeds: int = work.seeds * cores()) -> float:
-        return seeds / seconds(lambda: results.append(run(seeds, progress=False)))
+    def ours() -> int:
+        run = partial(jsr.estimate_regret, bandit, agent(**work.parameters), work.rounds)
+        results.append(run(work.seeds, progress=False))
+        return work.seeds
 
-    def theirs(seeds: int = 4 * cores()) -> float:
-        fresh = range(len(regrets), len(regrets) + seeds)
-        return seeds / seconds(lambda: regrets.extend(pool.map(partial(numpy_seed, name), fresh)))
+    def theirs() -> int:
+        regrets.append(numpy_seed(name, len(regrets)))
+        return 1
 
-    first = seconds(ours)
-    violations = list(pool.map(partial(numpy_seed, name, audit=True), range(cores())))
-    rates = race(ours, theirs, rounds=3)
-    return {
-        "learner": name,
-        "seeds/s": rates.first,
-        "NumPy": rates.second,
-        "ratio": rates.ratio,
-        "first call, s": first,
-        "regret": _mean(results[-1].final),
-        "NumPy's regret": _mean(regrets),
-        "unconverged fits": int(results[-1].unconverged.sum()),
-        "NumPy's worst violation/λ": f"{max(violations):.1%}",
-    }
+    def agreement() -> str:
+        means = f"regrets of {_mean(results[-1].final)} and {_mean(regrets)}"
+        return f"{means}; the peer's violation is {numpy_seed(name, 0, audit=True):.1%} of λ"
+
+    return Contest(ours, theirs, "seeds", "NumPy and scikit-learn", agreement)
 
 
 def _mean(values: Any) -> str:
     return f"{np.mean(values):,.0f} ± {2 * np.std(values) / np.sqrt(len(values)):,.0f}"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("learners", nargs="*", default=list(WORK), help=f"of {list(WORK)}")
-    names = parser.parse_args().learners
-    with ProcessPoolExecutor(cores(), multiprocessing.get_context("spawn"), _one_thread) as pool:
-        print_table([compare(name, pool) for name in names])
-
-
-if __name__ == "__main__":
-    main()
+CONTESTS = {name: partial(contest, name) for name in WORK}

@@ -1,102 +1,84 @@
-"""The wait for a first result and for each edit after it, beside the release.
+"""The wait for a first result, for each edit after it, and in a second process; and peak memory.
 
-Every figure is wall time on one core, in a fresh process, counted after `import jax`.
+Every figure is CPU time on one core, in a fresh process, counted after `import jax`.
 """
 
 import argparse
 import tempfile
 
-import numpy as np
+from benchmarks.harness import print_table, run_fresh
 
-from benchmarks import harness
+OPENING = """
+import json, resource, time
+import jax, jax.numpy as jnp
 
-# S, A, d, s, N1 and λ.
-SHAPES = {
-    "standard": (16, 128, 512, 5, 2000, 0.08),
-    "small": (8, 16, 64, 3, 400, 0.1),
-    "another size": (24, 48, 1000, 8, 3000, 0.07),
-}
-
-SCRIPT = """
-import json, sys, time
-import jax
-
-(states, actions, dim, sparsity, explore, lam), edits = json.loads(sys.argv[1])
-times, start = {}, time.perf_counter()
+times, start = {}, time.process_time()
 import jsparserl as jsr
+from jsparserl.agents import LassoFQI
 
-def wait(name, seeds=256, lam=lam, dim=dim, **options):
+def wait(name, env, agent, seeds=256, episodes=20_000, **options):
     global start
-    mdp = jsr.envs.random_sparse(states, actions, dim, sparsity)
-    agent = jsr.agents.LassoFQI(explore, lam)
-    jsr.estimate_regret(mdp, agent, 20_000, seeds, progress=False, **options)
-    times[name], start = time.perf_counter() - start, time.perf_counter()
-
-wait("first")
-if edits:
-    for seeds in (300, 24, 100):
-        wait(f"{seeds} seeds", seeds)
-    for record in ("weights", "weight_error"):
-        wait(f"record={record}", record=record)
-    wait("default λ", lam=None)
-    wait("another d", dim=dim * 3 // 4)
-print(json.dumps(times))
+    jsr.estimate_regret(env, agent, episodes, seeds, progress=False, **options)
+    times[name], start = time.process_time() - start, time.process_time()
+"""
+CLOSING = """
+peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+print(json.dumps(times | {"peak GB": peak}))
 """
 
-TRANSITIONS = """
-import json, time
-import jax, numpy as np
-import jsparserl as jsr
+# Of which only the first three matter. A state takes 4 bytes for each.
+FACTORS = """
+def step(key, x, action):
+    following = jax.random.bernoulli(key, 0.5, x.shape).astype(float)
+    return following, pay(x)[action], False
 
-def seconds(states):
-    mdp, rng = jsr.envs.random_sparse(states, 8, 64, 3), np.random.default_rng(0)
-    data = jsr.Transitions(*(rng.integers(size, size=(4, 5000)) for size in (states, 8, states)))
-    times = []
-    for _ in range(6):
-        start = time.perf_counter()
-        jax.block_until_ready(jsr.fitted_q(mdp.known, data, 0.1))
-        times.append(time.perf_counter() - start)
-    return min(times)
+def pay(x):
+    return jnp.stack([x[0] + x[1] / 2, x[2]])
 
-print(json.dumps([1e3 * seconds(120), 1e3 * seconds(1200)]))
+env = jsr.envs.from_functions(
+    lambda key: jax.random.bernoulli(key, 0.5, ({},)).astype(float), step, num_actions=2, horizon=3,
+    state_features=lambda x: x, optimal_q=lambda stage, x: pay(x) + (2 - stage) * 15 / 16,
+)
+wait("first", env, LassoFQI(1000, pool=True, refit=False), 1)
+"""
+FIRST = {
+    "table": "wait('first', jsr.envs.random_sparse(), LassoFQI(2000, 0.08))",
+    "simulator": "wait('first', jsr.envs.continuous_sparse(), LassoFQI(2000), 16)",
+    "structured": "wait('first', jsr.envs.hard(256, 2, 3, 0.5), LassoFQI(300, 0.05), 16)",
+    "50,000 factors": FACTORS.format(50_000),
+    "200,000 factors": FACTORS.format(200_000),
+}
+EDITS = """
+class Empty(LassoFQI):
+    pass
+
+class Own(LassoFQI):
+    def plan(self, key, state):
+        return super().plan(key, state)
+
+mdp, agent = jsr.envs.random_sparse(), LassoFQI(2000, 0.08)
+wait("the same call", mdp, agent)
+wait("300 seeds", mdp, agent, 300)
+wait("record=", mdp, agent, record="weights")
+wait("default λ", mdp, LassoFQI(2000))
+wait("another d", jsr.envs.random_sparse(dim=384), agent)
+for kind, name in ((Empty, "an empty subclass"), (Own, "a subclass with a method")):
+    wait(name, mdp, kind(2000, 0.08))
+    wait(f"{name}, again", mdp, kind(2000, 0.08))
 """
 
 
-def compare(name, release):
-    def run(checkout, edits, **variables):
-        return harness.run_fresh(checkout, SCRIPT, f"[{list(SHAPES[name])}, {edits}]", **variables)
-
+def waits(name):
+    edits = EDITS if name == "table" else ""
     with tempfile.TemporaryDirectory() as cache:
-        ours = run(harness.CHECKOUT, 1, XDG_CACHE_HOME=cache)
-        theirs = run(release, 0)["first"]
-        again = np.median(
-            [run(harness.CHECKOUT, 0, XDG_CACHE_HOME=cache)["first"] for _ in range(3)]
-        )
-    first = ours.pop("first")
-    return {
-        "shape": name,
-        "release, s": theirs,
-        "first, s": first,
-        "sooner": theirs / first,
-        "second process, s": float(again),
-        "sooner than the release's first": float(theirs / again),
-        **{f"{edit}, share of first": wait / first for edit, wait in ours.items()},
-    }
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shapes", nargs="*", choices=SHAPES, default=list(SHAPES))
-    parser.add_argument("--transitions", action="store_true", help="also time fitted_q on them")
-    arguments = parser.parse_args()
-    with harness.released_checkout() as release:
-        if arguments.shapes:
-            harness.print_table([compare(name, release) for name in arguments.shapes])
-        if arguments.transitions:
-            for label, checkout in (("release", release), ("now", harness.CHECKOUT)):
-                few, many = harness.run_fresh(checkout, TRANSITIONS)
-                print(f"{label}: {few:.1f} ms with 120 states, {many:.1f} ms with 1,200")
+        times = run_fresh(OPENING + FIRST[name] + edits + CLOSING, XDG_CACHE_HOME=cache)
+        if "factors" not in name:
+            again = run_fresh(OPENING + FIRST[name] + CLOSING, XDG_CACHE_HOME=cache)
+            times["second process"] = again["first"]
+    return [{"work": name, "measure": key, "value": value} for key, value in times.items()]
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--work", nargs="+", choices=FIRST, default=list(FIRST)[:4])
+    print_table([row for name in parser.parse_args().work for row in waits(name)])

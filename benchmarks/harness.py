@@ -1,7 +1,5 @@
 """Timing and printing that all benchmarks share."""
 
-import compileall
-import contextlib
 import json
 import os
 import platform
@@ -9,14 +7,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-RELEASE = "3098bea"
 CACHE_VARIABLES = "JAX_COMPILATION_CACHE_DIR", "JSPARSERL_CACHE"
 CHECKOUT = Path(__file__).resolve().parents[1]
 
@@ -54,38 +51,41 @@ def race(first: Callable[[], float], second: Callable[[], float], rounds: int = 
     return Race(float(np.median(firsts)), float(np.median(seconds)), firsts / seconds)
 
 
-@contextlib.contextmanager
-def released_checkout() -> Iterator[Path]:
-    """A temporary folder that holds the released commit."""
-    archive = subprocess.check_output(["git", "archive", RELEASE], cwd=CHECKOUT)
-    with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        for checkout in (folder, CHECKOUT):  # as installing does
-            compileall.compile_dir(Path(checkout) / "jsparserl", quiet=1)
-        yield Path(folder)
+class Contest(NamedTuple):
+    """One piece of work, done by jsparserl and by a peer. A call returns how much it did."""
+
+    ours: Callable[[], float]
+    theirs: Callable[[], float]
+    unit: str
+    peer: str
+    agreement: Callable[[], str]  # what shows that both sides did the same, once they have run
 
 
-def run_fresh(
-    checkout: Path, script: str, *arguments: Any, core: int = -1, **variables: str
-) -> Any:
-    """Runs Python source in a new process on one core (Linux), with `checkout`'s jsparserl.
+def rate(work: Callable[[], float], least: float = 0.7) -> float:
+    """The amount for each CPU second, over calls that take at least so many seconds."""
+    start, done = time.process_time(), 0.0
+    while (elapsed := time.process_time() - start) < least:
+        done += work()
+    return done / elapsed
+
+
+def run_fresh(script: str, *arguments: Any, **variables: str) -> Any:
+    """Runs Python source in a new process on one core (Linux).
 
     Args:
-        checkout: `CHECKOUT`, or the folder from `released_checkout`.
         script: its last line of output must be JSON.
         arguments: its `sys.argv[1:]`.
-        core: which of the allowed cores.
         variables: environment variables. `XDG_CACHE_HOME` is an empty folder unless given.
 
     Returns:
         That last line, parsed.
     """
-    chosen = str(sorted(os.sched_getaffinity(0))[core])
+    chosen = str(max(os.sched_getaffinity(0)))
     command = ["taskset", "-c", chosen, sys.executable, "-c", script, *map(str, arguments)]
     inherited = {k: v for k, v in os.environ.items() if k not in CACHE_VARIABLES}
     with tempfile.TemporaryDirectory() as cache:
-        env = inherited | {"PYTHONPATH": str(checkout), "XDG_CACHE_HOME": cache} | variables
-        output = subprocess.check_output(command, cwd=checkout, env=env, text=True)
+        env = inherited | {"PYTHONPATH": str(CHECKOUT), "XDG_CACHE_HOME": cache} | variables
+        output = subprocess.check_output(command, cwd=CHECKOUT, env=env, text=True)
     return json.loads(output.splitlines()[-1])
 
 

@@ -1,27 +1,21 @@
 """Lasso-FQI in seeds per second, against NumPy with the fastest of three Lasso libraries.
 
-Both sides use every core, float32, and the same stopping rule, which is checked in float64.
+Both sides use float32 and the same stopping rule, which is checked in float64.
 """
 
-import argparse
-import multiprocessing
-import os
-import time
-from concurrent.futures import ProcessPoolExecutor
+import itertools
+from functools import partial
 from typing import NamedTuple
-from unittest import mock
 
 import jax
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 import jsparserl as jsr
 from benchmarks import numpy_fqi
-from benchmarks.harness import cores, print_table, race, seconds
+from benchmarks.harness import Contest, rate
 from jsparserl import fitted_q
 
 EPISODES = 10**7
-BASELINE_SECONDS = 2
 
 
 class Workload(NamedTuple):
@@ -33,14 +27,14 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = {
-    "small": Workload((8, 16, 64, 3), 400, 0.1, 32_768, "continuous"),
-    "standard": Workload((16, 128, 512, 5), 2000, 0.08, 4096, "continuous"),
+    "small": Workload((8, 16, 64, 3), 400, 0.1, 8192, "continuous"),
+    "standard": Workload((16, 128, 512, 5), 2000, 0.08, 1024, "continuous"),
     "wide": Workload((16, 512, 4096, 5), 1000, 0.12, 128, "continuous"),
-    "long": Workload((16, 128, 512, 5), 10**6, 0.004, 256),
-    "another size": Workload((24, 48, 1000, 8), 3000, 0.07, 2048),
-    "real-valued": Workload((16, 128, 512, 5), 2000, 0.08, 4096, "real"),
-    "correlated": Workload((16, 128, 512, 5), 2000, 0.08, 4096, "correlated"),
-    "dense": Workload((16, 128, 512, 5), 2000, 0.01, 256),
+    "long": Workload((16, 128, 512, 5), 10**6, 0.004, 64),
+    "another size": Workload((24, 48, 1000, 8), 3000, 0.07, 512),
+    "real-valued": Workload((16, 128, 512, 5), 2000, 0.08, 1024, "real"),
+    "correlated": Workload((16, 128, 512, 5), 2000, 0.08, 1024, "correlated"),
+    "dense": Workload((16, 128, 512, 5), 2000, 0.01, 64),
 }
 
 
@@ -63,36 +57,24 @@ def make_peer(workload):
     return numpy_fqi.NumpyFQI(tables, workload.explore, workload.lam, EPISODES, merge)
 
 
-def seeds_per_second(peer, model, duration):
-    start, done = time.perf_counter(), 0
-    while time.perf_counter() - start < duration:
-        peer.run(done, model)
-        done += 1
-    return done / (time.perf_counter() - start)
+def seeds_of(peer, model):
+    """A function that runs one more seed."""
+    seeds = itertools.count()
+    return lambda: peer.run(next(seeds), model) is not None
 
 
 def fastest_library(workload):
     """Each library at the loosest tolerance that meets the stopping rule; then the fastest."""
     peer, candidates = make_peer(workload), []
-    with threadpool_limits(1):
-        for library in numpy_fqi.LIBRARIES:
-            for tol in (1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7):
-                model, violations = numpy_fqi.estimator(library, workload.lam, tol), []
-                for seed in range(3):
-                    peer.run(seed, model, violations)
-                if max(violations) <= 0.01:
-                    candidates.append((model, library, tol, max(violations)))
-                    break
-        rates = [[seeds_per_second(peer, model, 0.3) for model, *_ in candidates] for _ in range(5)]
-    return candidates[np.argmax(np.median(rates, axis=0))][1:]
-
-
-def baseline_rate(workload, library, tol, barrier):
-    peer, model = make_peer(workload), numpy_fqi.estimator(library, workload.lam, tol)
-    with threadpool_limits(1):
-        peer.run(0, model)
-        barrier.wait()
-        return seeds_per_second(peer, model, BASELINE_SECONDS)
+    for library in numpy_fqi.LIBRARIES:
+        for tol in (1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7):
+            model, violations = numpy_fqi.estimator(library, workload.lam, tol), []
+            for seed in range(3):
+                peer.run(seed, model, violations)
+            if max(violations) <= 0.01:
+                candidates.append((seeds_of(peer, model), library, max(violations)))
+                break
+    return max(candidates, key=lambda candidate: rate(candidate[0], 0.4))
 
 
 def our_violation(mdp, workload):
@@ -111,47 +93,21 @@ def our_violation(mdp, workload):
     return worst
 
 
-def compare(name, workload, pool, barrier):
-    mdp, agent = build(workload), jsr.agents.LassoFQI(workload.explore, workload.lam)
-    library, tol, their_violation = pool.submit(fastest_library, workload).result()
+def contest(workload):
+    mdp, agent = build(workload), jsr.agents.LassoFQI(workload.explore, workload.lam, pool=False)
+    theirs, library, their_violation = fastest_library(workload)
 
-    def theirs():
-        task = baseline_rate, workload, library, tol, barrier
-        return sum(worker.result() for worker in [pool.submit(*task) for _ in range(cores())])
-
-    def run():
+    def ours():
         result = jsr.estimate_regret(mdp, agent, EPISODES, workload.seeds, progress=False)
         assert not result.unconverged.any()
+        return workload.seeds
 
-    with mock.patch.dict(os.environ, JSPARSERL_CACHE="off"):
-        jax.clear_caches()  # workloads of one shape would share their traces
-        first = seconds(run)
-    run()
-    rates = race(lambda: workload.seeds / seconds(run), theirs, rounds=3)
-    violation, wait = our_violation(mdp, workload), first - workload.seeds / rates.first
-    assert violation <= 0.01
-    return {
-        "workload": name,
-        "jsparserl, seeds/s": rates.first,
-        "baseline, seeds/s": rates.second,
-        "library": library,
-        "ratio": rates.ratio,
-        "compile, s": wait,
-        "ahead from, seeds": wait / (1 / rates.second - 1 / rates.first),
-        "violation/λ, ours": violation,
-        "theirs": their_violation,
-    }
+    def agreement():
+        violation = our_violation(mdp, workload)
+        assert violation <= 0.01
+        return f"violations of {violation:.2%} and {their_violation:.2%} of λ"
+
+    return Contest(ours, theirs, "seeds", f"NumPy and {library}", agreement)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), metavar="WORKLOAD")
-    names = parser.parse_args().workloads
-    context = multiprocessing.get_context("spawn")  # forking after JAX has started hangs
-    with context.Manager() as manager, ProcessPoolExecutor(cores(), context) as pool:
-        barrier = manager.Barrier(cores())
-        print_table([compare(name, WORKLOADS[name], pool, barrier) for name in names])
-
-
-if __name__ == "__main__":
-    main()
+CONTESTS = {f"table, {name}": partial(contest, work) for name, work in WORKLOADS.items()}

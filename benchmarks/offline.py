@@ -1,18 +1,14 @@
 """Lasso fitted Q-iteration on a log of 100,000 rows and 1,000 columns, against scikit-learn.
 
-Each side runs in a fresh process on one core, with nothing cached, and is timed from the arrays to
-the fit. The log is the noisy chain's. The peer is the same iteration: the same λ from a refit on
-the support, the same stopping rule, and a warm-started `Lasso` for each action. It works in
-float32, skips input checks, and computes values from the selected columns alone. It fits once in a
-step, where jsparserl fits twice. A second peer is also handed each action's Gram matrix.
+Both sides are timed from the arrays to the fit, on the noisy chain's log. The peer is the same
+iteration: the same λ from a refit on the support, the same stopping rule, and a warm-started
+`Lasso` on each action's Gram matrix. It works in float32, skips input checks, and computes
+values from the selected columns alone. It fits once in a step, and jsparserl twice.
 """
 
-import argparse
-import json
-import resource
-import time
-
 import numpy as np
+
+from benchmarks.harness import Contest
 
 ROWS, COLUMNS, DISCOUNT = 100_000, 1000, 0.9
 
@@ -43,7 +39,7 @@ def ours():
     return lambda *log: fitted_q(from_arrays(*log), DISCOUNT).q_values
 
 
-def peer(gram):
+def peer():
     from sklearn.linear_model import Lasso
 
     from jsparserl.offline.fitting.iteration import TOLERANCE
@@ -56,7 +52,7 @@ def peer(gram):
             X -= centre
             X /= scale
             model = Lasso(fit_intercept=False, warm_start=True, copy_X=False, tol=3e-3)
-            model.precompute, model.coef_ = gram and X.T @ X, np.zeros(COLUMNS, np.float32)
+            model.precompute, model.coef_ = X.T @ X, np.zeros(COLUMNS, np.float32)
             groups.append((actions == action, X, centre, scale, model))
         weights, intercepts, values = np.zeros((COLUMNS, 2)), np.zeros(2), np.zeros(ROWS)
 
@@ -84,34 +80,18 @@ def peer(gram):
     return fit
 
 
-SIDES = {"jsparserl": ours, "plain": lambda: peer(False), "gram": lambda: peer(True)}
+def contest():
+    log, fits = chain_log(), {}
+
+    def timed(side, fit):
+        return lambda: fits.update({side: fit(*log)}) or 1
+
+    def agreement():
+        values = (fits[side](log[0]).max(axis=1).mean() for side in (0, 1))
+        return "mean values of {:.3f} and {:.3f}".format(*values)
+
+    sides = timed(0, ours()), timed(1, peer())
+    return Contest(*sides, "fits", "scikit-learn on Gram matrices", agreement)
 
 
-def measure(side):
-    """Prints one side's figures."""
-    fit, log = SIDES[side](), chain_log()
-    start = time.process_time()
-    q_values = fit(*log)
-    seconds = time.process_time() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    value = float(q_values(log[0]).max(axis=1).mean())
-    print(
-        json.dumps(
-            {"CPU seconds": seconds, "Peak GB, with the log": peak, "Mean V": f"{value:.3f}"}
-        )
-    )
-
-
-def main():
-    from benchmarks.harness import CHECKOUT, print_table, run_fresh
-
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peers", nargs="*", default=["plain", "gram"], choices=["plain", "gram"])
-    script = "import sys, benchmarks.offline as b; b.measure(sys.argv[1])"
-    sides = ["jsparserl", *parser.parse_args().peers]
-    rows = [{"Side": side} | run_fresh(CHECKOUT, script, side) for side in sides]
-    print_table([row | {"Ratio": row["CPU seconds"] / rows[0]["CPU seconds"]} for row in rows])
-
-
-if __name__ == "__main__":
-    main()
+CONTESTS = {"log": contest}

@@ -55,7 +55,7 @@ print(json.dumps([seconds(), min(seconds(), seconds())]))
 
 def compare(part, arguments):
     ours, theirs = (
-        harness.run_fresh(harness.CHECKOUT, SCRIPT.format(replacement=patch, arguments=arguments))
+        harness.run_fresh(SCRIPT.format(replacement=patch, arguments=arguments))
         for patch in ("", REPLACEMENTS[part])
     )
     return {

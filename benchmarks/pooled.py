@@ -3,20 +3,16 @@
 A point with momentum is pushed towards the origin for H = 60 steps. Both sides fit 9,000
 transitions on 200 bumps for each of 3 actions with the default λ, in float32, and evaluate two
 policies by 256 rollouts. The peer forms each action's Gram matrix once, and starts each fit from
-the last. Rates are seeds for each CPU second.
+the last.
 """
-
-import time
-import warnings
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from sklearn.linear_model import Lasso
-from threadpoolctl import threadpool_limits
 
 import jsparserl as jsr
-from benchmarks.harness import print_table, race
+from benchmarks.harness import Contest
 
 HORIZON, EXPLORE, ROLLOUTS, SIZES = 60, 150, 256, (2, 4, 6, 12)
 GRIDS = [np.stack(np.meshgrid(*[np.linspace(-1, 1, n)] * 2), -1).reshape(-1, 2) for n in SIZES]
@@ -105,31 +101,24 @@ def loosest_tolerance():
     return tol
 
 
-def rate(work, seeds):
-    start = time.process_time()
-    work()
-    return seeds / (time.process_time() - start)
-
-
-def main():
-    env, seeds, returns = simulator(), 8, {}
+def contest():
+    env, seeds, tol, returns = simulator(), 8, loosest_tolerance(), ([], [])
     agent = jsr.agents.LassoFQI(EXPLORE, pool=True, refit=False)
 
     def ours():
         result = jsr.estimate_return(env, agent, 1000, seeds, record="gap", progress=False)
-        returns["ours"] = result.records["gap"].mean()
         assert not result.unconverged.any()
+        returns[0].append(result.records["gap"].mean())
+        return seeds
 
     def theirs():
-        with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-            returns["theirs"] = np.mean([script(seed, tol) for seed in range(seeds)])
+        returns[1].append(script(len(returns[1]), tol))
+        return 1
 
-    tol, first = loosest_tolerance(), 1 / rate(ours, 1)
-    rates = race(lambda: rate(ours, seeds), lambda: rate(theirs, seeds), rounds=3)
-    row = {"seeds/s": rates.first, "script, seeds/s": rates.second, "ratio": rates.ratio}
-    row |= {"return": float(returns["ours"]), "script's return": float(returns["theirs"])}
-    print_table([row | {"first call, CPU s": first}])
+    def agreement():
+        return "returns of {:.1f} and {:.1f}".format(*map(np.mean, returns))
+
+    return Contest(ours, theirs, "seeds", "scikit-learn on Gram matrices", agreement)
 
 
-if __name__ == "__main__":
-    main()
+CONTESTS = {"simulator, pooled": contest}

@@ -1,99 +1,72 @@
 """Episodes a second of the cited learners against NumPy, exact regret included.
 
-The MDP is `envs.chain()`: 5 states, 2 actions, H = 10 and one-hot features, for which both sides
-keep a diagonal Λ. The last row rotates the features, so that both need the d×d matrices and
-float64; the others run in float32. NumPy is vectorised over seeds, at the fastest of a few batch
-sizes, with one process for each core.
+The MDPs are `envs.chain()`, with 5 states, 2 actions and H = 10, and a random table of 30 states
+and 8 actions. Their features are one-hot, so both sides keep a diagonal Λ, in float32. One row
+rotates the chain's features, so that both need the d×d matrices and float64. NumPy is
+vectorised over seeds, at the fastest of a few batch sizes.
 """
 
-import argparse
-import multiprocessing
-import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 import jsparserl as jsr
-from benchmarks import harness, rivals_numpy
+from benchmarks import rivals_numpy
+from benchmarks.harness import Contest, rate
 
-EPISODES = 1000
-NUMPY_BATCHES = 512, 2048, 8192
-NUMPY_EPISODES = 2**16  # in one timing, over all of a batch's seeds: they all cost the same
+BONUS, NOISE = 0.3, 0.2
+# The agent, and its parameters in NumPy.
+LEARNERS = {
+    "UCBVI": (lambda: jsr.agents.UCBVI(1.0), (1.0,)),
+    "QLearningUCB": (lambda: jsr.agents.QLearningUCB(1.0), (1.0,)),
+    "LSVIUCB": (lambda: jsr.agents.LSVIUCB(BONUS, ridge=BONUS**2), (BONUS, BONUS**2)),
+    "RLSVI": (lambda: jsr.agents.RLSVI(NOISE, ridge=NOISE**2), (NOISE, NOISE**2)),
+    "PSRL": (lambda: jsr.agents.PSRL(1.0), (1.0,)),
+}
 
 
-def cases():
-    """By each row's name: its MDP, agent, NumPy learner and seeds for a core."""
-    mdp, agents = jsr.envs.chain(), jsr.agents
+def larger_table():
+    random = np.random.default_rng(0)
+    rewards = random.random((30, 8))
+    rewards = (rewards - rewards.min()) / np.ptp(rewards)
+    return jsr.envs.from_arrays(random.dirichlet(np.full(30, 0.2), (30, 8)), rewards, 10)
+
+
+def rotated_chain():
+    mdp = jsr.envs.chain()
     rotation = np.linalg.qr(np.random.default_rng(0).standard_normal((mdp.dim, mdp.dim)))[0]
-    features = mdp.features @ rotation
-    dense = jsr.envs.from_arrays(mdp.transitions, mdp.rewards, mdp.horizon, features)
-    bonus, noise = 0.3, 0.2
-
-    def plain(name, *parameters, dtype=np.float32):
-        kind = getattr(rivals_numpy, name)
-        return partial(kind, mdp.rewards, mdp.horizon, *parameters, dtype=dtype)
-
-    return {
-        "UCBVI": (mdp, agents.UCBVI(1.0), plain("UCBVI", 1.0), 512),
-        "LSVIUCB": (mdp, agents.LSVIUCB(bonus), plain("LSVIUCB", bonus, bonus**2), 512),
-        "RLSVI": (mdp, agents.RLSVI(noise), plain("RLSVI", noise, noise**2), 256),
-        "QLearningUCB": (mdp, agents.QLearningUCB(1.0), plain("QLearningUCB", 1.0), 256),
-        "PSRL": (mdp, agents.PSRL(), plain("PSRL", agents.PSRL.prior), 128),
-        "dense-LSVIUCB": (
-            dense,
-            agents.LSVIUCB(bonus, ridge=bonus**2),
-            plain("LSVIUCB", bonus, bonus**2, features, dtype=float),
-            128,
-        ),
-    }
+    return jsr.envs.from_arrays(mdp.transitions, mdp.rewards, mdp.horizon, mdp.features @ rotation)
 
 
-def numpy_run(learner, arrays, seeds, episodes, seed=0):
-    """A batch's mean regret, and its episodes a second inside the worker."""
-    with threadpool_limits(1):
-        start = time.perf_counter()
-        regrets = rivals_numpy.regret(learner(seeds=seeds), *arrays, episodes, seed)
-        return regrets.mean(), seeds * episodes / (time.perf_counter() - start)
-
-
-def compare(pool, name, mdp, agent, learner, seeds):
-    arrays, cores = (mdp.transitions, mdp.rewards, mdp.initial, mdp.horizon), harness.cores()
-
-    def numpy_runs(batch, episodes):
-        task = partial(numpy_run, learner, arrays, batch, episodes)
-        return np.transpose(list(pool.map(task, range(cores))))
-
-    def numpy_rate(batch):
-        return numpy_runs(batch, NUMPY_EPISODES // batch)[1].sum()
+def contest(name, build, seeds, episodes):
+    mdp, (agent, parameters), dtype = build(), LEARNERS[name], np.float32
+    if not mdp.known.actions.one_hot:
+        parameters, dtype = (*parameters, mdp.features), np.float64
+    learner = partial(
+        getattr(rivals_numpy, name), mdp.rewards, mdp.horizon, *parameters, dtype=dtype
+    )
+    arrays, results = (mdp.transitions, mdp.rewards, mdp.initial, mdp.horizon), []
 
     def ours():
-        return jsr.estimate_regret(mdp, agent, EPISODES, cores * seeds, progress=False).mean
+        results.append(jsr.estimate_regret(mdp, agent(), episodes, seeds, progress=False).mean)
+        return seeds * episodes
 
-    start, regret = time.perf_counter(), ours()
-    first, batch = time.perf_counter() - start, max(NUMPY_BATCHES, key=numpy_rate)
-    episodes = cores * seeds * EPISODES
-    rates = harness.race(lambda: episodes / harness.seconds(ours), lambda: numpy_rate(batch), 3)
-    return {
-        "learner": name,
-        "episodes/s": rates.first,
-        "NumPy episodes/s": rates.second,
-        "ratio": rates.ratio,
-        "compilation, s": first - episodes / rates.first,
-        "regret": regret,
-        "NumPy regret": numpy_runs(16, EPISODES)[0].mean(),
-    }
+    def theirs(batch):
+        length = max(8, 16 * seeds // batch)  # all episodes cost the same
+        rivals_numpy.regret(learner(seeds=batch), *arrays, length, 0)
+        return batch * length
 
+    def agreement():
+        found = rivals_numpy.regret(learner(seeds=16), *arrays, episodes, 0).mean()
+        return f"regrets of {results[-1]:.1f} and {found:.1f}"
 
-def main():
-    parser, rows = argparse.ArgumentParser(description=__doc__), cases()
-    parser.add_argument("--learners", nargs="+", choices=rows, default=list(rows))
-    names = parser.parse_args().learners
-    with ProcessPoolExecutor(harness.cores(), multiprocessing.get_context("spawn")) as pool:
-        harness.print_table([compare(pool, name, *rows[name]) for name in names])
-    print(f"\nRegret after {EPISODES:,} episodes.")
+    batches = [partial(theirs, factor * seeds) for factor in (1, 4, 16)]
+    fastest = max(batches, key=lambda batch: rate(batch, 0.2))
+    return Contest(ours, fastest, "episodes", "NumPy, vectorised over seeds", agreement)
 
 
-if __name__ == "__main__":
-    main()
+CONTESTS = {
+    **{f"{name}, chain": partial(contest, name, jsr.envs.chain, 512, 500) for name in LEARNERS},
+    "LSVIUCB, rotated chain": partial(contest, "LSVIUCB", rotated_chain, 128, 500),
+    **{f"{name}, 30 × 8": partial(contest, name, larger_table, 64, 200) for name in LEARNERS},
+}

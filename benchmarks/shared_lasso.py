@@ -1,20 +1,15 @@
-"""256 Lasso problems that share X, against celer at the same accuracy.
+"""Many Lasso problems that share X, against celer at the same accuracy."""
 
-celer solves a sample of them on one thread, and is credited with perfect scaling over the cores.
-"""
-
-import argparse
-import warnings
+from functools import partial
 
 import jax
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 import jsparserl as jsr
-from benchmarks.harness import cores, print_table, race, seconds, timed
+from benchmarks.harness import Contest
 from benchmarks.numpy_fqi import estimator, violation
 
-PROBLEMS, SAMPLE, ROWS, DIM = 256, 16, 500, 1000
+SAMPLE, ROWS, DIM = 16, 500, 1000  # celer solves only a sample of them
 
 
 def correlated(rng, correlation):
@@ -29,54 +24,48 @@ def radial(rng, width):
     return X / np.sqrt(np.square(X).mean(axis=0))
 
 
-# How X is drawn, with its parameter, and the number of nonzero weights.
-CASES = {
-    "independent": (correlated, 0.0, 5),
-    "dense": (correlated, 0.0, 50),
-    "correlated": (correlated, 0.3, 5),
-    "rbf": (radial, 0.05, 5),
-}
+def nested(rng):
+    """600 points of the unit square, and bumps on grids of six scales, 400 in all."""
+    points, columns = rng.random((600, 1, 2)), []
+    for size in (2, 3, 5, 7, 12, 13):
+        grid = np.stack(np.meshgrid(*[np.linspace(0, 1, size)] * 2), -1).reshape(-1, 2)
+        columns.append(np.exp(-np.square(points - grid).sum(axis=2) * (size - 1) ** 2 / 1.125))
+    X = np.hstack(columns)
+    return X / np.sqrt(np.square(X).mean(axis=0))
 
-ours = jax.jit(jax.vmap(lambda X, y, lam: jsr.solve_lasso(X, y, lam).coef, (None, 0, None)))
+
+solve_all = jax.jit(jax.vmap(lambda X, y, lam: jsr.solve_lasso(X, y, lam).coef, (None, 0, None)))
 
 
-def compare(name, lam=0.2):
-    rng, (draw, parameter, active) = np.random.default_rng(0), CASES[name]
-    X = draw(rng, parameter).astype("f4")
-    truth = rng.permuted(np.tile(np.arange(DIM) < active, (PROBLEMS, 1)), axis=1)
+def contest(draw, problems, lam=0.2):
+    rng = np.random.default_rng(0)
+    X = draw(rng).astype("f4")
+    (rows, dim), columns = X.shape, np.asfortranarray(X)
+    truth = rng.permuted(np.tile(np.arange(dim) < 5, (problems, 1)), axis=1)
     truth = truth * rng.choice([-1, 1], truth.shape)
-    Y = (truth @ X.T + 0.5 * rng.normal(size=(PROBLEMS, ROWS))).astype("f4")
-    columns = np.asfortranarray(X)
+    Y = (truth @ X.T + 0.5 * rng.normal(size=(problems, rows))).astype("f4")
 
     def worst(coefs):
         pairs = zip(Y[:SAMPLE], np.asarray(coefs)[:SAMPLE], strict=True)
-        return max(violation(X, y, coef, lam, np.ones(ROWS)) for y, coef in pairs)
+        return max(violation(X, y, coef, lam, np.ones(rows)) for y, coef in pairs)
 
-    def theirs(tol):
-        with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-            return [estimator("celer", lam, tol).fit(columns, y).coef_ for y in Y[:SAMPLE]]
+    def celer(tol):
+        return [estimator("celer", lam, tol).fit(columns, y).coef_ for y in Y[:SAMPLE]]
 
-    compiling = timed(lambda: ours(X, Y, lam), repeats=1)[1]
     for tol in 0.1 / 2.0 ** np.arange(18):  # the loosest that meets the stopping rule
-        if (their_violation := worst(theirs(tol))) <= 0.01:
+        if (theirs := worst(celer(tol))) <= 0.01:
             break
-    times = race(
-        lambda: seconds(lambda: theirs(tol)) * PROBLEMS / SAMPLE / cores(),
-        lambda: seconds(lambda: ours(X, Y, lam)),
-        3,
+    return Contest(
+        lambda: len(np.asarray(solve_all(X, Y, lam))),
+        lambda: len(celer(tol)),
+        "fits",
+        "celer",
+        lambda: f"violations of {worst(solve_all(X, Y, lam)):.2%} and {theirs:.2%} of λ",
     )
-    return {
-        "columns": name,
-        "jsparserl, s": times.second,
-        "celer, s": times.first,
-        "ratio": times.ratio,
-        "compile, s": compiling,
-        "violation/λ, ours": worst(ours(X, Y, lam)),
-        "theirs": their_violation,
-    }
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    print_table([compare(name) for name in parser.parse_args().cases])
+CONTESTS = {
+    "Lassos, correlated columns": partial(contest, partial(correlated, correlation=0.3), 256),
+    "Lassos, random bumps": partial(contest, partial(radial, width=0.05), 256),
+    "Lassos, nested bumps": partial(contest, nested, 64),
+}

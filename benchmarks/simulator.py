@@ -1,38 +1,20 @@
-"""Lasso-FQI on a simulator in seeds per second, against NumPy with scikit-learn or celer.
+"""Lasso-FQI on a simulator with 512 features, against NumPy with scikit-learn.
 
-Both sides use every core and float32, and evaluate each policy by 256 rollouts. The peer computes
-only the features that a fit uses, as jsparserl does. "plain NumPy" computes all of them.
+Both sides use float32, evaluate each policy by 256 rollouts, and compute only the features that a
+fit uses.
 """
 
-import argparse
-import multiprocessing
-import os
-import time
-from concurrent.futures import ProcessPoolExecutor
-from unittest import mock
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 import jsparserl as jsr
 from benchmarks import numpy_simulator
-from benchmarks.harness import CHECKOUT, cores, print_table, race, run_fresh, seconds
+from benchmarks.harness import Contest
 
-EXPLORE, EPISODES, SEEDS = 2000, 20_000, 256
-SOLVERS = {"scikit-learn": numpy_simulator.scikit_learn, "celer": numpy_simulator.celer}
-WIDE = """
-import json, resource, time
-import jsparserl as jsr
-
-start = time.perf_counter()
-env, agent = jsr.envs.continuous_sparse(dim=10_000), jsr.agents.LassoFQI(2000, pool=True)
-result = jsr.estimate_regret(env, agent, 20_000, 8, progress=False)
-assert not result.unconverged.any()
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-print(json.dumps({"seeds": 8, "seconds": time.perf_counter() - start, "peak GB": peak}))
-"""
+EXPLORE, EPISODES, SEEDS = 2000, 20_000, 64
 
 
 def as_users_write_it(env):
@@ -58,64 +40,29 @@ def as_users_write_it(env):
     )
 
 
-def peer_rate(solver, skips_zeros, barrier=None, duration=2.0):
-    instance = numpy_simulator.Instance.of(jsr.envs.continuous_sparse(), np.float32)
-    settings = instance, instance.backward()[0], SOLVERS[solver], EXPLORE, EPISODES, skips_zeros
-    with threadpool_limits(1):
-        numpy_simulator.run(0, *settings)
-        if barrier:
-            barrier.wait()
-        start, done = time.perf_counter(), 0
-        while time.perf_counter() - start < duration:
-            numpy_simulator.run(done, *settings)
-            done += 1
-    return done / (time.perf_counter() - start)
+def contest(wrap):
+    built_in, regrets = jsr.envs.continuous_sparse(), ([], [])
+    env, instance = wrap(built_in), numpy_simulator.Instance.of(built_in, np.float32)
+    settings = instance, instance.backward()[0], numpy_simulator.scikit_learn, EXPLORE, EPISODES
 
-
-def compare(name, env, solver, skips_zeros, pool, barrier):
-    def theirs():
-        task = peer_rate, solver, skips_zeros, barrier
-        return sum(worker.result() for worker in [pool.submit(*task) for _ in range(cores())])
-
-    def run():
-        result = jsr.estimate_regret(
-            env, jsr.agents.LassoFQI(EXPLORE), EPISODES, SEEDS, progress=False
-        )
+    def ours():
+        agent = jsr.agents.LassoFQI(EXPLORE, pool=False, refit=False)
+        result = jsr.estimate_regret(env, agent, EPISODES, SEEDS, progress=False)
         assert not result.unconverged.any()
+        regrets[0].append(result.mean)
+        return SEEDS
 
-    with mock.patch.dict(os.environ, JSPARSERL_CACHE="off"):
-        jax.clear_caches()
-        first = seconds(run)
-    run()
-    rates = race(lambda: SEEDS / seconds(run), theirs, rounds=3)
-    return {
-        "environment": name,
-        "jsparserl, seeds/s": rates.first,
-        "peer": f"{'' if skips_zeros else 'plain '}NumPy with {solver}",
-        "peer, seeds/s": rates.second,
-        "ratio": rates.ratio,
-        "first call's wait, s": first - SEEDS / rates.first,
-    }
+    def theirs():
+        regrets[1].append(numpy_simulator.run(len(regrets[1]), *settings)[0])
+        return 1
+
+    def agreement():
+        return "regrets of {:,.0f} and {:,.0f}".format(*map(np.mean, regrets))
+
+    return Contest(ours, theirs, "seeds", "NumPy and scikit-learn", agreement)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--memory", action="store_true", help="d = 10,000 with 8,000 rows a fit")
-    if parser.parse_args().memory:
-        return print_table([run_fresh(CHECKOUT, WIDE)])
-    env = jsr.envs.continuous_sparse()
-    context = multiprocessing.get_context("spawn")  # forking after JAX has started hangs
-    with context.Manager() as manager, ProcessPoolExecutor(cores(), context) as pool:
-        solver = max(SOLVERS, key=lambda name: pool.submit(peer_rate, name, True).result())
-        shared = pool, manager.Barrier(cores())
-        print_table(
-            [
-                compare("continuous_sparse", env, solver, True, *shared),
-                compare("continuous_sparse", env, solver, False, *shared),
-                compare("from_functions", as_users_write_it(env), solver, True, *shared),
-            ]
-        )
-
-
-if __name__ == "__main__":
-    main()
+CONTESTS = {
+    "simulator, built in": partial(contest, lambda env: env),
+    "simulator, from_functions": partial(contest, as_users_write_it),
+}
