@@ -58,7 +58,7 @@ def lasso(X, y, share, refit=False):
     ids=["lasso", "refit", "ridge", "least squares"],
 )
 def test_a_pooled_pass_on_gram_matrices_is_scikit_learns(regressor, peer):
-    bumps = jsr.features.rbf(-1, 1, sizes=6)
+    bumps = jsr.features.rbf(-1, 1, sizes=6, width=0.4)  # far from collinear
     env = walk(bumps)
     log = jsr.offline.collect(env, 150)
     features = jsr.envs.from_functions(

@@ -164,10 +164,10 @@ def test_an_optimal_value_that_the_learner_beats_is_named():
         jsr.estimate_regret(build(optimal_value=0.4), LassoFQI(300), 1000, 16)
 
 
-def test_a_fixed_dtype_matters_only_in_the_other_precision():
+def test_a_fixed_dtype_works_in_a_run_that_needs_float64():
     def reset(key):
         return jax.lax.cond(key is None, lambda: jnp.float32(0), lambda: jax.random.uniform(key))
 
-    assert np.isfinite(jsr.estimate_return(build(reset=reset), Uniform(), 10, 2).mean)
-    with pytest.raises(ValueError, match=r"fail in float64.*dtype=float"):
-        jsr.estimate_return(build(reset=reset), Uniform(), 10**9, 2)
+    result = jsr.estimate_return(build(reset=reset), Uniform(), 10**9, 2)
+    assert result.settings["precision"] == "float64"
+    assert np.isfinite(result.mean)

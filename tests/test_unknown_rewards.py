@@ -150,7 +150,7 @@ def test_the_backward_pass_agrees_with_scikit_learn(lam):
     episodes = jax.device_get(rollouts(SPARSE, 100 * H))
     learned, values = jsr.fitted_q(SPARSE.known, episodes, lam), np.zeros(4)
     for h in reversed(range(H)):
-        states, actions, rewards = (part[100 * h : 100 * (h + 1)] for part in episodes)
+        states, actions, rewards = (part[100 * h : 100 * (h + 1)] for part in episodes[:3])
         rows = SPARSE.features[states[:, :-1], actions].reshape(100 * H, -1)
         targets = (rewards + np.clip(values, 0, H)[states[:, 1:]]).ravel()
         penalty = lam or 1.4 * targets.std() * np.sqrt(2 * np.log(2 * 12) / len(rows))

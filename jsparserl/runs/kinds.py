@@ -162,9 +162,10 @@ class Simulated:
         # The errors of many phases average out, so each needs few rollouts.
         enough = 2 if needs.phases >= request.episodes else 256 if needs.phases <= 200 else 16
         rollouts = request.rollouts or enough
+        played = collect.drawn_folds * collect.width + rollouts
         precision = enable_x64(not env.transition.in_float32)
         with jax.core.eval_context(), precision, user_code.tracing(self.version):
-            optimal_value = checked_optimal_value(env)
+            optimal_value = checked_optimal_value(env, played, state_bytes)
         return Plan(
             collect,
             RolloutEvaluator(rollouts, method, request.metric),

@@ -242,4 +242,5 @@ def call_cached(function: Any, *arguments: Any) -> Any:
 def traced_code(function: Callable[..., Any], *arguments: Any) -> str:
     """What a function computes now, with its constants."""
     with jax.core.eval_context(), user_code.tracing(object()):
-        return jax.jit(lambda *given: function(*given)).lower(*arguments).as_text()
+        jitted = jax.jit(lambda *given: function(*given), keep_unused=True)
+        return jitted.lower(*arguments).as_text()

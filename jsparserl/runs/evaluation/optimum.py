@@ -10,23 +10,28 @@ import scipy  # it loads scipy.special on first use
 
 from jsparserl.common import bits
 from jsparserl.common.compilation.stages import call_cached
-from jsparserl.common.pytree import Array
+from jsparserl.common.pytree import Array, total_bytes
 from jsparserl.core.simulator import Move, Simulator
 from jsparserl.features.functions import uniform_over_best
 from jsparserl.runs.evaluation.rollouts import FAULTS, optimal_q
 
 _STEPS, _FEWEST_EPISODES = 2**16, 512
+_CHEAP_BYTES = 2**26  # of states: so many take no time, and fit in memory at once
 _STANDARD_ERRORS = 5
 _ROUNDING = 1e-4
 _ADVICE = "If a rare, large reward explains it, pass check_optimum=False."
 
 
-def checked_optimal_value(env: Simulator) -> float:
-    """V*: as stated, or else the mean of max Q* over sampled first states; or NaN."""
+def checked_optimal_value(env: Simulator, played: int, state_bytes: int) -> float:
+    """V*: as stated, or else the mean of max Q* over sampled first states; or NaN.
+
+    With large states it plays no more episodes than one seed of the run has `played`.
+    """
     stated = np.nan if env.optimal_value is None else float(env.optimal_value)
     if not env.checks_optimum and (env.optimal_q is None or env.optimal_value is not None):
         return stated
-    episodes = max(_STEPS // env.horizon, _FEWEST_EPISODES)
+    affordable = max(played, _CHEAP_BYTES // (state_bytes * env.horizon))
+    episodes = min(max(_STEPS // env.horizon, _FEWEST_EPISODES), affordable)
     keys = np.asarray(bits.random_bits(0, (episodes, 2)))
     sample = jax.device_get(call_cached(_sample, keys, env))
     live, rewards, actions, q, following = (np.asarray(x, float) for x in sample)
@@ -135,4 +140,10 @@ def _sample(keys: Array, env: Simulator) -> tuple[Array, ...]:
         following = optimal_q(env, move.stage + 1, move.after).max()
         return *played, optimal_q(env, move.stage, move.before), following
 
-    return jax.vmap(partial(env.play, policy=policy, keep=keep))(keys)
+    play = partial(env.play, policy=policy, keep=keep)
+    at_once = max(1, _CHEAP_BYTES // total_bytes(jax.eval_shape(env.reset, keys[0])))
+    return (
+        jax.vmap(play)(keys)
+        if at_once >= len(keys)
+        else jax.lax.map(play, keys, batch_size=at_once)
+    )
