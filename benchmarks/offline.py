@@ -36,7 +36,11 @@ def chain_log():
 def ours():
     from jsparserl.offline import fitted_q, from_arrays
 
-    return lambda *log: fitted_q(from_arrays(*log), DISCOUNT).q_values
+    return lambda *log: (
+        fitted_q(
+            from_arrays(*log), DISCOUNT, basis="linear", resamples=0, min_propensity=0
+        ).q_values
+    )
 
 
 def peer():
