@@ -5,7 +5,6 @@ episode of the policy that it commits to, from 256 fresh rollouts for each seed.
 """
 
 import argparse
-import warnings
 from typing import Any
 
 import numpy as np
@@ -15,14 +14,7 @@ from benchmarks.harness import print_table
 from jsparserl.agents import LassoFQI, RidgeFQI, Uniform
 
 EPISODES = 500
-AGENTS = (
-    Uniform(),
-    LassoFQI(),
-    RidgeFQI(),
-    LassoFQI(pool=True),
-    LassoFQI(pool=True, refit=True),
-    RidgeFQI(pool=True),
-)
+AGENTS = Uniform(), LassoFQI(pool=False), LassoFQI(pool=True), LassoFQI(), RidgeFQI()
 
 
 def cart_pole(horizon: int, *extra: Any) -> jsr.Simulator:
@@ -68,7 +60,6 @@ def main() -> None:
     options = parser.parse_args()
     horizon, seeds = (10, 2) if options.quick else (200, options.seeds)
     extra = [jsr.features.irrelevant(options.noise)] if options.noise else []
-    warnings.filterwarnings("ignore", ".* Pass pool=True")  # the table shows why
     for name in [options.task] if options.task else TASKS:
         env = TASKS[name](horizon, *extra)
         print_table([measure(env, agent, seeds) for agent in AGENTS])

@@ -32,8 +32,8 @@ def learner(name: str, gates: int) -> Any:
     length = 3 * round(20 * math.log(gates))
     lam = 0.2 * np.array([2, 1, 0]) * math.sqrt(math.log(2 * (2 * gates + 4)) / length)
     if name == "gate-search":
-        return jsr.agents.GateSearch(length, lam)
-    return jsr.agents.LassoFQI(length, lam, explore=name)
+        return jsr.agents.GateSearch(length, lam, pool=False)
+    return jsr.agents.LassoFQI(length, lam, explore=name, pool=False)
 
 
 def measure(name: str, gates: int, seeds: int) -> dict[str, Any]:

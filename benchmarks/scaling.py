@@ -26,7 +26,7 @@ class Run(NamedTuple):
 
     def time(self):
         mdp = jsr.envs.random_sparse(*self.sizes)
-        agent = jsr.agents.LassoFQI(self.explore, self.lam)
+        agent = jsr.agents.LassoFQI(self.explore, self.lam, pool=False)
 
         def work():
             result = jsr.estimate_regret(mdp, agent, 10 * self.explore, self.seeds, progress=False)

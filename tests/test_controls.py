@@ -94,8 +94,8 @@ def test_controls_ask_for_the_same_data_as_the_lasso():
         return agent.prepare(MDP.known, {}, 10_000).needs(MDP.known, 10_000)
 
     assert needs(RidgeFQI(100)) == needs(OracleFQI(100)) == needs(LassoFQI(100))
-    assert (needs(RidgeFQI(100)).longest, needs(RidgeFQI(100)).folds) == (102, H)
-    assert needs(RidgeFQI(100, pool=True)).folds == 1
+    assert (needs(RidgeFQI(200)).longest, needs(RidgeFQI(200)).folds) == (201, H)
+    assert needs(RidgeFQI(200, pool=True)).folds == needs(RidgeFQI(100)).folds == 1
     assert OracleFQI().oracles == ("exploratory", "support")
 
 

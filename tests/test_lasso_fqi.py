@@ -40,7 +40,7 @@ def test_same_distribution_of_regret_where_the_learner_errs(sampler):
     peer = NumpyFQI(Tables.of(MDP), 60, 0.1, 2000, merge=False)
     model = estimator("scikit-learn", 0.1, 1e-6)
     expected = [peer.run(seed, model) for seed in range(400)]
-    result = jsr.estimate_regret(MDP, LassoFQI(60, 0.1), 2000, 2048, sampler=sampler)
+    result = jsr.estimate_regret(MDP, LassoFQI(60, 0.1, pool=False), 2000, 2048, sampler=sampler)
     assert np.mean(result.final > 1.5 * result.final.min()) > 0.5
     assert stats.ks_2samp(result.final.round(1), np.round(expected, 1)).pvalue > 1e-3
 

@@ -125,7 +125,7 @@ def test_a_regressor_can_be_called_inside_a_users_own():
 @pytest.mark.parametrize(
     ("general", "special"),
     [
-        (FQI(regressor=regressors.Lasso(0.1), explore_episodes=60), LassoFQI(60, 0.1)),
+        (FQI(regressor=regressors.Lasso(0.1), explore_episodes=60), LassoFQI(60, 0.1, refit=False)),
         (FQI(regressor=my_ridge, explore_episodes=60), RidgeFQI(60, 0.05)),
         (AnytimeLassoFQI(regressor=my_ridge), AnytimeLassoFQI(regressor=regressors.Ridge(0.05))),
     ],

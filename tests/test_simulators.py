@@ -166,11 +166,10 @@ def test_values_stop_at_a_termination_and_not_at_the_horizon():
     assert jsr.rollout(jax.random.key(1), env, jsr.policies.greedy(env, weights))[2].sum() == -2
 
 
-def test_a_long_horizon_asks_for_pooling_which_explores_no_longer_than_asked():
+def test_a_long_horizon_is_pooled_and_explores_no_longer_than_asked():
     known = corridor().known.replace(horizon=200)
-    with pytest.warns(UserWarning, match="400 exploring episodes .* only 2 of them.*pool=True"):
-        LassoFQI(250).prepare(known, {}, 1000)
-    assert LassoFQI(250, pool=True).prepare(known, {}, 1000).explore_episodes == 250
+    assert LassoFQI(250, pool=False).prepare(known, {}, 1000).explore_episodes == 400
+    assert LassoFQI(250).prepare(known, {}, 1000).explore_episodes == 250
     assert LassoFQI(251, pool=True).prepare(TABLE.known, {}, 1000).explore_episodes == 252
 
 

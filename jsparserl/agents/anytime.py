@@ -8,7 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparserl.agents.exploration import POLICIES, exploring_policy
+from jsparserl.agents.exploration import (
+    POLICIES,
+    default_policy,
+    exploring_policy,
+    optimistic_policy,
+)
+from jsparserl.agents.fqi import default_origins
 from jsparserl.agents.fqi_precision import needs_float64
 from jsparserl.agents.protocol import Agent, Needs, Oracles
 from jsparserl.common import checks
@@ -16,11 +22,13 @@ from jsparserl.common.pytree import Array
 from jsparserl.core.bellman import FittedQ, backward_pass
 from jsparserl.core.model import Known
 from jsparserl.features.base import Policy
-from jsparserl.regressors.base import Regressor
 from jsparserl.regressors.function import as_regressor
 from jsparserl.regressors.sparse import Lasso
 
 _FIRST_EPOCH = 16
+# Optimistic episodes cost little, but they find something new only with a new policy.
+_SCALE_AND_GROWTH = {"exploratory": (0.75, 2.0), "uniform": (0.75, 2.0), "optimistic": (4.0, 1.2)}
+_KEPT_SCALE = 8.0  # a simulator's first t episodes leave about this many times √t in memory
 
 
 class AnytimeState(NamedTuple):
@@ -47,39 +55,43 @@ class AnytimeLassoFQI(Agent):
     3. Play greedily until episode t.
 
     It gains on Algorithm 1 where greedy episodes are informative too. A table's data are
-    counts, whose size does not grow. In a simulator it keeps every exploratory episode, and of an
-    epoch's greedy ones as many again.
+    counts, whose size does not grow. In a simulator it keeps every exploratory episode, and enough
+    greedy ones to have about 8√t in all.
 
     Args:
-        explore_scale: how much it explores.
+        explore_scale: how much it explores: by default 0.75, and 4 if it does so optimistically.
         explore_power: in [0, 1]. Try 2/3 where greedy play reveals little about other actions.
-        growth: at least 1.05; the ratio between the ends of consecutive epochs.
-        explore: "exploratory", the MDP's policy as an oracle, or "uniform".
+        growth: at least 1.05; the ratio between the ends of consecutive epochs. By default 2, and
+            1.2 if it explores optimistically.
+        explore: "exploratory", the MDP's policy as an oracle; "uniform"; or on a table
+            "optimistic", as `UCBVI` would play. By default the first, but the last where the
+            features are one-hot and that policy is uniform.
         regressor: in place of step 2's Lasso with a refit, as for `FQI`.
     """
 
-    explore_scale: float = 4.0
+    explore_scale: Any = None
     explore_power: float = 0.5
-    growth: float = 2.0
-    explore: str = "exploratory"
+    growth: Any = None
+    explore: str | None = None
     regressor: Any = None
     why_tabular = "it keeps all its data as counts of (x, a, x′)"
     # Not parameters: `prepare` sets them.
     phase_lengths = ()
+    origins = None
 
     def __post_init__(self) -> None:
-        self._set(
-            explore_scale=checks.number("explore_scale", self.explore_scale, least=0, most=1e15),
-            explore_power=checks.number("explore_power", self.explore_power, least=0, most=1),
-            growth=checks.number("growth", self.growth, least=1.05, most=100),
-            explore=checks.choice("explore", self.explore, POLICIES),
-        )
+        self._set(explore_power=checks.number("explore_power", self.explore_power, least=0, most=1))
+        for name, least, most in ("explore_scale", 0, 1e15), ("growth", 1.05, 100):
+            if (value := getattr(self, name)) is not None:
+                self._set(**{name: checks.number(name, value, least=least, most=most)})
+        if self.explore is not None:
+            self._set(explore=checks.choice("explore", self.explore, POLICIES))
         if self.regressor is not None:
             as_regressor(self.regressor)
 
     @property
     def oracles(self) -> tuple[str, ...]:
-        return ("exploratory",) * (self.explore == "exploratory")
+        return ("exploratory",) * (self.explore in (None, "exploratory"))
 
     def init(self, key: Array, known: Known, oracles: Oracles, episodes: Array) -> AnytimeState:
         exploratory = known.per_stage(exploring_policy(self.explore, known, oracles))
@@ -95,40 +107,48 @@ class AnytimeLassoFQI(Agent):
 
     def update(self, key: Array, state: AnytimeState, data: Any) -> AnytimeState:
         def refit(state: AnytimeState) -> AnytimeState:
-            learned = backward_pass(state.known, data, self.regressor)
+            learned = backward_pass(state.known, data, self.regressor, self.origins)
             failures = jnp.sum(~learned.converged, dtype=jnp.int32)
             return state._replace(learned=learned, unconverged=state.unconverged + failures)
 
+        def look_ahead(state: AnytimeState) -> AnytimeState:
+            if self.explore != "optimistic":
+                return state
+            return state._replace(exploratory=optimistic_policy(key, state.known, data))
+
         # All seeds are in the same phase, so under vmap this still skips the fit.
-        state = jax.lax.cond(state.phase % 2 == 0, refit, lambda state: state, state)
+        state = jax.lax.cond(state.phase % 2 == 0, refit, look_ahead, state)
         return state._replace(phase=state.phase + 1)
 
     def report(self, state: AnytimeState) -> dict[str, Array]:
-        return state.learned.report(state.known, self.regressor) | {
-            "unconverged": state.unconverged
-        }
+        return state.learned.report(state.known) | {"unconverged": state.unconverged}
 
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
         if known.is_finite:
             super().prepare(known, oracles, episodes)
-        lengths = self._phase_lengths(episodes)
-        return self._with(regressor=self._regressor(known), phase_lengths=lengths)
+        elif self.explore == "optimistic":
+            known.require_tabular("explore='optimistic'")
+        explore = self.explore or default_policy(known, oracles)
+        scale, growth = _SCALE_AND_GROWTH[explore]
+        regressor = Lasso(refit=True) if self.regressor is None else as_regressor(self.regressor)
+        prepared = self._with(
+            explore=explore,
+            explore_scale=scale if self.explore_scale is None else self.explore_scale,
+            growth=self.growth or growth,
+            regressor=regressor.prepare(known.horizon),
+            origins=default_origins(known, regressor),
+        )
+        return prepared._with(phase_lengths=prepared._phase_lengths(episodes))
 
     def needs(self, known: Known, episodes: int) -> Needs:
-        lengths = self._phase_lengths(episodes)
+        lengths = np.asarray(self.phase_lengths)
         return Needs(
             phases=int(np.flatnonzero(lengths)[-1]) + 1,
             longest=int(lengths.max()),
-            float64=needs_float64(known, episodes, self._regressor(known)),
+            float64=needs_float64(known, episodes, self.regressor),
             kept=_kept(lengths),
             cumulative=True,
         )
-
-    def _regressor(self, known: Known) -> Regressor:
-        if len(self.phase_lengths):  # it is prepared already
-            return self.regressor
-        chosen = Lasso(refit=True) if self.regressor is None else as_regressor(self.regressor)
-        return chosen.prepare(known.horizon)
 
     def _phase_lengths(self, episodes: int) -> np.ndarray:
         """The one endless schedule, cut off at N. Its shape is the same for every N."""
@@ -142,5 +162,7 @@ class AnytimeLassoFQI(Agent):
 
 def _kept(lengths: np.ndarray) -> np.ndarray:
     """The episodes of each phase that are kept in a simulator. None are, after the last fit."""
-    kept = np.minimum(lengths, np.maximum(lengths[::2], 1).repeat(2))
+    explored, ends = lengths[::2], np.cumsum(lengths)[1::2]
+    budget = np.diff(np.ceil(_KEPT_SCALE * np.sqrt(ends)), prepend=0).astype(np.int64)
+    kept = np.minimum(lengths, np.maximum(explored, budget - explored).repeat(2))
     return kept * (np.arange(len(lengths)) <= (np.flatnonzero(lengths)[-1] - 1) // 2 * 2)

@@ -11,9 +11,14 @@ the paper's learner, `LassoFQI`.
 import dataclasses
 from typing import Any, NamedTuple, Self
 
-import numpy as np
+import jax
+import jax.numpy as jnp
 
-from jsparserl.agents.exploration import Exploring, exploring_policy
+from jsparserl.agents.exploration import (
+    Exploring,
+    exploring_policy,
+    optimistic_policy,
+)
 from jsparserl.agents.fqi_precision import needs_float64
 from jsparserl.agents.protocol import Needs, Oracles, Until
 from jsparserl.common.pytree import Array
@@ -21,8 +26,12 @@ from jsparserl.core.bellman import FittedQ, backward_pass
 from jsparserl.core.data.base import Batch
 from jsparserl.core.model import Known
 from jsparserl.features.base import Policy
-from jsparserl.regressors.base import Regressor
+from jsparserl.features.origins import Origins
+from jsparserl.regressors.base import Penalised, Regressor
 from jsparserl.regressors.function import as_regressor
+from jsparserl.regressors.sparse import Lasso
+
+_OPTIMISTIC_PHASES = 32
 
 
 class FQIState(NamedTuple):
@@ -31,6 +40,7 @@ class FQIState(NamedTuple):
     known: Known
     oracles: Oracles
     learned: FittedQ | None  # None while it explores
+    phase: Array | None = None  # counted only if it explores optimistically
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -51,39 +61,52 @@ class FQI(Exploring):
     """
 
     regressor: Any = dataclasses.field(default="lasso", kw_only=True)
+    origins = None  # not a parameter: `prepare` sets it
 
     def __post_init__(self) -> None:
         super().__post_init__()
         as_regressor(self.regressor)
 
     def init(self, key: Array, known: Known, oracles: Oracles, episodes: Array) -> FQIState:
-        return FQIState(known, oracles, None)
+        if self.explore != "optimistic":
+            return FQIState(known, oracles, None)
+        first = FittedQ.nothing(known, known.per_stage(known.actions.uniform()).astype(float))
+        return FQIState(known, oracles, first, jnp.int32(0))
 
     def plan(self, key: Array, state: FQIState) -> tuple[Policy, Array | int | Until]:
         if state.learned is None:
             return exploring_policy(self.explore, state.known, state.oracles), self.explore_episodes
+        if state.phase is not None:  # equal parts of N1
+            return state.learned.policy, (self.explore_episodes + state.phase) // _OPTIMISTIC_PHASES
         return state.learned.policy, 0  # the last phase runs until episode N
 
     def update(self, key: Array, state: FQIState, data: Any) -> FQIState:
-        return state._replace(learned=self.fit(state.known, state.oracles, data))
+        known, oracles, learned, phase = state
+        if learned is None or phase is None:
+            return state._replace(learned=self.fit(known, oracles, data))
+        learned = jax.lax.cond(
+            phase + 1 < _OPTIMISTIC_PHASES,
+            lambda: learned._replace(policy=optimistic_policy(key, known, data)),
+            lambda: self.fit(known, oracles, data),
+        )
+        return FQIState(known, oracles, learned, phase + 1)
 
     def fit(self, known: Known, oracles: Oracles, folds: Batch) -> FittedQ:
         """The backward pass."""
-        return backward_pass(known, folds, self.regressor_for(oracles))
+        return backward_pass(known, folds, self.regressor_for(oracles), self.origins)
 
     def regressor_for(self, oracles: Oracles) -> Regressor:
         """The prepared regressor."""
         return self.regressor
 
     def report(self, state: FQIState) -> dict[str, Array]:
-        if state.learned is None:
-            return FittedQ.nothing(state.known).report(state.known, Regressor())
-        return state.learned.report(state.known, self.regressor_for(state.oracles))
+        return (state.learned or FittedQ.nothing(state.known)).report(state.known)
 
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
-        return self._with(
-            explore_episodes=np.asarray(self.exploration_length(known, oracles, episodes)),
-            regressor=as_regressor(self.regressor).prepare(known.horizon),
+        prepared = super().prepare(known, oracles, episodes)
+        regressor = prepared._regressor(known, episodes, self.pool is None and bool(prepared.pool))
+        return prepared._with(
+            regressor=regressor.prepare(known.horizon), origins=default_origins(known, regressor)
         )
 
     def needs(self, known: Known, episodes: int) -> Needs:
@@ -91,11 +114,25 @@ class FQI(Exploring):
         if length >= episodes:
             return Needs(phases=1, data=None)
         needs = Needs(2, longest=length, float64=needs_float64(known, length, self.regressor))
+        if self.explore == "optimistic":
+            longest = -(-length // _OPTIMISTIC_PHASES)
+            return needs._replace(phases=_OPTIMISTIC_PHASES + 1, longest=longest, cumulative=True)
         # Line 10: H folds of whole episodes. With known rewards, stage H's is never drawn.
         unused = int(known.rewards_known)
         return needs if self.pool else needs._replace(folds=known.horizon, unused_folds=unused)
+
+    def _regressor(self, known: Known, episodes: int, refit: bool) -> Regressor:
+        """The regressor, once N1 is known. `refit` is the default for a Lasso."""
+        is_default = isinstance(self.regressor, str) and self.regressor == "lasso"
+        return Lasso(refit=refit) if is_default else as_regressor(self.regressor)
 
     def _quick(self) -> Self | None:
         """A copy that compiles only the solver's path for sparse fits; see `Job.compile`."""
         regressor = self.regressor._quick()
         return regressor and self._with(regressor=regressor)
+
+
+def default_origins(known: Known, regressor: Regressor) -> Origins | None:
+    """A λ that the user gave is about the raw columns, and only the default may move them."""
+    is_default = isinstance(regressor, Penalised) and regressor.lam is None
+    return Origins.of(known.actions) if is_default else None

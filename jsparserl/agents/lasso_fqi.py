@@ -22,7 +22,7 @@ class LassoFQI(FQI):
        and V_h = max (r + φᵀw_h).
     3. Play greedily for the other N − N1 episodes.
 
-    The defaults are practical ones, not the paper's.
+    The defaults are practical ones, not the paper's. `result.settings` records what they chose.
 
     Args:
         explore_episodes: N1, rounded up to a multiple of H: a number, "theorem" or "remark-a2".
@@ -30,17 +30,20 @@ class LassoFQI(FQI):
         lam: λ: a number, one for each stage, "theorem" or "lemma". By default
             1.4·sd(y)·√(2·log(2d)/n) times each column's root mean square, and 0 on one-hot
             features.
-        explore: "exploratory", the MDP's policy as an oracle, or "uniform".
-        pool: fit every stage on all N1 episodes, as a long horizon needs. In a simulator N1 is
-            then not rounded.
-        refit: replace each w_h by least squares on the features that the Lasso kept.
+        explore: "exploratory", the MDP's policy as an oracle; "uniform"; or on a table
+            "optimistic", for 32 phases of `UCBVI`. By default the first, but the last where it
+            pools by default, the features are one-hot and that policy is uniform.
+        pool: fit every stage on all N1 episodes. By default it does if a fold would hold fewer
+            than 50. False is always Algorithm 1. In a simulator a pooled N1 is not rounded.
+        refit: replace each w_h by least squares on the features that the Lasso kept. By default
+            it does where it pools by default.
         delta: δ of the named rules.
         sparsity: s for the theorem's N1; asked of the oracle if None.
         c_min: C_min for the theorem's N1; asked of the oracle if None.
     """
 
     lam: Any = None
-    refit: bool = dataclasses.field(default=False, kw_only=True)
+    refit: bool | None = dataclasses.field(default=None, kw_only=True)
     regressor: ClassVar[Any] = "lasso"  # type: ignore[misc]
 
     def __post_init__(self) -> None:
@@ -49,21 +52,25 @@ class LassoFQI(FQI):
             self._set(lam=checks.choice("rule for lam", self.lam, formulas.LAMBDA_RULES))
         else:
             stage_penalties(self.lam)  # checks it
-        self._set(refit=checks.flag("refit", self.refit))
+        if self.refit is not None:
+            self._set(refit=checks.flag("refit", self.refit))
 
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
-        prepared, lam = super().prepare(known, oracles, episodes), self.lam
+        prepared = super().prepare(known, oracles, episodes)
+        return prepared._with(lam=prepared.regressor.lam, refit=prepared.regressor.refit)
+
+    def _regressor(self, known: Known, episodes: int, refit: bool) -> Regressor:
+        lam = self.lam
         if isinstance(lam, str):
             lam = formulas.regularization(
                 dim=known.dim,
                 horizon=known.horizon,
                 episodes=episodes,
-                explore_episodes=prepared.explore_episodes,
+                explore_episodes=self.explore_episodes,
                 delta=self.delta,
                 rule=lam,
             )
-        lasso = Lasso(lam, self.refit).prepare(known.horizon)
-        return prepared._with(regressor=lasso, lam=lasso.lam)
+        return Lasso(lam, refit if self.refit is None else self.refit)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -87,8 +94,11 @@ class RidgeFQI(FQI):
         stage_penalties(self.lam)  # checks it
 
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
-        ridge = Ridge(self.lam).prepare(known.horizon)
-        return super().prepare(known, oracles, episodes)._with(regressor=ridge, lam=ridge.lam)
+        prepared = super().prepare(known, oracles, episodes)
+        return prepared._with(lam=prepared.regressor.lam)
+
+    def _regressor(self, known: Known, episodes: int, refit: bool) -> Regressor:
+        return Ridge(self.lam)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -15,6 +15,7 @@ from jsparserl.core.data.base import Batch
 from jsparserl.core.model import Known
 from jsparserl.core.units import Units
 from jsparserl.features.base import Features, Policy
+from jsparserl.features.origins import Origins
 from jsparserl.regressors.base import Fitted, Regress, Regressor
 
 Value = Callable[[Array], Array]  # from Q[m, A] to V[m]
@@ -89,30 +90,42 @@ class FittedQ(NamedTuple):
     values: Array  # [H, S]: max over actions of r + φᵀw. In a simulator, the weights stand for it.
     policy: Policy  # greedy, uniform over ties
     converged: Array  # [H]
+    support: Array  # [H, d]: the features that were fitted, whatever a change of units adds
 
     @classmethod
     def nothing(cls, known: Known, policy: Policy = None) -> "FittedQ":
         """Before the first fit."""
         weights = jnp.zeros((known.horizon, known.dim))
         values = jnp.zeros((known.horizon, known.num_states)) if known.is_finite else weights
-        return cls(weights, values, policy, jnp.ones(known.horizon, bool))
+        return cls(weights, values, policy, jnp.ones(known.horizon, bool), weights != 0)
 
-    def report(self, known: Known, regressor: Regressor) -> dict[str, Array]:
+    def report(self, known: Known) -> dict[str, Array]:
         """What `record=` can keep of it."""
         return {
             "weights": self.weights,
-            "support": self.weights != Units.of(known, regressor).added_weights,
+            "support": self.support,
             "unconverged": jnp.sum(~self.converged),
         } | ({"values": self.values} if known.is_finite else {})
 
 
-def backward_pass(known: Known, data: Batch, regressor: Regressor) -> FittedQ:
+def backward_pass(
+    known: Known, data: Batch, regressor: Regressor, origins: Origins | None = None
+) -> FittedQ:
     """A Bellman step for each of h = H…1, on the h-th fold or on the only one.
 
     With known rewards, stage H's targets are all 0. So are its weights, and it reads no fold.
     """
+    if origins is not None:
+        learned = backward_pass(
+            known.replace(actions=origins.moved(known.actions)), data, regressor
+        )
+        weights = origins.restore(learned.weights)
+        if not known.is_finite:
+            learned = learned._replace(values=weights, policy=known.actions.greedy(weights))
+        return learned._replace(weights=weights, support=learned.support[:, : known.dim])
+
     known = known.replace(actions=known.actions.having_seen(data))  # for the rewards' range
-    features, horizon, units = known.actions, known.horizon, Units.of(known, regressor)
+    features, horizon, units = known.actions, known.horizon, Units.of(known, regressor, data)
     regressed = horizon - features.rewards_known  # the number of stages
     if not regressed:  # there may be no data
         score = features.score(jnp.zeros(known.dim))
@@ -127,15 +140,19 @@ def backward_pass(known: Known, data: Batch, regressor: Regressor) -> FittedQ:
 
     def back_up(following: Fitted, stage: Array) -> tuple[Fitted, FittedQ]:
         def step() -> Fitted:
-            return bellman_step(
-                first if data.num_folds == 1 else backup_on(stage), following, stage
-            )
+            backup = first if data.num_folds == 1 else backup_on(stage)
+            backup = backup._replace(bounds=units.bounds_at(horizon - 1 - stage))
+            return bellman_step(backup, following, stage)
 
         # Stage H is in the scan even if it has no step, so that the policy is never copied.
         fit = jax.lax.cond(stage < regressed, step, lambda: following)
         score = features.score(fit.weights, fit.solution.fitted)
         return fit, FittedQ(
-            fit.weights, features.best(score), features.greedy(score), fit.converged
+            fit.weights,
+            features.best(score),
+            features.greedy(score),
+            fit.converged,
+            fit.weights != 0,
         )
 
     learned = jax.lax.scan(back_up, first.zero, jnp.arange(horizon), reverse=True)[1]

@@ -104,17 +104,6 @@ class Known(Node):
         lowest, highest = self.actions.reward_range()
         return steps * jnp.minimum(0, lowest), steps * jnp.maximum(1, highest)
 
-    def reward_units(self, *, linear: bool = False) -> tuple[Array, Array]:
-        """The origin and the span that put the rewards in [0, 1]: r = origin + span·r′.
-
-        A learner that works with r′ does not depend on the rewards' units. A `linear` one can move
-        the origin only if its features hold a constant; otherwise the origin is 0, and r′ lies in
-        an interval of length 1 around it. The span of equal rewards is 0.
-        """
-        (lowest, highest), xp = self.actions.reward_range(), namespace(self)
-        origin = xp.where(self.actions.constant_weights().any(), lowest, 0) if linear else lowest
-        return origin, xp.maximum(highest, origin) - xp.minimum(lowest, origin)
-
     def playable(self, policy: Any) -> Policy:
         """What an agent's `plan` gave, with its shape checked."""
         policy = jax.tree.map(jnp.asarray, policy) if self.is_finite else policy

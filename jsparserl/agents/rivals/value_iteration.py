@@ -15,6 +15,7 @@ from jsparserl.common.pytree import Array, namespace
 from jsparserl.core.data.counts import Counts
 from jsparserl.core.data.transitions import Episodes, Transitions
 from jsparserl.core.model import Known
+from jsparserl.core.units import reward_units
 from jsparserl.features.base import Policy
 
 _FLOAT32_MARGIN = 256  # between a value's rounding error and a typical difference of rewards
@@ -36,14 +37,13 @@ class UnitRewards(NamedTuple):
     @classmethod
     def of(cls, known: Known, *, linear: bool = False) -> Self:
         """In [0, 1]; or around 0, for a `linear` learner whose features hold no constant."""
-        (origin, span), xp = known.reward_units(linear=linear), namespace(known)
+        (origin, lowest, span), xp = reward_units(known, linear=linear), namespace(known)
         unit, steps = xp.where(span > 0, span, 1), steps_after(known.horizon) + 1
-        lowest = xp.minimum((known.actions.reward_range()[0] - origin) / unit, 0)
         if (told := known.actions.reward_bounds) is None:
             table, uncertainty = xp.where(known.available, known.rewards - origin, 0) / unit, 0.0
         else:
             table, uncertainty = np.zeros(known.available.shape), 1 + 2 * told.deviation / unit
-        bounds = steps * lowest, steps * (lowest + (span > 0))
+        bounds = steps * (lowest / unit), steps * (lowest / unit + (span > 0))
         return cls(table, known.available, *bounds, origin, span, uncertainty)
 
     @property

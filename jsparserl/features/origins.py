@@ -1,0 +1,82 @@
+"""Columns measured from origins of their own, so that a default penalty ignores the user's."""
+
+from typing import Any, Self, cast
+
+import jax.numpy as jnp
+import numpy as np
+
+from jsparserl.common.pytree import Array, Node, matmul
+from jsparserl.features.constant_weights import constant_weights
+from jsparserl.features.functions import PairFeatures
+from jsparserl.features.table import TableFeatures
+from jsparserl.regressors.solvers.design import Matrix
+
+_EDGE = 0.25 - 1e-6  # of a column's range; just off a share that real tables have exactly
+_ROUNDING = 1e-12
+
+
+class Origins(Node):
+    """How a fit sees the features: shifted, and with a column of ones if they hold no constant.
+
+    A simulator's fit centres its own rows, so it needs only the ones.
+    """
+
+    shifts: Array | None = None  # [d], for a table
+    constant: Array | None = None  # the weights that give the moved columns a score of 1
+    users_constant: Array | None = None  # [d]: and the user's columns; or zeros
+
+    @classmethod
+    def of(cls, features: Any) -> Self | None:
+        """Worked out on the host. None if the features need no change."""
+        if isinstance(features, PairFeatures):
+            return cls()
+        if type(features) is not TableFeatures or features.one_hot:
+            return None
+        rows, used = np.asarray(cast(Matrix, features.matrix).transposed).T, features.available
+        used = np.asarray(used).reshape(-1)
+        shifts = _shifts(rows if used.all() else rows[used])
+        users = np.asarray(features.constant_weights())
+        users = users if users.any() else constant_weights(rows, used)
+        if users.any() and not shifts.any():
+            return None
+        constant = constant_weights(rows - shifts, used) if shifts.any() else users
+        ones = np.eye(1, len(shifts) + 1, len(shifts))[0]
+        return cls(shifts, constant if constant.any() else ones, users)
+
+    def moved(self, features: Any) -> Any:
+        """The features as the fit sees them."""
+        if self.shifts is None:
+            return _WithOnes(**vars(features) | {"width": features.width + 1})
+        columns, used = features.matrix.transposed, features.available.reshape(1, -1)
+        ones = jnp.ones((len(cast(Array, self.constant)) - len(columns), used.size))
+        columns = jnp.concatenate([columns - self.shifts[:, None], ones]) * used
+        scales = jnp.sqrt(jnp.sum(columns**2, axis=1) / used.sum())
+        means = columns.sum(axis=1) / used.sum()
+        return features.replace(matrix=Matrix(columns, scales), means=means, constant=self.constant)
+
+    def restore(self, weights: Array) -> Array:
+        """Weights [H, d] of the user's columns. An intercept that none can hold is left out."""
+        if self.shifts is None:
+            return weights[:, :-1]
+        weights, ones = jnp.split(weights, [len(self.shifts)], axis=1)
+        intercepts = ones.sum(axis=1) - matmul(weights, self.shifts)
+        return weights + jnp.outer(intercepts, cast(Array, self.users_constant))
+
+
+def _shifts(rows: np.ndarray) -> np.ndarray:
+    """Each column's origin, which is 0 already for signs, indicators and constants.
+
+    It is the end of the range where most of a column lies, as it does in a sparse one. Otherwise it
+    is the mean, or for two values the point between them.
+    """
+    low, high, mean = rows.min(axis=0), rows.max(axis=0), rows.mean(axis=0)
+    two_valued = ((rows == low) | (rows == high)).all(axis=0)
+    edge = _EDGE * (high - low)
+    shifts = np.where(two_valued, (low + high) / 2, mean)
+    shifts = np.where(mean - low < edge, low, np.where(high - mean < edge, high, shifts))
+    return shifts * ((high > low) & (abs(shifts) > _ROUNDING * (high - low)))
+
+
+class _WithOnes(PairFeatures):
+    def row(self, state: Any, action: Array) -> Array:
+        return jnp.concatenate([self._computed(self.width - 1, state, action), jnp.ones(1)])
