@@ -217,6 +217,20 @@ def test_stages_are_backward_least_squares():
     assert evaluate(same, "uniform", horizon=2).settings["stages"] is None
 
 
+def test_a_trials_stages_may_have_their_own_actions_and_measurements(tmp_path):
+    random, x, noise = normal(7)
+    step, lab = np.arange(1000) % 2, x[:1000, -1]
+    frame = pd.DataFrame(x[:1000, :-2]).add_prefix("x").assign(episode=np.arange(1000) // 2)
+    action = np.array(list("ABCD"))[2 * step + random.integers(2, size=1000)]
+    reward = (action == "B") * frame.x1 + (action == "D") * (lab**2 - 1) + noise[:1000] / 2
+    frame = frame.assign(lab=np.where(step, lab, np.nan), action=action, reward=reward)
+    fit = fitted_q(load(frame, terminated=True), horizon=2, resamples=0)
+    assert [set(fit.act(frame[step == x], x)) for x in (0, 1)] == [{"A", "B"}, {"C", "D"}]
+    # Most of the same patients, with another median for `lab`, and without a column.
+    value = evaluate(load(frame.drop(columns="x17")[100:], terminated=True), fit)
+    assert value.settings["own log"] and holds(value, 0.399 + 0.484)
+
+
 def test_rare_rewards_select_no_noise_in_logs_or_online():
     random = np.random.default_rng(0)
     states, clicks = 1.0 * (random.random((10_000, 40)) < 0.02), random.random(10_000) < 0.007

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from jsparserl.common import checks
 from jsparserl.common.arrays import mask
@@ -21,6 +22,7 @@ from jsparserl.offline.fitting.relevance import (
     by_group,
     joined,
     predictors,
+    rows_of,
     state_columns,
 )
 from jsparserl.offline.fitting.selection import cross_validated, reselected, solve_sparse
@@ -155,7 +157,7 @@ def _clear(problem: Problem, solved: Solved) -> np.ndarray:
 
 
 def _left(problem: Problem, solved: Solved) -> np.ndarray:
-    return by_group(problem.own(solved.residuals), problem.groups) * problem.counts[:, None]
+    return by_group(problem.own(solved.residuals), problem.groups)
 
 
 def _survivals(problem: Problem, solved: Solved, found: Any, resamples: int, kept: Any) -> Any:
@@ -165,13 +167,14 @@ def _survivals(problem: Problem, solved: Solved, found: Any, resamples: int, kep
     if not (resamples and len(kept) and episodes > 1) or solved.method.__class__ in _DENSE:
         return None
     state, columns = found or (np.zeros(0, int),) * 2
-    for counts in random.multinomial(episodes, np.full(episodes, 1 / episodes), resamples):
-        resample = dataclasses.replace(problem, counts=1.0 * counts[log.episodes])
-        again = state_columns(log, problem.groups, resample.counts, state) if len(state) else state
+    for draws in random.integers(episodes, size=(resamples, episodes)):
+        again = state_columns(log, problem.groups, draws, state) if len(state) else state
         if found:
-            again = joined(again, predictors(log.states, _left(resample, solved), again))
+            rows = rows_of(log, draws)[0]
+            again = joined(again, predictors(log.states, _left(problem, solved), again, rows=rows))
         if not np.isin(kept, columns).all():
-            again = joined(again, reselected(resample, solved))
+            counts = 1.0 * np.bincount(draws, minlength=episodes)[log.episodes]
+            again = joined(again, reselected(dataclasses.replace(problem, counts=counts), solved))
         tallies[again] += 1
     return tallies / resamples
 
@@ -189,18 +192,14 @@ def refits(fit: Fit, problem: Problem, folds: np.ndarray) -> Iterator[Fit]:
         )
     arguments = settings["discount"], settings["horizon"], bool(settings["stages"])
     if log.features != fit.features:
-        every = np.arange(len(fit.features))
-        states = (
-            realign(x, log.features, fit.features, every) for x in (log.states, log.next_states)
-        )
-        log = dataclasses.replace(
-            log, states=next(states), next_states=next(states), features=fit.features
-        )
+        states, following = (_as_in(fit, log, x) for x in (log.states, log.next_states))
+        log = dataclasses.replace(log, states=states, next_states=following, features=fit.features)
     whole = Problem.of(log, *arguments)
     points = Points(whole.log, whole.stages)
-    places = [list(map(str, fit.labels)).index(str(label)) for label in log.labels]
-    available = np.zeros((len(points), len(fit.labels)), bool)
-    available[:, places], rows = points.available, points.states(fit._needed)
+    places = pd.Index(fit.labels.astype(str)).get_indexer(log.labels.astype(str))
+    is_known = places >= 0  # the others are never chosen
+    available, rows = np.zeros((len(points), len(fit.labels)), bool), points.states(fit._needed)
+    available[:, places[is_known]] = points.available[:, is_known]
     penalties = np.zeros(available.shape)
     for stage in np.unique(points.own_stages):
         own = points.own_stages == stage
@@ -209,7 +208,8 @@ def refits(fit: Fit, problem: Problem, folds: np.ndarray) -> Iterator[Fit]:
         penalties += (
             settings["penalty"] * fit.leverage.at(points.states(fit.leverage.columns)) ** 0.5
         )
-    whole = dataclasses.replace(whole, penalties=penalties[points.successors][:, places])
+    penalties = np.where(is_known[None], penalties[points.successors][:, places], _BARRED)
+    whole = dataclasses.replace(whole, penalties=penalties)
     smooth = Smooth(points, whole.blocks, fit._kept, fit.basis)
     for fold in np.unique(folds):
         if fit.basis:
@@ -222,8 +222,24 @@ def refits(fit: Fit, problem: Problem, folds: np.ndarray) -> Iterator[Fit]:
             # An action that this log lacks is never chosen.
             own, shape = fields[name], (len(fields[name]), *getattr(fit, name).shape[1:])
             fields[name] = np.full(shape, -_BARRED * (name == "intercepts"))
-            fields[name][:, places] = own
+            fields[name][:, places[is_known]] = own[:, is_known]
         yield dataclasses.replace(fit, **fields, scales=np.ones(len(fit.scales)))
+
+
+def _as_in(fit: Fit, log: Log, states: np.ndarray) -> np.ndarray:
+    """States in the fit's features, with 0 for those that it can do without and the log lacks."""
+    names = {
+        checks.plain(name) for feature in log.features for name in (feature.column, feature.name)
+    }
+    shared = [
+        checks.plain(x.column) in names or checks.plain(x.name) in names for x in fit.features
+    ]
+    places, aligned = (
+        np.union1d(fit._needed, np.flatnonzero(shared)),
+        np.zeros((len(states), len(shared))),
+    )
+    aligned[:, places] = realign(states, log.features, fit.features, places)
+    return aligned
 
 
 def choose_basis(basis: Any, regressor: Any, lam: Any) -> str:

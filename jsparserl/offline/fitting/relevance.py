@@ -21,9 +21,10 @@ _SHORTLIST = 32
 _LEVEL = 0.05  # a bound on the chance that a column passes by luck
 
 
-def state_columns(log: Log, groups: np.ndarray, counts: Any = None, start: Any = None) -> Any:
-    """A sufficient state's columns. `groups[n]` stand for the actions, and `counts[n]` resample."""
-    order = np.lexsort((log.episodes, _shuffled(log)[log.episodes]))[:_SEARCHED_ROWS]
+def state_columns(log: Log, groups: np.ndarray, draws: Any = None, start: Any = None) -> Any:
+    """A sufficient state's columns. `groups[n]` stand for the actions, and `draws` resample."""
+    draws = np.random.default_rng(0).permutation(log.episodes.max() + 1) if draws is None else draws
+    order, episodes = (x[: min(_SEARCHED_ROWS, len(groups))] for x in rows_of(log, draws))
     # Logs of similar sizes share a compilation, which takes far longer than the search.
     rows, width = max(1024, _power_of_two(len(order))), max(16, _power_of_two(len(log.features)))
     width = min(width, 128 * -(-len(log.features) // 128))
@@ -43,13 +44,21 @@ def state_columns(log: Log, groups: np.ndarray, counts: Any = None, start: Any =
         padded(log.rewards[order] - np.median(log.rewards)),
         padded(then - centres),
         padded(log.terminated[order], bool),
-        padded(np.ones(len(order)) if counts is None else counts[order]),
-        padded(log.episodes[order], np.int32),
+        padded(np.ones(len(order))),
+        padded(episodes, np.int32),
     )
     search = _SEARCHES[max(2, _power_of_two(groups.max() + 1))]
     with jax.enable_x64(False):
         columns = np.asarray(call_cached(search, arguments, held))
     return columns[columns >= 0]
+
+
+def rows_of(log: Log, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of some episodes, one after the other, and each row's place in `draws`."""
+    lengths = np.bincount(log.episodes)
+    places = np.repeat(np.arange(len(draws)), lengths[draws])
+    shifts = np.cumsum(lengths)[draws] - np.cumsum(lengths[draws])
+    return np.argsort(log.episodes, kind="stable")[np.arange(len(places)) + shifts[places]], places
 
 
 def _search(actions: int, arguments: Any, start: Any) -> Any:
@@ -77,13 +86,15 @@ def basis_on(log: Log, columns: np.ndarray, stages: int = 1) -> Basis | None:
 _BASES = [jax.jit(partial(Basis.of, size=size)) for size in (64, 128)]
 
 
-def predictors(states: np.ndarray, outcomes: np.ndarray, held: Any = (), most: int = SLOTS) -> Any:
+def predictors(
+    states: np.ndarray, outcomes: np.ndarray, held: Any = (), most: int = SLOTS, rows: Any = None
+) -> Any:
     """The columns besides `held` whose cubics predict one of `outcomes[n, T]`, the best first.
 
     It compiles nothing, and needs outcomes that are not correlated from row to row: residuals, or
-    choices.
+    choices. `rows` may be a resample.
     """
-    rows = np.arange(0, len(states), -(-states.size // _SCREENED_CELLS))
+    rows = (np.arange(len(states)) if rows is None else rows)[:: -(-states.size // _SCREENED_CELLS)]
     states, outcomes = states[rows], outcomes[rows] - outcomes[rows].mean(axis=0)
     outcomes = (outcomes / np.maximum(np.abs(outcomes).max(axis=0), 1e-100)).astype(np.float32)
     bar = 2 * math.log(3 * states.shape[1] * outcomes.shape[1] / _LEVEL)
@@ -145,10 +156,6 @@ def _merged(groups: np.ndarray) -> np.ndarray:
     """Numbered by their size, with the small ones as one."""
     ranks = np.argsort(np.argsort(-np.bincount(groups), kind="stable"))
     return np.minimum(ranks, _GROUPS - 1)[groups]
-
-
-def _shuffled(log: Log) -> np.ndarray:
-    return np.random.default_rng(0).permutation(log.episodes.max() + 1)
 
 
 def _power_of_two(count: Any) -> int:
