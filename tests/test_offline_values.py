@@ -97,8 +97,8 @@ def test_a_fit_curves_only_where_that_helps_and_names_raw_columns(tmp_path):
     fit.save(tmp_path / "fit.nc")
     np.testing.assert_array_equal(load_fit(tmp_path / "fit.nc").q_values(x), fit.q_values(x))
 
-    fit = fitted_q(one_step(x, actions, actions * x[:, 3] + 0.12 * x[:, 4] + noise), horizon=1)
-    assert fit.settings["basis"] == "linear" and fit.selected[:2] == ["x3", "x4"]
+    fit = fitted_q(one_step(x, actions, actions * x[:, 3] + 0.08 * x[:, 4] + noise), horizon=1)
+    assert fit.settings["basis"] == "linear" and {"x3", "x4"} <= set(fit.selected)
     assert fit.survival["x3"] == 1 > fit.survival["x4"] > 0.3
 
 

@@ -123,7 +123,14 @@ def joined(*lists: np.ndarray) -> np.ndarray:
 def by_group(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Outcomes for `predictors`: the values, and those in each of the largest groups alone."""
     groups = _merged(groups)
-    centred = values - (np.bincount(groups, values) / np.bincount(groups))[groups]
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        return (np.bincount(groups, values) / np.bincount(groups))[groups]
+
+    # A strong effect has long tails of its own, which would count as noise against it.
+    centred = values - mean(values)
+    centred /= np.hypot(1, centred / (2 * mean(np.abs(centred)) + 1e-300))
+    centred -= mean(centred)
     member = groups[:, None] == np.arange(groups.max() + 1)[None]
     return np.column_stack([centred, centred[:, None] * member])
 
