@@ -21,7 +21,7 @@ class Behaviour(NamedTuple):
     limits: np.ndarray | None = None  # [stages or 1, 2, A, K]: on the basis's columns
 
     @property
-    def columns(self) -> np.ndarray:
+    def columns(self) -> Any:
         """Those that predict the action."""
         return self.basis.columns[self.basis.columns >= 0] if self.basis else np.zeros(0, int)
 

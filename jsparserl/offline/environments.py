@@ -83,7 +83,7 @@ def as_policy(fit: Fit, env: Any, state_features: Any = None) -> Any:
         rules, rows = np.zeros((env.horizon, *env.available.shape)), fit._encode(describe)
         available = np.asarray(env.available)
         known = available[:, fit.labels]
-        is_lost = ~known.any(axis=1, keepdims=True)  # none of the log's actions is available
+        is_lost: Any = ~known.any(axis=1, keepdims=True)  # none of the log's actions is available
         for stage, q in enumerate(fit._q_values(rows, range(env.horizon))):
             rules[stage][:, fit.labels] = greedy(q, fit._allowed(rows, stage, known | is_lost))
         return np.where(is_lost[None], ties.uniform_over(available)[None], rules)

@@ -207,7 +207,7 @@ class Fit:
             raise ValueError(f"no action is available in state {mask.any(axis=1).argmin()}")
         return mask
 
-    def _own(self, states: Any, columns: np.ndarray) -> Any:
+    def _own(self, states: Any, columns: Any) -> Any:
         """Some features' values among those of the `_needed` ones. An empty slot gets any."""
         if not len(self._needed):
             return np.zeros((len(states), len(columns)))

@@ -49,8 +49,8 @@ def write(path: PathLike, fit: Any) -> None:
     if fit.behaviour:
         arrays["logits"] = ("behaviour_stage", "action", "behaviour_term"), fit.behaviour.logits
         if fit.behaviour.basis:
-            axes = "behaviour_stage", "side", "action", "behaviour_slot"
-            arrays["limits"] = axes, fit.behaviour.limits
+            sides = "behaviour_stage", "side", "action", "behaviour_slot"
+            arrays["limits"] = sides, fit.behaviour.limits
     for owner, basis in ("basis", fit.basis), ("behaviour", fit.behaviour and fit.behaviour.basis):
         for name, axes in Basis.AXES.items() if basis else ():
             arrays[f"{owner}_{name}"] = tuple(f"{owner}_{x}" for x in axes), getattr(basis, name)

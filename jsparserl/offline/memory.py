@@ -63,4 +63,4 @@ def _hashes(log: Log, states: np.ndarray) -> np.ndarray:
 
 
 def _digest(hashes: np.ndarray) -> np.ndarray:
-    return np.frombuffer(hashlib.sha256(np.sort(hashes).astype("<u8")).digest(), np.uint8)
+    return np.frombuffer(hashlib.sha256(np.sort(hashes).astype("<u8").tobytes()).digest(), np.uint8)

@@ -1,7 +1,7 @@
 """The part of a regression that stays the same for all targets, and its work that is done once."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
@@ -72,7 +72,7 @@ class Rows(Node):
             return _over_square(targets.powers(sums.sum(), 4) / self.size, variance())
 
         regression = Regression(self.design, self.shares, sums)
-        tails = {"kurtosis": kurtosis, "peaks": self.peaks}
+        tails: dict[str, Any] = {"kurtosis": kurtosis, "peaks": self.peaks}
         return Samples(regression, self.size, variance, stage, self.one_hot, **tails)
 
 

@@ -31,7 +31,11 @@ def tail_lam(noise: Array | float, kurtosis: Array, dim: int, size: Array | floa
     Where outliers are rare and a column is sparse, two of them that meet are no evidence. Noise
     that is about normal, with a kurtosis of up to 4, needs nothing.
     """
-    excess = _root(kurtosis - 4) if isinstance(kurtosis, jax.Array) else max(kurtosis - 4, 0) ** 0.5
+    excess = (
+        _root(kurtosis - 4)
+        if isinstance(kurtosis, jax.Array)
+        else np.sqrt((kurtosis > 4) * (kurtosis - 4))
+    )
     return 0.5 * noise * excess * math.log(2 * dim) / size
 
 

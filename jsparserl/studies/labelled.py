@@ -8,7 +8,7 @@ import numpy as np
 from jsparserl.core.bandit.model import Bandit
 from jsparserl.envs.bandit_data import from_labels
 from jsparserl.offline.columns import Feature, listed
-from jsparserl.offline.reading import read_table
+from jsparserl.offline.reading.sources import read_table
 
 
 def load_labelled(

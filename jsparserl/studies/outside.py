@@ -10,7 +10,7 @@ import pandas as pd
 
 from jsparserl.common import checks
 from jsparserl.offline.columns import Table
-from jsparserl.offline.reading import read_table
+from jsparserl.offline.reading.sources import read_table
 from jsparserl.studies.cells import OUTSIDE
 from jsparserl.studies.values import settings_text
 

@@ -120,7 +120,7 @@ def fitted_q(
         "horizon": horizon and checks.count("horizon", horizon),
         "regressor": repr(regressor),
         "cv_multiple": multiple,
-        "ridge": np.round(ridge, 6).tolist() if smooth else None,
+        "ridge": np.asarray(ridge).round(6).tolist() if smooth else None,
         "min_propensity": least if behaviour else None,
         "available": None if log.available is None else "given" if flags is None else "by flags",
         "pessimism": pessimism or None,

@@ -1,6 +1,7 @@
 """Estimating the policy that wrote a log, from all the columns that it seems to have read."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
@@ -22,7 +23,7 @@ def least_propensity(rows: float, actions: int) -> float:
 def estimate(points: Points, stages: int) -> Behaviour:
     """A model for each stage that has its own rows, or one for all."""
     log, rows = points.log, [points.at(stage)[0] for stage in range(stages)]
-    taken = log.actions[:, None] == np.arange(len(log.labels))[None]
+    taken: Any = log.actions[:, None] == np.arange(len(log.labels))[None]
     available = points.available[: len(taken)]
 
     logits = [_logits(taken[own, :0], taken[own], available[own]) for own in rows]
@@ -68,7 +69,7 @@ def at_points(behaviour: Behaviour, points: Points) -> np.ndarray:
     return chances
 
 
-def _logits(terms: np.ndarray, taken: np.ndarray, available: np.ndarray) -> np.ndarray:
+def _logits(terms: Any, taken: np.ndarray, available: np.ndarray) -> np.ndarray:
     """[A, 1 + m], with a ridge for each action that follows its evidence (MacKay, 1992)."""
     counts, chances = taken.sum(axis=0), np.maximum(available.sum(axis=0), 1)
     shares = (counts + 1e-3) / (chances + 2e-3)

@@ -104,7 +104,8 @@ def predictors(
     )
     scores[np.asarray(held, int)] = 0
     listed = np.argsort(-scores)[: min(_SHORTLIST, np.sum(scores > bar))]
-    curves, found = _cubics(states[:, listed]), []
+    curves = _cubics(states[:, listed])
+    found: list[Any] = []
     while len(found) < min(most, len(listed)) and (scores := _scores(curves, outcomes)).max() > bar:
         found.append(scores.argmax())
         for curve in curves[:, found[-1]]:  # what it explains is taken from all the rest

@@ -48,7 +48,7 @@ class Smooth:
         scales, used = np.where(is_faint, _FAINT_LINE, _LINE) / scales, np.zeros(0, int)
         if self.basis:
             used = len(self.basis.slopes) + np.flatnonzero(self.basis.heights)
-            raw.append(self.basis.at(self.points.states(self.basis.columns))[:, used])
+            raw.append(np.asarray(self.basis.at(self.points.states(self.basis.columns)))[:, used])
         scales = np.append(scales, np.ones(len(used)))
         width = 16 * (len(scales) // 16 + 1)  # so that similar logs share a compilation
         grams = self.stages * len(self.points.log.labels) * width

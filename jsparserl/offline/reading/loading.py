@@ -146,8 +146,8 @@ def _flag_columns(
     own = {x.removeprefix("available_"): x for x in table.frame if x.startswith("available_")}
     if not own and not available:
         return {}, []
-    labels = table.take(~table.missing(action), action).labels(action)
-    labels = [str(label) for label in np.unique(labels)]
+    actions = table.take(~table.missing(action), action).labels(action)
+    labels = [str(label) for label in np.unique(actions)]
     flags = {label: name for label, name in own.items() if label in labels}
     masks = [x for name in flags.values() for x in (name, f"next_{name}")]
     for label, name in (available or {}).items():

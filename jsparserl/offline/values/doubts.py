@@ -81,9 +81,11 @@ def misfit(
     products = residuals[some] * nearby(some, groups[some])
     if products.sum() <= _CLEAR * np.sqrt(2 * np.sum(products**2)):  # most pairs count twice
         return 0.0
-    choices = sum(x[rows, None] * rules.at(h)[rows, :-1] for h, x in enumerate(occupancy.spread))
+    choices: Any = sum(
+        x[rows, None] * rules.at(h)[rows, :-1] for h, x in enumerate(occupancy.spread)
+    )
     sizes = np.abs(choices).cumsum(axis=1)
     drawn = np.sum(sizes[:, :-1] < random.random((len(rows), 1)) * sizes[:, -1:], axis=1)
-    wanted = choices.sum(axis=1) @ nearby(rows, groups[rows] // actions * actions + drawn)  # type: ignore[attr-defined]
+    wanted = choices.sum(axis=1) @ nearby(rows, groups[rows] // actions * actions + drawn)
     weighted = occupancy.weights.sum(axis=0)[rows] @ nearby(rows, groups[rows])
     return float(abs(wanted - weighted) * len(groups) / len(rows))

@@ -114,12 +114,12 @@ def evaluate(
         value = _on_some(problem, ~seen, policy, starts, options, random)
         note = f"the fit learned from {seen.sum():,} of the episodes, which are left out"
     else:
-        value = _estimate(problem, policy, starts, options, random, cross_fit=seen.any())
+        value = _estimate(problem, policy, starts, options, random, cross_fit=bool(seen.any()))
         note = "the fit learned from this log, so each third judges a refit on the rest"
         note = note if seen.any() else None
 
     _warn(value.uncovered, episodes)
-    settings = {"policy": name, "own log": note, "transitions": len(log.rewards)}
+    settings: dict[str, Any] = {"policy": name, "own log": note, "transitions": len(log.rewards)}
     settings |= {"episodes": episodes, "discount": problem.discount, "horizon": horizon}
     contents = (x.tobytes() for x in (log.rewards, log.episodes, log.actions))
     source = (
@@ -152,7 +152,7 @@ def _logged(problem: Problem, starts: Any, options: Any, random: Any) -> Value:
         influences, last = (returns - mean) / len(returns), log.last_rows
         shocks[last], skews[last] = _moments(influences)
         return Value(mean, _by_method(mean, mean, mean), influences, shocks, skews)
-    blind = dict.fromkeys(("propensities", "available", "next_available"))
+    blind: dict[str, Any] = dict.fromkeys(("propensities", "available", "next_available"))
     log = dataclasses.replace(log, actions=0 * log.actions, labels=np.array(["logged"]), **blind)
     return _estimate(dataclasses.replace(problem, log=log), "uniform", starts, options, random)
 

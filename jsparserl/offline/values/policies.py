@@ -46,7 +46,7 @@ def rules_of(policy: Any, points: Points, horizon: int | None) -> Rules:
     )
     if not same.any():
         raise ValueError(f"the policy's actions {choices} are not the log's {labels}")
-    is_logged = same.any(axis=1)
+    is_logged: Any = same.any(axis=1)
     available = points.available[:, same.argmax(axis=1)] | ~is_logged[None]
     if isinstance(policy, Fit):
         table = _choices(policy, points, horizon, available)
