@@ -87,7 +87,7 @@ def _rows(table: Table, places: Sequence[Place], axes: Sequence[str]) -> pd.Data
     rows["value"] = table.numbers(value)
     rows["instance"] = table.text(names["instance"]) if "instance" in names else ""
     if "agent" in names:
-        rows["agent"] = table.categories(names["agent"])
+        rows["agent"] = table.categories(names["agent"], blank=None)
     for axis in axes:
         known = {point[axis] for point, _ in places}
         if column := names.get(checks.plain(axis)):
