@@ -204,6 +204,27 @@ def test_a_real_vector_environment_gives_its_own_episodes(task):
         assert (load(frame).rewards == 1).all()
 
 
+def test_where_nothing_pays_the_jump_to_a_new_start_shows_which_rows_are_resets():
+    random = np.random.default_rng(0)
+    paths = (random.normal(size=(30, 9, 2)) * np.array([9] + [0.1] * 8)[:, None]).cumsum(axis=1)
+    stream, zeros = paths.reshape(-1, 2), np.zeros(269)
+    # In one stream the last states are there, so a row leads from each to the next start.
+    assert (
+        len(from_arrays(stream[:-1], zeros, zeros, stream[1:], np.arange(269) % 9 == 7).rewards)
+        == 240
+    )
+    assert (
+        len(from_arrays(stream[:-1], zeros, zeros, stream[1:], np.arange(269) % 9 == 8).rewards)
+        == 269
+    )
+    assert (
+        len(
+            from_arrays(stream[:-1], zeros, zeros, stream[1:], episodes=np.arange(269) // 5).rewards
+        )
+        == 269
+    )
+
+
 def test_a_start_in_place_of_the_last_state_is_not_learned_from():
     frame = random_log(2).drop(columns=["episode", "step"])
     frame[NEXT] = frame[STATE].shift(-1).fillna({"x": 0})

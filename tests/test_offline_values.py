@@ -94,6 +94,11 @@ def test_a_fit_curves_only_where_that_helps_and_names_raw_columns(tmp_path):
     )
     values, gaps = max((line.get_data() for line in fit.plot().lines), key=lambda x: np.ptp(x[1]))
     np.testing.assert_allclose(abs(gaps), abs(values**2 - 1), atol=0.5)
+    live = fit.basis.heights > 0
+    centres = fit.basis.centres[live, 0] / fit.basis.scales[0] + fit.basis.means[0]
+    assert (
+        np.abs(centres[:, None] - x[None, :, fit.basis.columns[0]]).min() > 1e-9
+    )  # no logged cell
     fit.save(tmp_path / "fit.nc")
     np.testing.assert_array_equal(load_fit(tmp_path / "fit.nc").q_values(x), fit.q_values(x))
 

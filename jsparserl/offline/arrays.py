@@ -83,7 +83,9 @@ def from_arrays(
     if episodes is None:
         episodes = chained(states, next_states, ends | cuts)
     else:
-        episodes = pd.factorize(_column("episodes", episodes, rows).text("episodes"))[0]
+        table = _column("episodes", episodes, rows)
+        cells = table.frame["episodes"]
+        episodes = pd.factorize(cells if cells.dtype.kind in "iu" else table.text("episodes"))[0]
     rewards = np.asarray(shaped("rewards", _flat(rewards), "[n]", (rows,)))
     log = Log(states, actions, rewards, next_states, ends, episodes, labels, features)
     if propensities is not None:

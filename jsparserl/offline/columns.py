@@ -160,9 +160,10 @@ class Table:
 
     def labels(self, column: str) -> np.ndarray:
         """Numbers if all the cells are, and otherwise text."""
-        cells, text = self.frame[column], self.text(column)
-        if cells.dtype.kind in "biu":
+        cells = self.frame[column]
+        if cells.dtype.kind in "biu" and not cells.hasnans:
             return cells.to_numpy()
+        text = self.text(column)
         if text.str.lower().isin(("true", "false")).all():
             return self.flags(column)
         if pd.to_numeric(text.str.replace(",", "."), errors="coerce").hasnans:

@@ -73,7 +73,7 @@ def resets(log: Any, autoreset: bool | None) -> dict[str, np.ndarray]:
     the place of the last state, which an episode that was cut off needs.
     """
     first, last = log.first_rows, log.last_rows
-    if autoreset is False or len(first) < 2 or log.terminated[first].mean() > 0.5:
+    if autoreset is False or len(first) < 2 or np.mean(first == last) > 0.5:
         return {}
     finals = _prints(log.next_states[last])
     earliest = pd.Series(last).groupby(finals).min()
@@ -111,6 +111,17 @@ def _is_autoreset(log: Any, rows: np.ndarray, is_chain: bool, is_no_chance: bool
     leads_to_starts = after < before / 3 and len(rows) >= 10
     if is_chain and leads_to_starts:
         return True
+    # Somewhere the state jumps to a new start: on these rows, or else on the episodes' last ones.
+    every = np.arange(0, len(log.rewards), 1 + len(log.rewards) // _SAMPLE)
+    here, last, usual = (
+        np.median(np.abs((log.next_states[x] - log.states[x]) / scales).sum(axis=1))
+        for x in (rows[:_SAMPLE], log.last_rows[:_SAMPLE], every)
+    )
+    if is_no_chance and max(here, last) > 2 * max(min(here, last), usual):
+        return bool(here > last)
+    lengths = np.bincount(log.episodes)  # a reset would make the second longer than the first
+    if not log.terminated.any() and lengths[0] == lengths[1]:
+        return False
     if (leads_to_starts and after == 0) or (is_no_chance and before > after / 3):
         raise ValueError(
             "each episode after the first begins with a row that pays 0 and may only be a reset, "

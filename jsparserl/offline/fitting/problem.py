@@ -59,7 +59,9 @@ class Problem:
                 f"expected a log from `load` or `from_arrays`, got {type(log).__name__}"
             )
         if horizon is None and discount in (None, 1):
-            raise ValueError("give a `discount` below 1, such as 0.9, or a `horizon`")
+            if not log.terminated.all():
+                raise ValueError("give a `discount` below 1, such as 0.9, or a `horizon`")
+            horizon = 1
         discount = checks.number("discount", 1 if discount is None else discount, least=0, most=1)
         if horizon is not None:
             horizon = checks.count("horizon", horizon, most=MAX_HORIZON)

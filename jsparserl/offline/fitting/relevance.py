@@ -80,7 +80,13 @@ def basis_on(log: Log, columns: np.ndarray, stages: int = 1) -> Basis | None:
     basis = in_float64(
         call_cached, build, sample, 1.0 * (np.arange(_BASIS_ROWS) < len(rows)), places
     )
-    return basis.replace(columns=np.append(columns, places[len(columns) :]).astype(np.int32))
+    # Centres are logged states, which a fit must not hold. Each moves to a grid as coarse as its
+    # bump can bear.
+    sharpness = basis.sharpness * (basis.scales > 0)[None]
+    steps = 1 / (3 * np.sqrt(2 * sharpness.sum(axis=1, keepdims=True) + 1e-9))
+    centres = np.round(basis.centres / steps + 0.01) * steps
+    columns = np.append(columns, places[len(columns) :]).astype(np.int32)
+    return basis.replace(columns=columns, centres=centres)
 
 
 _BASES = [jax.jit(partial(Basis.of, size=size)) for size in (64, 128)]

@@ -86,11 +86,8 @@ def evaluate(
             discount, horizon = policy.settings["discount"], own
         if own and not (horizon and checks.count("horizon", horizon) <= own):
             raise ValueError(f"this fit acts for {own} steps: give a horizon of at most {own}")
-        stages = (
-            stages
-            if stages is not None
-            else bool(horizon and policy.settings.get("stages")) or None
-        )
+        if stages is None and horizon and policy.settings.get("stages"):
+            stages = True
     problem = Problem.of(log, discount, horizon, stages)
     options = choose_basis(basis, regressor, lam), regressor, lam
     resamples = checks.count("resamples", resamples, least=0, most=10**5)
@@ -122,12 +119,8 @@ def evaluate(
     settings: dict[str, Any] = {"policy": name, "own log": note, "transitions": len(log.rewards)}
     settings |= {"episodes": episodes, "discount": problem.discount, "horizon": horizon}
     contents = (x.tobytes() for x in (log.rewards, log.episodes, log.actions))
-    source = (
-        *map(hash, contents),
-        problem.discount,
-        horizon,
-        starts is None or hash(starts.tobytes()),
-    )
+    origin = None if starts is None else hash(starts.tobytes())
+    source = *map(hash, contents), problem.discount, horizon or problem.horizon, origin
     sure = float(problem.level * problem.reaches[0])
     return dataclasses.replace(
         value,
