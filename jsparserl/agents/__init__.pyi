@@ -22,4 +22,5 @@ from .rivals.psrl import PSRL as PSRL
 from .rivals.q_learning import QLearningUCB as QLearningUCB
 from .rivals.rlsvi import RLSVI as RLSVI
 from .rivals.ucbvi import UCBVI as UCBVI
+from .sparse_q.agent import SparseQ as SparseQ
 from .uniform import Uniform as Uniform

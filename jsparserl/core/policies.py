@@ -55,7 +55,7 @@ def optimal(mdp: MDP | Simulator) -> Policy:
         return exact_optimum(require_mdp(mdp)).policy
     if mdp.optimal_q is None:
         raise ValueError("a simulator's optimal policy is known only if it was given optimal_q")
-    return jax.tree_util.Partial(_optimal, mdp.optimal_q)
+    return jax.tree_util.Partial(_optimal, mdp.actions, mdp.optimal_q)
 
 
 def greedy(mdp: MDP | Simulator | Known, weights: Any) -> Policy:
@@ -99,5 +99,7 @@ def _known(mdp: Any) -> Known:
     return (mdp if isinstance(mdp, Simulator) else require_mdp(mdp)).known
 
 
-def _optimal(optimal_q: Function, stage: Array, state: Any) -> Array:
-    return uniform_over_best(jax.numpy.asarray(optimal_q(stage, state), float))
+def _optimal(features: Any, optimal_q: Function, stage: Array, state: Any) -> Array:
+    return uniform_over_best(
+        features.masked(jax.numpy.asarray(optimal_q(stage, state), float), state)
+    )

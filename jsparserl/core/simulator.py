@@ -102,20 +102,36 @@ class Simulator(Described):
         """`jsparserl.reset`."""
         state = jax.tree.map(jnp.asarray, self.first_state(bits.as_key(key)))
         state = jax.tree.map(lambda x: x.astype(x.dtype) if jax.typeof(x).weak_type else x, state)
-        return SimulatorState(state, jnp.int32(0), jnp.bool_(False))
+        return SimulatorState(state, jnp.int32(0), self._is_stuck(state))
 
     def step(self, key: Array, at: SimulatorState, action: Array) -> tuple[SimulatorState, Array]:
-        """The next state and the reward. That is NaN if the action or `terminated` is invalid."""
+        """The next state and the reward, which is NaN for an unavailable action or a NaN ending."""
         state, reward, ended = self.transition(bits.as_key(key), at.state, jnp.int32(action))
         exists = (action >= 0) & (action < self.num_actions)
+        if self.actions.available is not None:
+            exists &= self.actions.allowed(at.state)[action]
         moves = exists & ~at.terminated
         state = jax.tree.map(
             lambda new, old: jax.lax.select(moves, _like(new, old), old), state, at.state
         )
         reward = jnp.where(exists & ~jnp.isnan(ended), jnp.asarray(reward, float), jnp.nan)
         reward = jnp.where(at.terminated, 0, reward)
-        terminated = at.terminated | (moves & jnp.asarray(ended, bool))
+        terminated = at.terminated | (moves & jnp.asarray(ended, bool)) | self._is_stuck(state)
         return SimulatorState(state, at.time + 1, terminated), reward
+
+    def step_anyway(self, key: Array, at: SimulatorState, action: Array) -> tuple[Any, Array]:
+        """As `step`, but a random available action takes the place of an unavailable one."""
+        if self.actions.available is not None:
+            lacking = (jnp.arange(self.num_actions) == action) & ~self.actions.allowed(at.state)
+            rule = self.actions.uniform()(at.time, at.state)
+            drawn = categorical.draw(bits.random_bits(key, (), stream=2**31), rule)
+            action = jnp.where(lacking.any(), drawn, action)
+        return self.step(key, at, action)
+
+    def _is_stuck(self, state: Any) -> Array:
+        """A state with no available action ends its episode."""
+        available = self.actions.available
+        return jnp.bool_(False) if available is None else ~jnp.any(available(state))
 
     def rollout(self, key: Array, policy: Policy) -> Episode:
         """`jsparserl.rollout`."""
@@ -127,7 +143,7 @@ class Simulator(Described):
 
         def advance(at: SimulatorState, stage: tuple[Array, Array]) -> tuple[SimulatorState, Any]:
             time, random = stage
-            rule = self._rule(policy(time, at.state))
+            rule = self.actions.restricted(self._rule(policy(time, at.state)), at.state)
             action = categorical.draw(random[2], rule)
             after, reward = self.step(random[:2], at, action)
             return after, keep(Move(time, at, rule, action, reward, after))
@@ -186,6 +202,7 @@ def _call_everything(env: Simulator, key: Array, stage: Array, action: Array) ->
         env.transition(bits.as_key(key), state, action),
         env.actions.row(state, action),
         rules,
+        env.actions.available and env.actions.available(state),
         state,
     )
 

@@ -9,6 +9,7 @@ from .chains import river_swim as river_swim
 from .continuous import continuous_sparse as continuous_sparse
 from .deep_sea_grid import deep_sea as deep_sea
 from .dense import low_rank as low_rank
+from .distractors import with_distractors as with_distractors
 from .enumeration import to_table as to_table
 from .functions import from_functions as from_functions
 from .gymnasium_table import from_gymnasium as from_gymnasium

@@ -14,7 +14,7 @@ from jsparserl.common.functions import Function
 from jsparserl.common.pytree import is_traced
 from jsparserl.core.model import Known
 from jsparserl.core.simulator import Simulator
-from jsparserl.features.functions import FunctionFeatures, PairFeatures, StateFeatures
+from jsparserl.features.functions import FunctionFeatures, PairFeatures, StateFeatures, same
 from jsparserl.features.maps import FeatureMap
 
 _SIGNATURES = {
@@ -22,6 +22,7 @@ _SIGNATURES = {
     "step": "step(key, state, action) -> (next state, reward, terminated)",
     "features": "features(state, action) -> [d]",
     "state_features": "state_features(state) -> [p]",
+    "available": "available(state) -> bool [A]",
     "optimal_q": "optimal_q(stage, state) -> Q*[A]",
     "exploratory": "exploratory(stage, state) -> probabilities [A]",
 }
@@ -40,6 +41,7 @@ def from_functions(
     num_actions: int,
     horizon: int,
     state_features: Callable[..., Any] | None = None,
+    available: Callable[..., Any] | None = None,
     optimal_q: Callable[..., Any] | None = None,
     optimal_value: float | None = None,
     exploratory: Any = None,
@@ -54,11 +56,14 @@ def from_functions(
         reset: key -> state, which is any pytree of arrays.
         step: (key, state, action) -> (next state, reward, terminated). An episode that runs for
             `horizon` steps is cut off, so `terminated` needs no time limit.
-        features: (state, action) -> φ[d].
+        features: (state, action) -> φ[d]. With neither this nor `state_features`, the learner
+            sees the numbers in the state, as its state features.
         num_actions: A. Actions are numbered from 0.
         horizon: H.
         state_features: in place of `features`, state -> [p], such as a map from
             `jsparserl.features`. Each action then has an unpenalised intercept and p weights.
+        available: state -> bool [A], the legal actions. Every policy is restricted to them, and a
+            state with none ends the episode.
         optimal_q: (stage from 0, state) -> Q*[A], if it is known. Regret is then a sum of gaps.
         optimal_value: V*, the best mean return, if it is known. Regret needs one of the two.
         exploratory: the policy that agents explore with; uniform by default.
@@ -72,9 +77,9 @@ def from_functions(
     """
     num_actions = checks.count("num_actions", num_actions, most=2**16)
     horizon = checks.count("horizon", horizon, most=10**6)
-    if (features is None) == (state_features is None):
+    if features is not None and state_features is not None:
         raise ValueError(
-            f"give one of {_SIGNATURES['features']} and {_SIGNATURES['state_features']}"
+            f"give only one of {_SIGNATURES['features']} and {_SIGNATURES['state_features']}"
         )
     key = jax.eval_shape(lambda: bits.as_key(0))
     state = _traced("reset", reset, key)
@@ -82,7 +87,17 @@ def from_functions(
         raise ValueError(f"reset must return a state of arrays, but gave {state!r}")
     _check_step(_traced("step", step, key, state, _NUMBER), state)
 
+    is_raw = features is None and state_features is None
+    if is_raw:
+        state_features = jax.tree_util.Partial(numbers_in)
+        feature_names = names_in(state, "state") if feature_names is None else feature_names
     actions = _features(features, state_features, reset, state, num_actions, feature_names)
+    actions = actions.replace(view=None if is_raw else same)
+    if available is not None:
+        _check_shape("available", legal := _traced("available", available, state), (num_actions,))
+        if legal.dtype != bool:
+            raise ValueError(f"available must return booleans, but gave {_described(legal)}")
+        actions = actions.replace(available=Function.of(available))
     if reward_range is not None:
         if np.shape(reward_range) != (2,):
             raise ValueError(f"reward_range must be (lowest, highest), got {reward_range!r}")
@@ -107,6 +122,27 @@ def from_functions(
         optimal_value,  # type: ignore[arg-type]
         checks_optimum=checks.flag("check_optimum", check_optimum),
     ).named(str(name))
+
+
+def numbers_in(tree: Any) -> jax.Array:
+    """All the numbers of a state as one vector, in the order of its leaves. Keys are left out."""
+    return jnp.concatenate([jnp.ravel(leaf).astype(float) for _, leaf in _numeric_leaves(tree)])
+
+
+def names_in(tree: Any, whole: str) -> list[str]:
+    """A name for each, such as "speed" or "board[2,3]". `whole` names what has no name."""
+    names = []
+    for path, leaf in _numeric_leaves(tree):
+        name = jax.tree_util.keystr(path, simple=True, separator=".")
+        name = name if name[:1].isalpha() or name[:1] == "_" else f"{whole}.{name}".rstrip(".")
+        places = (f"[{','.join(map(str, place))}]" for place in np.ndindex(leaf.shape))
+        names += [name + place for place in places] if leaf.shape else [name]
+    return names
+
+
+def _numeric_leaves(tree: Any) -> list[tuple[Any, Any]]:
+    leaves = jax.tree.leaves_with_path(tree)
+    return [x for x in leaves if not jnp.issubdtype(x[1].dtype, jax.dtypes.prng_key)]
 
 
 def _features(

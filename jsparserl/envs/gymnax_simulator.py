@@ -27,6 +27,7 @@ def from_gymnax(
     *,
     state_features: Callable[[Any], Any] | None = None,
     features: Callable[[Any, Any], Any] | None = None,
+    available: Callable[[Any], Any] | None = None,
     horizon: int | None = None,
     params: Any = None,
     starts: Mapping[str, Any] | Callable[[Any, Any], Any] | None = None,
@@ -43,6 +44,7 @@ def from_gymnax(
         env: an id such as "CartPole-v1", or an environment without wrappers.
         state_features: observation -> [p]. By default, the numbers of the observation.
         features: in place of that, (observation, action) -> [d].
+        available: observation -> bool [A], the legal actions.
         horizon: H. By default gymnax's time limit, which a longer horizon replaces.
         params: gymnax's parameters, or a dictionary of those that differ from its defaults.
         starts: other first states, as for exploring starts. Either ranges from which fields of
@@ -90,23 +92,30 @@ def from_gymnax(
         seen, hidden, reward, terminated, _ = env.step_env(key, state.hidden, action, params)
         return GymnaxState(seen, hidden), jnp.reshape(reward, ()), jnp.reshape(terminated, ())
 
+    is_raw = state_features is None and features is None
     if state_features is not None or features is None:
         state_features = join(state_features or observation, of=lambda state: state.observation)
-    return from_functions(
+    simulator = from_functions(
         reset,
         step,
         features and (lambda state, action: features(state.observation, action)),
         num_actions=space.n,
         horizon=horizon,
         state_features=state_features,
+        available=available and (lambda state: available(state.observation)),
         optimal_value=optimal_value,
         exploratory=(lambda stage, state: exploratory(stage, state.observation))
         if callable(exploratory)
         else exploratory,
         reward_range=reward_range,
         feature_names=getattr(features, "names", None),
-        name=name,
     )
+    actions = simulator.actions.replace(view=None if is_raw else _observed)
+    return simulator.replace(known=simulator.known.replace(actions=actions)).named(name)
+
+
+def _observed(observation: Any) -> GymnaxState:
+    return GymnaxState(observation, None)
 
 
 def observation(seen: Any) -> jax.Array:

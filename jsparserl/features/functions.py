@@ -6,6 +6,7 @@ is a callable pytree (stage, state) -> probabilities [A].
 
 import abc
 import math
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
@@ -43,6 +44,9 @@ class FunctionFeatures(Features):
     num_actions: int = static()
     width: int = static()  # the length of a `row`
     given_names: tuple[str, ...] = static(default=())  # of the function's entries
+    available: Function | None = None  # state -> bool [A]
+    # From what a user holds, such as an observation, to a state; None if they hold the columns.
+    view: Callable[[Any], Any] | None = static(default=None)
 
     @property
     def rewards_known(self) -> bool:
@@ -69,6 +73,24 @@ class FunctionFeatures(Features):
             )
         return values
 
+    def allowed(self, state: Any) -> jax.Array:
+        """The available actions, [A]. Where none is, the episode is over, and all will do."""
+        if self.available is None:
+            return jnp.ones(self.num_actions, bool)
+        legal = jnp.asarray(self.available(state), bool)
+        return legal | ~legal.any()
+
+    def masked(self, q: Array, state: Any) -> Any:
+        """Q[A], with −∞ for the unavailable actions."""
+        return q if self.available is None else jnp.where(self.allowed(state), q, -jnp.inf)
+
+    def restricted(self, rule: Array, state: Any) -> Array:
+        """Probabilities [A], given that the action is available. Their sum stays as it was."""
+        if self.available is None:
+            return rule
+        kept = jnp.where(self.allowed(state), rule, 0)
+        return kept * (rule.sum() / kept.sum())
+
     def feature(self, state: Any, action: Array) -> Array:
         """φ(state, action), [d]."""
         groups = self.dim // self.width
@@ -76,7 +98,10 @@ class FunctionFeatures(Features):
         return jnp.outer(jnp.arange(groups) == action % groups, row).reshape(-1)
 
     def q_values(self, weights: Array, state: Any) -> jax.Array:
-        """φ(state, a)ᵀw for every action, [A]."""
+        """φ(state, a)ᵀw for every action, [A], and −∞ for those that are unavailable."""
+        return self.masked(self._products(weights, state), state)
+
+    def _products(self, weights: Array, state: Any) -> jax.Array:
         weights = jnp.reshape(weights, (-1, self.width))
         if not self._computes_columns_apart(state):
             return jnp.sum(self._rows(self.row, state) * weights, axis=1)
@@ -127,7 +152,11 @@ class FunctionFeatures(Features):
         if not pays:
             return rows, lambda fit: self.q_table(fit.weights, fold.next_states)
         rows = rows if regressor.reads_rows else rows.with_moments()
-        return rows, self._stored_q(fold.next_states)
+        stored = self._stored_q(fold.next_states)
+        if self.available is None:
+            return rows, stored
+        legal = jax.vmap(self.allowed)(fold.next_states)
+        return rows, lambda fit: jnp.where(legal, stored(fit), -jnp.inf)
 
     def _stored_q(self, states: Any) -> NextQ:
         """Q at these states, from their stored features unless many actions make those large."""
@@ -140,11 +169,19 @@ class FunctionFeatures(Features):
         return Greedy(score)
 
     def uniform(self) -> Policy:
-        return jax.tree_util.Partial(_fixed, np.full(self.num_actions, 1 / self.num_actions))
+        return self._constant_policy(np.full(self.num_actions, 1 / self.num_actions))
+
+    def _constant_policy(self, probabilities: Array) -> Policy:
+        if self.available is None:
+            return jax.tree_util.Partial(_fixed, probabilities)
+        return jax.tree_util.Partial(FunctionFeatures._fixed_if_available, self, probabilities)
+
+    def _fixed_if_available(self, probabilities: Array, stage: Array, state: Any) -> Array:
+        return self.restricted(probabilities, state)
 
     def mixed(self, share: Array, one: Policy, other: Policy) -> Policy:
         policies = self._callable(one), self._callable(other)
-        return jax.tree_util.Partial(_mixed, jnp.asarray(share, float), *policies)
+        return jax.tree_util.Partial(_mixed, self, jnp.asarray(share, float), *policies)
 
     def reward_range(self) -> tuple[Array, Array]:
         return self.stated_range[0], self.stated_range[1]
@@ -172,7 +209,7 @@ class FunctionFeatures(Features):
                 f"or {self.num_actions} fixed probabilities; got shape {list(table.shape)}. "
                 "jsparserl.policies.greedy(env, weights) makes one from weights."
             )
-        return jax.tree_util.Partial(_fixed, distribution(name, table))
+        return self._constant_policy(distribution(name, table))
 
     def _callable(self, policy: Any) -> Policy:
         if isinstance(policy, Greedy):
@@ -227,22 +264,30 @@ class StateFeatures(FunctionFeatures):
     @classmethod
     def of_columns(cls, columns: int, num_actions: int) -> Self:
         """For states that are their own features, as in a log."""
-        same = Function(jax.tree_util.Partial(_same))
-        return cls(same, np.full(2, np.nan), same, num_actions, columns + 1)
+        itself = Function(jax.tree_util.Partial(same))
+        return cls(itself, np.full(2, np.nan), itself, num_actions, columns + 1)
 
     @property
     def dim(self) -> int:
         return self.num_actions * self.width
 
     @property
+    def column_names(self) -> tuple[str, ...]:
+        """One for each of the function's p entries."""
+        return self.given_names or tuple(f"feature {j}" for j in range(self.width - 1))
+
+    @property
     def names(self) -> tuple[str, ...]:
         """One for each weight."""
-        own = self.given_names or (f"feature {j}" for j in range(self.width - 1))
-        row = ("intercept", *own)
+        row = ("intercept", *self.column_names)
         return tuple(f"{name} | action {a}" for a in range(self.num_actions) for name in row)
 
+    def columns(self, state: Any) -> Array:
+        """The function's values, [p]."""
+        return self._computed(self.width - 1, state)
+
     def row(self, state: Any, action: Array) -> Array:
-        return jnp.concatenate([jnp.ones(1), self._computed(self.width - 1, state)])
+        return jnp.concatenate([jnp.ones(1), self.columns(state)])
 
     def _rows(self, entries: Any, state: Any) -> Array:
         return entries(state, jnp.int32(0))[None]
@@ -256,7 +301,8 @@ class StateFeatures(FunctionFeatures):
         return self._design(fold, member, lambda _: jnp.eye(1, self.width)[0])
 
 
-def _same(state: Array) -> Array:
+def same(state: Any) -> Any:
+    """The state itself."""
     return state
 
 
@@ -264,8 +310,11 @@ def _fixed(probabilities: Array, stage: Array, state: Any) -> Array:
     return probabilities
 
 
-def _mixed(share: Array, one: Policy, other: Policy, stage: Array, state: Any) -> Array:
-    return share * one(stage, state) + (1 - share) * other(stage, state)
+def _mixed(
+    features: FunctionFeatures, share: Array, one: Policy, other: Policy, stage: Array, state: Any
+) -> Array:
+    first, second = (features.restricted(policy(stage, state), state) for policy in (one, other))
+    return share * first + (1 - share) * second
 
 
 def _greedy(features: FunctionFeatures, weights: Array, stage: Array, state: Any) -> Array:
@@ -275,5 +324,5 @@ def _greedy(features: FunctionFeatures, weights: Array, stage: Array, state: Any
 
 def uniform_over_best(q: Array) -> Array:
     """Equal probabilities for the actions whose value is the largest to within rounding."""
-    tied = ties.is_tied(q.max() - q, jnp.abs(q.max()) + jnp.abs(q))
+    tied = ties.is_tied(q.max() - q, jnp.abs(q.max()) + jnp.abs(q)) & (q > -jnp.inf)
     return ties.uniform_over(tied.astype(q.dtype))

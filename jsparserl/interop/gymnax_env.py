@@ -114,13 +114,13 @@ class SimulatorEnvironment(MDPEnvironment):
         return self.get_obs(state, params), state
 
     def _move(self, key: Array, mdp: Any, state: Any, action: Array) -> tuple[Any, Array]:
-        return mdp.step(key, state, action)
+        return mdp.step_anyway(key, state, action)
 
     def get_obs(self, state: Any, params: Any = None, key: Array | None = None) -> Array:
         return self._observer(params)(state, state.time, jnp)
 
     def action_mask(self, state: Any, params: EnvParams | None = None) -> Array:
-        return jnp.ones(self.num_actions, bool)
+        return (params or self._params).mdp.actions.allowed(state.state)
 
     def is_terminated(self, state: Any, params: Any) -> Array:
         return state.terminated

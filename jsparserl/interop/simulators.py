@@ -55,7 +55,8 @@ class HostSimulator:
         self.num_actions, self.horizon = env.num_actions, env.horizon
         # New functions, so that JAX traces the user's code as it is now.
         self._reset = _one_or_many(lambda key: env.reset(key))
-        self._step = _one_or_many(lambda key, at, action: env.step(key, at, action))
+        self._step = _one_or_many(lambda key, at, action: env.step_anyway(key, at, action))
+        self._allowed = env.actions.available and _one_or_many(lambda x: env.actions.allowed(x))
 
     def start(self, random: np.random.Generator, shape: tuple[int, ...]) -> SimulatorState:
         """First states."""
@@ -76,8 +77,10 @@ class HostSimulator:
         return terminated, (times >= self.horizon) & ~terminated
 
     def info(self, states: SimulatorState) -> dict[str, Any]:
-        """Nothing: Gymnasium's wrappers cannot compare or stack every pytree."""
-        return {}
+        """No state: Gymnasium's wrappers cannot compare or stack every pytree."""
+        if self._allowed is None:
+            return {}
+        return {"action_mask": np.array(self._allowed[states.time.ndim](states.state), np.int8)}
 
 
 def _one_or_many(function: Callable[..., Any]) -> tuple[Callable[..., Any], ...]:

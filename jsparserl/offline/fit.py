@@ -19,7 +19,7 @@ from jsparserl.offline.columns import Feature
 from jsparserl.offline.coverage import Leverage
 from jsparserl.offline.log import action_mask
 from jsparserl.offline.memory import Seen
-from jsparserl.offline.states import encode
+from jsparserl.offline.states import encode, for_many
 
 _MOST_SHOWN = 20
 _POINTS = 41
@@ -266,4 +266,4 @@ def load_fit(path: PathLike, features: Callable[[Any], Any] | None = None) -> Fi
     if fields.pop("has_function") != (features is not None):
         needs = "takes no `features`" if features else "needs its feature function, as `features`"
         raise ValueError(f"{path}: this fit {needs}")
-    return Fit(**fields, function=features)
+    return Fit(**fields, function=for_many(features, fields["settings"]))

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -43,6 +44,28 @@ def encode(rows: Any, features: Sequence[Feature], needed: np.ndarray) -> np.nda
         if (blank := table.missing(column)).any():
             table.refuse(column, blank, "the value is missing, and the log had none missing there")
     return table.matrix(wanted, np.arange(len(table.frame)))
+
+
+def for_many(function: Any, settings: dict[str, Any]) -> Any:
+    """A simulator's feature function, which takes one state, for a batch of them or for one."""
+    if "state_axes" not in settings:
+        return function
+    actions = settings.get("paired_actions")
+
+    def of_state(state: Any) -> Any:
+        if actions is None:
+            return function(state)
+        return jax.vmap(function, (None, 0))(state, np.arange(actions, dtype=np.int32))
+
+    compiled = jax.jit(jax.vmap(of_state))
+
+    def of_states(states: Any) -> Any:
+        states = np.asarray(states) if isinstance(states, list) else states
+        if np.ndim(jax.tree.leaves(states)[0]) == settings["state_axes"]:
+            states = jax.tree.map(lambda leaf: np.asarray(leaf)[None], states)
+        return compiled(states)
+
+    return of_states
 
 
 def realign(

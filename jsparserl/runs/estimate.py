@@ -12,6 +12,7 @@ from jsparserl.common.pytree import total_bytes
 from jsparserl.regressors.solvers.solve import ConvergenceWarning
 from jsparserl.runs.evaluation.optimum import warn_if_beaten
 from jsparserl.runs.job import MAX_SEEDS, Job
+from jsparserl.runs.policy_records import feature_function
 from jsparserl.runs.progress import progress_bar
 from jsparserl.runs.results.metrics import metric
 from jsparserl.runs.results.result import Result, library_versions
@@ -135,6 +136,13 @@ def assemble(
             ConvergenceWarning,
             stacklevel=4,
         )
+    if crowded := np.count_nonzero(whole.records.get("overflow", 0)):
+        warnings.warn(
+            f"in {crowded:,} of {num_seeds:,} seeds more columns matter than the learner can hold, "
+            "so its policy ignores some; see result.records['overflow']. Raise max_columns, or "
+            "give it features that sum the columns up.",
+            stacklevel=4,
+        )
     if job.settings.get("evaluation") == "returns" and metric(job.settings) == "regret":
         warn_if_beaten(whole.curve, job.checkpoints, job.optimal_value)
     values = whole.records.get("optimal_value", job.optimal_value)
@@ -146,4 +154,5 @@ def assemble(
         records=whole.records,
         settings={**job.settings, "first_seed": first_seed},
         versions=library_versions(),
+        feature_function=feature_function(job.loop, job.settings),
     )

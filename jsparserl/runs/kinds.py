@@ -26,6 +26,7 @@ from jsparserl.runs.evaluation.optimum import checked_optimal_value
 from jsparserl.runs.evaluation.rollouts import RolloutEvaluator
 from jsparserl.runs.evaluation.single_episodes import EpisodeEvaluator
 from jsparserl.runs.fingerprints import fingerprint
+from jsparserl.runs.policy_records import policy_settings
 from jsparserl.runs.simulation import Request
 
 _STEP_WORK = 32  # a table's step takes about as long as touching so many bytes
@@ -173,7 +174,8 @@ class Simulated:
             size + rollouts * (3 * state_bytes + 16 * env.horizon + 8 * env.num_actions * 64),
             passes=env.horizon,
             unreliable={"a simulator in JAX's x64 mode": self._needs_float64},
-            settings={"evaluation": method, "rollouts": rollouts},
+            settings={"evaluation": method, "rollouts": rollouts}
+            | policy_settings(env, request.recorders),
             heavy=rows * env.actions.width >= _MANY_FEATURES,
             smallest_batch=1,
         )

@@ -1,6 +1,7 @@
 """What `record=` can measure at the end of any agent's run. Only what is asked for is computed."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +11,11 @@ from jsparserl.core.model import MDP
 from jsparserl.features.structured.sets import StructuredFeatures
 from jsparserl.runs.evaluation.exact import ExactEvaluator
 from jsparserl.runs.oracles import active_set
+from jsparserl.runs.policy_records import recorded_policy
 from jsparserl.runs.recorders import Phase
 from jsparserl.theory.covariances import has_own_indicators
 
-Measures = dict[str, Callable[[], Array]]
+Measures = dict[str, Callable[[], Any]]
 
 _RECOVER = (
     "Give it to the constructor, or recover it: fit = theory.linearity(mdp), and then "
@@ -46,16 +48,13 @@ def mdp_measures(
     }
     return {
         "gap": lambda: last.gap,
-        **(exact if mdp.known.is_finite else {"policy": _no_policy}),
+        **(
+            exact
+            if mdp.known.is_finite
+            else {"policy": lambda: recorded_policy(mdp, report, last.policy)}
+        ),
         **_recovery(lambda: jnp.any(report.get("support", weights() != 0), axis=0), support),
     }
-
-
-def _no_policy() -> Array:
-    raise ValueError(
-        "a simulator's policy is a function, which a result cannot hold. Use record='weights', "
-        "and then jsparserl.policies.greedy(env, result.records['weights'][i]) for seed i."
-    )
 
 
 def bandit_measures(

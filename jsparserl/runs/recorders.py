@@ -58,7 +58,10 @@ class Named(Recorder):
 
     def finish(self, notes: Any, ending: Ending) -> dict[str, Array]:
         name = checks.choice("record", self.name, [*ending.report, *ending.measures, *_BY_NAME])
-        return {name: ending.report[name] if name in ending.report else ending.measures[name]()}
+        found = ending.report[name] if name in ending.report else ending.measures[name]()
+        if isinstance(found, dict):
+            return {f"{name}_{part}": array for part, array in found.items()}
+        return {name: found}
 
 
 def as_recorders(record: Any) -> tuple[Recorder, ...]:

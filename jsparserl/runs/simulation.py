@@ -112,6 +112,8 @@ class Loop(Node):
         """The outcome, with the recorders' results added to `records`."""
         for recorder, kept in zip(self.recorders, notes, strict=True):
             records = records | recorder.finish(kept, ending)
+        if "overflow" in ending.report:  # a run warns of it, whatever it records
+            records = records | {"overflow": ending.report["overflow"]}
         return Outcome(curve, jnp.int32(ending.report.get("unconverged", 0)), records)
 
 

@@ -15,6 +15,7 @@ from jsparserl.core.model import MDP
 from jsparserl.core.simulator import Simulator
 
 IRRELEVANT, REWARD_NOISE = "irrelevant_features", "reward_noise"
+DISTRACTORS = "distractors"
 
 
 def _is_environment(name: str) -> bool:
@@ -97,18 +98,21 @@ def build(factory: Callable[..., Any], values: Mapping[str, Any], owner: str) ->
 def environment_parameters(factory: Callable[..., Any]) -> list[str] | None:
     """The names that `build_environment` takes, or None if it takes any."""
     names = parameters_of(factory)
-    return (
-        None if names is None else list(dict.fromkeys([*names, IRRELEVANT, REWARD_NOISE, "seed"]))
-    )
+    added = IRRELEVANT, REWARD_NOISE, DISTRACTORS, "seed"
+    return None if names is None else list(dict.fromkeys([*names, *added]))
 
 
 def build_environment(factory: Callable[..., Any], values: Mapping[str, Any], owner: str) -> Any:
-    """`build`, with two more parameters for any MDP.
+    """`build`, with two more parameters for any MDP, and one for any simulator.
 
     `irrelevant_features` adds so many, drawn from `seed`. `reward_noise` makes the rewards unknown.
+    `distractors` adds so many drifting columns.
     """
     arguments = spelled(environment_parameters(factory), values, f"parameter of {owner}")
     own = parameters_of(factory) or []
+    if DISTRACTORS in arguments and DISTRACTORS not in own:
+        count = checks.count(DISTRACTORS, arguments.pop(DISTRACTORS), least=0)
+        return envs.with_distractors(build_environment(factory, arguments, owner), count)
     if REWARD_NOISE in arguments and REWARD_NOISE not in own:
         noise = arguments.pop(REWARD_NOISE)
         env = build_environment(factory, arguments, owner)
@@ -121,7 +125,7 @@ def build_environment(factory: Callable[..., Any], values: Mapping[str, Any], ow
     seed = arguments.get("seed", 0) if "seed" in own else arguments.pop("seed", 0)
     env = build(factory, arguments, owner)
     if not isinstance(env, MDP):
-        advice = ". Join jsparserl.features.irrelevant to its features" * isinstance(env, Simulator)
+        advice = ". Use distractors, or features.irrelevant" * isinstance(env, Simulator)
         raise ValueError(f"{IRRELEVANT} needs a single MDP, which {owner} is not{advice}")
     return envs.with_irrelevant_features(env, count, seed=seed) if count else env
 

@@ -29,6 +29,7 @@ class StoredSteps(NamedTuple):
     paid: jax.Array  # [S]
     happened: jax.Array  # [S]
     goes_on: jax.Array  # [S]: it happened, and did not terminate
+    legal: jax.Array  # [S, A]: the available actions in the next state
 
     @classmethod
     def empty(cls, known: Known, size: int) -> Self:
@@ -36,7 +37,8 @@ class StoredSteps(NamedTuple):
         features = known.actions
         blank = jnp.zeros((size, _distinct_rows(features), features.width))
         never = jnp.zeros(size, bool)
-        return cls(blank, blank, jnp.zeros(size, jnp.int32), jnp.zeros(size), never, never)
+        legal = jnp.ones((size, known.num_actions), bool)
+        return cls(blank, blank, jnp.zeros(size, jnp.int32), jnp.zeros(size), never, never, legal)
 
     def including(self, known: Known, steps: Any, start: Array) -> Self:
         """With a phase's steps from place `start` on, which is the same in every seed."""
@@ -51,7 +53,10 @@ class StoredSteps(NamedTuple):
 
         features, paid = known.actions, jnp.where(happened, steps.rewards, 0)
         shown = rows_where(happened, steps.states), rows_where(goes_on, steps.next_states)
-        return type(self)(*map(write, self, (*shown, steps.actions, paid, happened, goes_on)))
+        legal = jax.vmap(features.allowed)(steps.next_states)
+        return type(self)(
+            *map(write, self, (*shown, steps.actions, paid, happened, goes_on, legal))
+        )
 
     def model(self, known: Known, ridge: Array, standard: bool) -> LinearModel:
         """The fit to all the steps. With `standard`, the columns' units are those seen so far."""
@@ -85,7 +90,7 @@ class StoredSteps(NamedTuple):
         steps, shape = vi.steps_after(known.horizon) + 1, (len(self.paid), known.num_actions)
         return vi.UnitRewards(
             table=jnp.zeros(shape),
-            available=jnp.ones(shape, bool),
+            available=self.legal,
             lower_bounds=steps * lowest / span,
             upper_bounds=steps * (lowest / span + 1),
             origin=origin,
@@ -134,4 +139,4 @@ def greedy_rule(
     q = matmul(phis, weights)
     if root is not None:
         q += scale * jnp.sqrt(leverages(root, phis.T))
-    return uniform_over_best(jnp.clip(q, lowest, highest))
+    return uniform_over_best(features.masked(jnp.clip(q, lowest, highest), state))

@@ -4,15 +4,14 @@ import warnings
 from functools import partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy  # it loads scipy.special on first use
 
 from jsparserl.common import bits
 from jsparserl.common.compilation.stages import call_cached
 from jsparserl.common.pytree import Array, total_bytes
+from jsparserl.core.policies import optimal
 from jsparserl.core.simulator import Move, Simulator
-from jsparserl.features.functions import uniform_over_best
 from jsparserl.runs.evaluation.rollouts import FAULTS, optimal_q
 
 _STEPS, _FEWEST_EPISODES = 2**16, 512
@@ -130,7 +129,7 @@ def _sample(keys: Array, env: Simulator) -> tuple[Array, ...]:
     def policy(stage: Array, state: object) -> Array:
         if env.optimal_q is None:
             return env.exploratory(stage, state)
-        best = uniform_over_best(jnp.asarray(env.optimal_q(stage, state), float))
+        best = optimal(env)(stage, state)
         return (best + env.exploratory(stage, state)) / 2
 
     def keep(move: Move) -> tuple[Array, ...]:

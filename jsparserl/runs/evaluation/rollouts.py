@@ -14,9 +14,9 @@ from jsparserl.runs.evaluation.exact import Estimate
 # Compiled code cannot raise an error, so it gives a fault's number. The last that holds is named.
 FAULTS = (
     None,
-    "the policy is not a distribution over the actions. With a built-in learner, that means that "
-    "features or state_features gave NaN or infinity in a state that was visited, or that "
-    "exploratory gave probabilities that do not sum to 1",
+    "the policy is not a distribution over the available actions. With a built-in learner, that "
+    "means that features or state_features gave NaN or infinity in a state that was visited, or "
+    "that exploratory gave probabilities that do not sum to 1",
     "optimal_q gave NaN or infinity in a state that was visited",
     "step gave a reward that is NaN or infinite, or NaN for terminated",
 )
@@ -61,7 +61,10 @@ class RolloutEvaluator(Node):
 
 
 def optimal_q(env: Simulator, stage: Array, at: Any) -> Array:
-    """Q*[A], which is 0 once the episode is over."""
+    """Q*[A], which is 0 once the episode is over. An unavailable action counts as the worst."""
     assert env.optimal_q is not None
     q = jnp.asarray(env.optimal_q(jnp.minimum(stage, env.horizon - 1), at.state), float)
+    if env.actions.available is not None:
+        legal = env.actions.allowed(at.state)
+        q = jnp.where(legal, q, jnp.where(legal, q, jnp.inf).min())
     return jnp.where(at.terminated | (stage >= env.horizon), 0, q)

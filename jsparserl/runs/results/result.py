@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import pkgutil
 import platform
 from importlib import metadata
 from typing import Any
@@ -39,6 +40,7 @@ class Result:
     records: dict[str, np.ndarray]
     settings: dict[str, Any]
     versions: dict[str, str]
+    feature_function: Any = None  # for `policy`; no file holds it
 
     @property
     def metric(self) -> str:
@@ -102,6 +104,16 @@ class Result:
     def quantiles(self, q: Any = (0.05, 0.5, 0.95)) -> Any:
         """Quantiles of `final`: how single runs spread."""
         return np.quantile(self.final, q)
+
+    def policy(self, run: int = 0, features: Any = None) -> Any:
+        """A run's last policy on a simulator, as an `offline.Fit`. It needs `record="policy"`.
+
+        Args:
+            run: its place in this result, from 0.
+            features: the simulator's own feature function, if it has one and this result was
+                loaded from a file.
+        """
+        return pkgutil.resolve_name("jsparserl.offline.from_runs:policy_of")(self, run, features)
 
     def summary(self) -> dict[str, Any]:
         """The headline numbers and the settings, as JSON values."""

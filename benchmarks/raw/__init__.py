@@ -1,0 +1,1 @@
+"""SparseQ on raw observations: `python -m benchmarks.raw --help`."""

@@ -1,0 +1,127 @@
+"""SparseQ's Q: discounted fitted Q-iteration by a ridge regression on the automatic basis."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+
+from jsparserl.agents.sparse_q.memory import Memory
+from jsparserl.common.pytree import Array, Node, matmul
+from jsparserl.core.bellman import Backup, bellman_step, fixed_point
+from jsparserl.core.data.transitions import Transitions
+from jsparserl.features.automatic import Basis
+from jsparserl.regressors.base import Fitted, Regress
+from jsparserl.regressors.rows import Targets
+from jsparserl.regressors.solvers.centred import product
+
+_LEAST_RIDGE = 1.0
+_FULL_OPTIMISM = 3.0  # the largest ridge at which the level is the upper bound
+_SHARED = 3.0  # the prior variance of what all actions share, over that of their own parts
+_SWEEPS = 2  # Bellman steps for each refit, in units of 1/(1 − γ)
+_NO_SOLUTION: Any = None  # the fit is a linear map, and needs no warm start
+
+
+class QFunction(Node):
+    """Q(x, a) = level + weights[a]·basis(x). Far from the data it is the level."""
+
+    basis: Basis
+    weights: Array  # [A, size]
+    level: Array
+    noise: Array  # the variance that its last regression left, over what it explained; at most 1
+
+    @classmethod
+    def nothing(cls, columns: Array, size: int, num_actions: int) -> Self:
+        """Before the first fit."""
+        slots, bumps = jnp.zeros(len(columns)), jnp.zeros((size, len(columns)))
+        basis = Basis(columns, slots, slots, slots[:0], bumps, bumps, bumps[:, 0])
+        return cls(basis, jnp.zeros((num_actions, size)), jnp.zeros(()), jnp.zeros(()))
+
+    def __call__(self, states: Array) -> Array:
+        """[..., A]."""
+        return self.level + matmul(self.basis(states), self.weights.T)
+
+
+def refit(
+    memory: Memory, basis: Basis, earlier: QFunction, discount: Array, optimistic: Array
+) -> QFunction:
+    """Goes on from the `earlier` Q, with new data and a new basis.
+
+    The ridge pulls Q towards the level. That is the mean target, or if `optimistic` the most that
+    any state can be worth, so that whatever has not been tried looks best. Where noise calls for
+    a larger ridge, the level is lower in proportion, and pulls no harder.
+    """
+    features, ahead, weights = basis(memory.states), basis(memory.next_states), memory.weights
+    shares, bounds = weights / jnp.maximum(weights.sum(), 1), value_bounds(memory, discount)
+    taken = memory.actions[None] == jnp.arange(len(earlier.weights))[:, None]
+    # Bayes's ridge: the noise in a row, over the prior variance of one weight.
+    size = matmul(weights, jnp.sum(features**2, axis=1)) / jnp.maximum(jnp.sum(weights > 0), 1)
+    ridge = _LEAST_RIDGE + size * earlier.noise
+    solve = _ridge(features, taken * weights[None], ridge)
+    optimism = optimistic * jnp.minimum(_FULL_OPTIMISM / ridge, 1)
+
+    def fit(targets: Targets, previous: Fitted, stage: Array | int) -> Fitted:
+        mean = targets.totals.sum() / jnp.maximum(weights.sum(), 1)
+        level = mean + optimism * (bounds[1] - mean)
+        sums = product(taken * (targets.totals - weights * level)[None], features)
+        return previous._replace(weights=solve(sums), notes=level)
+
+    def legal(q: Array) -> Array:
+        return jnp.where(memory.legal, q, -jnp.inf)
+
+    discounts = jnp.where(memory.terminated, 0, discount)
+    batch = Transitions(features, memory.actions, ahead, weights, memory.rewards, discounts)
+    zero = Fitted(0 * earlier.weights, jnp.bool_(True), _NO_SOLUTION, earlier.level)
+    backup = Backup(
+        batch,
+        Regress(fit, zero),
+        lambda q: legal(q.notes + product(q.weights, ahead, True).T),
+        bounds,
+    )
+    before = jnp.where(jnp.any(earlier.basis.heights > 0), earlier(memory.next_states), bounds[1])
+    first = bellman_step(backup._replace(next_q=lambda _: legal(before)), zero)
+    last = fixed_point(backup, first, discount, max_steps=_SWEEPS / (1 - discount)).fit
+
+    targets = memory.rewards + discounts * jnp.clip(backup.next_q(last).max(axis=1), *bounds)
+    fitted = last.notes + jnp.sum(product(last.weights, features, True) * taken, axis=0)
+    left, spread = (matmul(shares, (targets - x) ** 2) for x in (fitted, matmul(shares, targets)))
+    noise = left / jnp.maximum(jnp.maximum(spread - left, left), 1e-30)
+    return QFunction(basis, last.weights, last.notes, noise)
+
+
+def value_bounds(memory: Memory, discount: Array) -> tuple[Array, Array]:
+    """The least and the most that V can be, by the rewards that were seen."""
+    live = memory.rarities > 0
+    lasting = jnp.where(memory.terminated, 1, 1 / (1 - discount)) * memory.rewards
+    lowest, highest = jnp.minimum(lasting.min(), 0), jnp.maximum(lasting.max(), 0)
+    # If every step has been the same, then only something not yet seen can be better.
+    same = ~jnp.any(live & (lasting != lasting[jnp.argmax(live)]))
+    return lowest, jnp.where(same & (lowest == 0), jnp.where(highest > 0, 2 * highest, 1), highest)
+
+
+def _ridge(features: Array, weights: Array, ridge: Array) -> Callable[[Array], Array]:
+    """From each action's Σ weights·φ·y, [A, size], to its coefficients.
+
+    They are the sum of a shared part and the action's own. What the basis cannot fit then errs
+    alike for all actions, and leaves their order alone.
+    """
+    identity = jnp.eye(features.shape[1])
+
+    def inverse(matrix: Array) -> Array:
+        return jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(matrix), identity)
+
+    def of_action(counts: Array) -> Array:
+        return inverse(matmul(features.T * counts[None], features) / ridge + identity)
+
+    # Rounding must not make a Gram matrix of many heavy rows indefinite.
+    ridge = jnp.maximum(
+        ridge, 10 * jnp.finfo(features.dtype).eps * matmul(weights, features**2).sum()
+    )
+    own = jax.lax.map(of_action, weights)
+    shared = inverse(jnp.sum(identity[None] - own, axis=0) + identity / _SHARED)
+
+    def solve(sums: Array) -> Array:
+        alone = matmul(own, sums[:, :, None])[:, :, 0] / ridge
+        return alone + matmul(own, matmul(shared, alone.sum(axis=0)))
+
+    return solve
