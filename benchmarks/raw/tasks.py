@@ -1,4 +1,8 @@
-"""Three classic tasks, and three that were written after SparseQ's defaults had been fixed."""
+"""Three classic tasks and five of our own.
+
+SparseQ's defaults were chosen with the classic ones, `shop` and `door`. They were not chosen with
+`wind`, `lander` or `catch`.
+"""
 
 import itertools
 from collections.abc import Callable
@@ -124,6 +128,30 @@ def walk(state, action, outcome):
     return jnp.append(place, has_key), 1.0 * leaves, leaves
 
 
+def descend(state, action, outcome):
+    """Gravity adds 1 to the speed, and thrust takes off up to 2. Landing above 2 is a crash."""
+    height, speed = state[0], state[1] - 4
+    speed = jnp.clip(speed + 1 - action + jnp.array([-1, 0, 0, 0, 0, 1])[outcome], -4, 8)
+    height = jnp.clip(height - speed, 0, 60)
+    reward = jnp.where(height == 0, jnp.where(speed <= 2, 20, -20), 0) - 0.3 * action
+    return jnp.stack([height, speed + 4]), reward, height == 0
+
+
+def fall(state, action, outcome):
+    """A ball falls at a slant and bounces off the walls. Catching it pays 1, and missing costs 1."""
+    across, height, slant, paddle = state
+    paddle = jnp.clip(paddle + action - 1, 0, 6)
+    slant = jnp.where(across == 0, 2, jnp.where(across == 6, 0, slant))
+    moved = jnp.stack([across + slant - 1, height - 1, slant, paddle])
+    fresh = jnp.stack([outcome % 7, 6, outcome // 7, paddle])
+    reward = jnp.where(height == 1, jnp.where(jnp.abs(moved[0] - paddle) <= 1, 1.0, -1), 0)
+    return jnp.where(height <= 1, fresh, moved), reward, False
+
+
+LANDER = Finite("lander", {"height": 61, "speed": 13}, (50, 4), descend, 6, 3, 50)
+CATCH = Finite(
+    "catch", {"across": 7, "height": 7, "slant": 3, "paddle": 7}, (3, 0, 1, 3), fall, 21, 3, 37
+)
 SHOP = Finite(
     "shop", {"stock": 25, "arriving": 4, "season": 3}, (6, 0, 0), trade, 30, 4, 40, has_room
 )
@@ -140,6 +168,8 @@ TASKS = {
     "MountainCar": Task(classic("MountainCar-v0", 200), 100, lambda: -97),
     "Acrobot": Task(classic("Acrobot-v1", 300), 100, lambda: -80),
     "wind": Task(wind, 200, best_controller),
+    "lander": Task(LANDER.build, 200, LANDER.optimum),
+    "catch": Task(CATCH.build, 200, CATCH.optimum),
     "shop": Task(SHOP.build, 200, SHOP.optimum),
     "door": Task(DOOR.build, 200, DOOR.optimum),
 }

@@ -127,7 +127,7 @@ def _joint(sample: Array, count: Array, size: int, overlap: float) -> tuple[Arra
     live = (reaches > 1e-3) & (jnp.arange(size) < 1 + count // _ROWS_FOR_A_BUMP)
     last = jnp.maximum(live.sum() - 1, 0)
     # Where the centres cover every state, as with categories, bumps must tell them apart.
-    finest = jnp.maximum(jnp.sqrt(gaps[last]), reaches[last] / 16)
+    finest = jnp.maximum(jnp.sqrt(gaps[last]), reaches[last] / 3)
     sharpness = jnp.where(live, 1 / (2 * overlap**2 * reaches * finest + 1e-30), 0)
     live = live.at[0].set(count > 0)  # if no column varies, it is the constant
     return centres, jnp.broadcast_to(sharpness[:, None], centres.shape), live.astype(float)

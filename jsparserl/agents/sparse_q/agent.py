@@ -42,18 +42,19 @@ class SparseQ(Agent):
 
     1. Select the columns that form a sufficient state, by a group Lasso.
     2. Cover the states that it has seen, in those columns, with Gaussian bumps.
-    3. Run discounted fitted Q-iteration on the bumps, and play greedily.
+    3. Run discounted fitted Q-iteration on the bumps, and play by the result.
 
-    It explores because Q is as high as it can be wherever there are no data, and it plays uniformly
-    while no column stands out. Its last policy, for up to a fifth of the episodes, does neither.
+    It explores by a Q that is as high as it can be wherever there are no data, and by a softmax
+    while rewards are noisy or all the same. It plays uniformly until some column stands out. Its
+    last policy, for up to a fifth of the episodes, is greedy for a Q without optimism.
 
     Args:
         discount: γ, below 1. By default 1 − 1/H, and at most 0.97.
         columns: in place of step 1, the names or places of the columns to use, or "all".
         max_columns: the most that it selects. A run warns if more matter.
         basis_size: the most bumps.
-        memory: how many transitions it keeps, as a weighted sample of all. By default from 4,096
-            to 32,768, growing with the root of the number of steps.
+        memory: how many transitions it keeps, as a weighted sample of all. By default about 40
+            for each episode, from 4,096 to 32,768.
     """
 
     discount: Any = None
@@ -100,7 +101,7 @@ class SparseQ(Agent):
         q, overflow = learn(self, memory, state.q, ~self._is_last(state.phase + 1))
         return SparseQState(state.known, memory, q, overflow, state.phase + 1)
 
-    def _learn(self, memory: Memory, q: QFunction, optimistic: Array) -> tuple[QFunction, Array]:
+    def _learn(self, memory: Memory, q: QFunction, explores: Array) -> tuple[QFunction, Array]:
         columns, overflow = q.basis.columns, jnp.bool_(False)
         if self.columns is None:
             columns, _, overflow = select_state(
@@ -116,7 +117,7 @@ class SparseQ(Agent):
                 start=columns,
             )
         basis = Basis.of(memory.states, memory.weights, columns, self.basis_size, additive=False)
-        return refit(memory, basis, q, self.discount, optimistic), overflow
+        return refit(memory, basis, q, self.discount, explores), overflow
 
     def report(self, state: SparseQState) -> dict[str, Any]:
         q, width = state.q, state.memory.states.shape[1]
@@ -128,11 +129,11 @@ class SparseQ(Agent):
         }
 
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
-        names, steps = _features(known).column_names, episodes * known.horizon
+        names = _features(known).column_names
         ends = [0]
         while ends[-1] < episodes:
             ends.append(max(ends[-1] + 2, math.ceil(_GROWTH * ends[-1])))
-        memory = min(np.clip(1024 * int(math.sqrt(steps) / 32), *_MEMORY), max(steps, 16))
+        memory = min(np.clip(episodes // 25 * 1024, *_MEMORY), max(episodes * known.horizon, 16))
         usual = min(_LONGEST_VIEW, 1 - 1 / known.horizon)
         return self._with(
             discount=usual if self.discount is None else self.discount,
@@ -159,7 +160,9 @@ class SparseQ(Agent):
 def _act(features: StateFeatures, q: QFunction, is_lost: Array, stage: Array, state: Any) -> Array:
     columns = features.columns(state)
     values = jnp.where(is_lost, 0, matmul(q.weights, q.basis(columns)))
-    rule = uniform_over_best(features.masked(values, state))
+    values, is_soft = features.masked(values, state), q.temperature > 0
+    soft = jax.nn.softmax((values - values.max()) / jnp.where(is_soft, q.temperature, 1))
+    rule = jnp.where(is_soft, soft, uniform_over_best(values))
     return jnp.where(jnp.isfinite(columns).all(), rule, jnp.nan)  # which the run reports
 
 

@@ -15,9 +15,10 @@ from jsparserl.regressors.base import Fitted, Regress
 from jsparserl.regressors.rows import Targets
 from jsparserl.regressors.solvers.centred import product
 
-_LEAST_RIDGE = 1.0
+_NOISY_RIDGE = 40.0  # is added to a ridge of 1 where the noise is as large as the signal
 _FULL_OPTIMISM = 3.0  # the largest ridge at which the level is the upper bound
 _SHARED = 3.0  # the prior variance of what all actions share, over that of their own parts
+_DITHER, _FADING = 0.7, 4096  # in typical gaps between actions; it fades after so many steps
 _SWEEPS = 2  # Bellman steps for each refit, in units of 1/(1 − γ)
 _NO_SOLUTION: Any = None  # the fit is a linear map, and needs no warm start
 
@@ -29,13 +30,14 @@ class QFunction(Node):
     weights: Array  # [A, size]
     level: Array
     noise: Array  # the variance that its last regression left, over what it explained; at most 1
+    temperature: Array  # of the softmax by which it is played; 0 is greedy
 
     @classmethod
     def nothing(cls, columns: Array, size: int, num_actions: int) -> Self:
         """Before the first fit."""
         slots, bumps = jnp.zeros(len(columns)), jnp.zeros((size, len(columns)))
         basis = Basis(columns, slots, slots, slots[:0], bumps, bumps, bumps[:, 0])
-        return cls(basis, jnp.zeros((num_actions, size)), jnp.zeros(()), jnp.zeros(()))
+        return cls(basis, jnp.zeros((num_actions, size)), *jnp.zeros(3))
 
     def __call__(self, states: Array) -> Array:
         """[..., A]."""
@@ -43,25 +45,23 @@ class QFunction(Node):
 
 
 def refit(
-    memory: Memory, basis: Basis, earlier: QFunction, discount: Array, optimistic: Array
+    memory: Memory, basis: Basis, earlier: QFunction, discount: Array, explores: Array
 ) -> QFunction:
     """Goes on from the `earlier` Q, with new data and a new basis.
 
-    The ridge pulls Q towards the level. That is the mean target, or if `optimistic` the most that
-    any state can be worth, so that whatever has not been tried looks best. Where noise calls for
-    a larger ridge, the level is lower in proportion, and pulls no harder.
+    The ridge pulls Q towards the level, which is the mean target. If it `explores`, the level is
+    the most that any state can be worth, so that whatever has not been tried looks best. Noise
+    calls for a larger ridge, which would pull too hard; there random choices take over.
     """
     features, ahead, weights = basis(memory.states), basis(memory.next_states), memory.weights
-    shares, bounds = weights / jnp.maximum(weights.sum(), 1), value_bounds(memory, discount)
+    total, (bounds, is_blank) = jnp.maximum(weights.sum(), 1), _value_bounds(memory, discount)
     taken = memory.actions[None] == jnp.arange(len(earlier.weights))[:, None]
-    # Bayes's ridge: the noise in a row, over the prior variance of one weight.
-    size = matmul(weights, jnp.sum(features**2, axis=1)) / jnp.maximum(jnp.sum(weights > 0), 1)
-    ridge = _LEAST_RIDGE + size * earlier.noise
+    ridge = 1 + _NOISY_RIDGE * earlier.noise * total / jnp.maximum(jnp.sum(weights > 0), 1)
     solve = _ridge(features, taken * weights[None], ridge)
-    optimism = optimistic * jnp.minimum(_FULL_OPTIMISM / ridge, 1)
+    optimism = explores * jnp.minimum(_FULL_OPTIMISM / ridge, 1) ** 2
 
     def fit(targets: Targets, previous: Fitted, stage: Array | int) -> Fitted:
-        mean = targets.totals.sum() / jnp.maximum(weights.sum(), 1)
+        mean = targets.totals.sum() / total
         level = mean + optimism * (bounds[1] - mean)
         sums = product(taken * (targets.totals - weights * level)[None], features)
         return previous._replace(weights=solve(sums), notes=level)
@@ -83,20 +83,27 @@ def refit(
     last = fixed_point(backup, first, discount, max_steps=_SWEEPS / (1 - discount)).fit
 
     targets = memory.rewards + discounts * jnp.clip(backup.next_q(last).max(axis=1), *bounds)
-    fitted = last.notes + jnp.sum(product(last.weights, features, True) * taken, axis=0)
+    q, shares = product(last.weights, features, True), weights / total
+    fitted = last.notes + jnp.sum(q * taken, axis=0)
     left, spread = (matmul(shares, (targets - x) ** 2) for x in (fitted, matmul(shares, targets)))
     noise = left / jnp.maximum(jnp.maximum(spread - left, left), 1e-30)
-    return QFunction(basis, last.weights, last.notes, noise)
+    # A policy is played for many episodes, and without chance would try just one new thing.
+    doubt = jnp.where(is_blank, 1, noise * jnp.minimum(_FADING / total, 1))
+    temperature = explores * _DITHER * jnp.sqrt(doubt * matmul(shares, q.var(axis=0)))
+    return QFunction(basis, last.weights, last.notes, noise, temperature)
 
 
-def value_bounds(memory: Memory, discount: Array) -> tuple[Array, Array]:
-    """The least and the most that V can be, by the rewards that were seen."""
+def _value_bounds(memory: Memory, discount: Array) -> tuple[tuple[Array, Array], Array]:
+    """The least and the most that V can be, and whether every step so far has been worth the same.
+
+    In that case only something not yet seen can be better, so the bounds leave room for it.
+    """
     live = memory.rarities > 0
     lasting = jnp.where(memory.terminated, 1, 1 / (1 - discount)) * memory.rewards
     lowest, highest = jnp.minimum(lasting.min(), 0), jnp.maximum(lasting.max(), 0)
-    # If every step has been the same, then only something not yet seen can be better.
-    same = ~jnp.any(live & (lasting != lasting[jnp.argmax(live)]))
-    return lowest, jnp.where(same & (lowest == 0), jnp.where(highest > 0, 2 * highest, 1), highest)
+    is_blank = ~jnp.any(live & (lasting != lasting[jnp.argmax(live)]))
+    hoped = jnp.where(highest > 0, 2 * highest, 1)
+    return (lowest, jnp.where(is_blank & (lowest == 0), hoped, highest)), is_blank
 
 
 def _ridge(features: Array, weights: Array, ridge: Array) -> Callable[[Array], Array]:
