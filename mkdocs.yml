@@ -13,6 +13,7 @@ nav:
       - Choose a learner: choosing.md
       - Bring a table: environments.md
       - Bring a simulator: simulators.md
+      - Learn from raw observations: raw.md
       - Build features: features.md
       - Learn from a log: logs.md
       - Run bandits: bandits.md

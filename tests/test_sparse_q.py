@@ -54,7 +54,7 @@ def test_its_saved_policy_plays_the_real_gymnasium(pole, tmp_path):
     assert total / 5 > 170
     # A table needs only the selected columns. Upright, Q is nearly 1/(1 − γ).
     q = policy.q_values(pd.DataFrame(np.zeros((1, 4)), columns=policy.selected))
-    assert q.max() == pytest.approx(1 / 0.03, rel=0.1)
+    assert q.max() == pytest.approx(1 / 0.015, rel=0.1)
     assert "4 of 104 features" in repr(policy) and policy.plot() is not None
 
 

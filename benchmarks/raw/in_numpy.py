@@ -7,7 +7,7 @@ import itertools
 
 import numpy as np
 
-HORIZON, MEMORY, BUMPS, DISCOUNT, SHARED = 200, 4096, 256, 0.97, 3.0
+HORIZON, MEMORY, BUMPS, DISCOUNT, SHARED = 200, 4096, 256, 0.985, 3.0
 F = np.float32
 
 
@@ -90,7 +90,7 @@ def plan(features, states, actions, following, ended, weights, q, optimism):
     own = np.linalg.inv([(here[p].T * weights[p]) @ here[p] + identity for p in parts])
     shared = np.linalg.inv(np.sum(identity - own, axis=0) + identity / SHARED)
     values = F(top) if q is None else q(following[order]).max(axis=1)
-    for _ in range(int(2 * top) + 2):
+    for _ in range(int(1.5 * top) + 2):
         targets = 1 + discounts * np.clip(values, 0, top)
         level = F(optimism * top + (1 - optimism) * np.average(targets, weights=weights))
         totals = weights * (targets - level)

@@ -138,7 +138,7 @@ def descend(state, action, outcome):
 
 
 def fall(state, action, outcome):
-    """A ball falls at a slant and bounces off the walls. Catching it pays 1, and missing costs 1."""
+    """A ball falls at a slant and bounces off the walls. A catch pays 1, and a miss costs 1."""
     across, height, slant, paddle = state
     paddle = jnp.clip(paddle + action - 1, 0, 6)
     slant = jnp.where(across == 0, 2, jnp.where(across == 6, 0, slant))

@@ -20,7 +20,7 @@ from jsparserl.features.functions import StateFeatures, uniform_over_best
 from jsparserl.features.selection import select_state
 
 _GROWTH = 1.25  # of the episodes so far, from one refit to the next
-_LONGEST_VIEW = 0.97  # the default discount. With more, the basis's errors add up.
+_REACH = 10, 67  # bounds on 1/(1 − γ) by default. Over more steps, the basis's errors add up.
 _MEMORY = 4096, 32_768  # the least and the most by default
 
 
@@ -49,7 +49,7 @@ class SparseQ(Agent):
     last policy, for up to a fifth of the episodes, is greedy for a Q without optimism.
 
     Args:
-        discount: γ, below 1. By default 1 − 1/H, and at most 0.97.
+        discount: γ, below 1. By default 1/(1 − γ) is H/3, kept from 10 to 67, and at most H.
         columns: in place of step 1, the names or places of the columns to use, or "all".
         max_columns: the most that it selects. A run warns if more matter.
         basis_size: the most bumps.
@@ -134,9 +134,9 @@ class SparseQ(Agent):
         while ends[-1] < episodes:
             ends.append(max(ends[-1] + 2, math.ceil(_GROWTH * ends[-1])))
         memory = min(np.clip(episodes // 25 * 1024, *_MEMORY), max(episodes * known.horizon, 16))
-        usual = min(_LONGEST_VIEW, 1 - 1 / known.horizon)
+        reach = float(min(known.horizon, np.clip(known.horizon / 3, *_REACH)))
         return self._with(
-            discount=usual if self.discount is None else self.discount,
+            discount=1 - 1 / reach if self.discount is None else self.discount,
             columns=self.columns and _places(self.columns, names),
             memory=self.memory or int(memory),
             phase_lengths=np.diff(np.minimum(ends, episodes)),

@@ -15,11 +15,11 @@ from jsparserl.regressors.base import Fitted, Regress
 from jsparserl.regressors.rows import Targets
 from jsparserl.regressors.solvers.centred import product
 
-_NOISY_RIDGE = 40.0  # is added to a ridge of 1 where the noise is as large as the signal
+_NOISY_RIDGE = 10.0  # is added to a ridge of 1 where the noise is as large as the signal
 _FULL_OPTIMISM = 3.0  # the largest ridge at which the level is the upper bound
 _SHARED = 3.0  # the prior variance of what all actions share, over that of their own parts
 _DITHER, _FADING = 0.7, 4096  # in typical gaps between actions; it fades after so many steps
-_SWEEPS = 2  # Bellman steps for each refit, in units of 1/(1 − γ)
+_SWEEPS = 1.5  # Bellman steps for each refit, in units of 1/(1 − γ)
 _NO_SOLUTION: Any = None  # the fit is a linear map, and needs no warm start
 
 
