@@ -36,7 +36,7 @@ def lure(**options):
 @pytest.mark.parametrize(
     "agent",
     [
-        agents.LassoFQI(200, pool=True),
+        pytest.param(agents.LassoFQI(200, pool=True), marks=pytest.mark.slow),
         pytest.param(agents.RidgeFQI(200), marks=pytest.mark.slow),
         pytest.param(agents.AnytimeLassoFQI(), marks=pytest.mark.slow),
         agents.LSVIUCB(),

@@ -31,6 +31,7 @@ def test_its_default_keeps_the_true_groups_in_any_units():
     np.testing.assert_allclose(regressor(X * units, y) * units, plain, atol=0.01)
 
 
+@pytest.mark.slow
 def test_fitted_q_iteration_keeps_a_column_for_all_actions_or_for_none():
     env = jsr.envs.noisy_chain(horizon=4, noise_features=10)
     agent = jsr.agents.FQI(400, pool=True, regressor=GroupLasso(groups=np.arange(32) % 16))

@@ -85,7 +85,14 @@ def paired(x, action):
     return jnp.outer(jnp.arange(2) == action, bumps(x)).ravel()
 
 
-@pytest.mark.parametrize("given", [{}, {"state_features": bumps}, {"features": paired}], ids=str)
+@pytest.mark.parametrize(
+    "given",
+    [
+        pytest.param({}, id="raw", marks=pytest.mark.slow),
+        pytest.param({"state_features": bumps}, id="state"),
+        pytest.param({"features": paired}, id="pair", marks=pytest.mark.slow),
+    ],
+)
 def test_an_fqi_learners_policy_is_the_one_that_it_played(given, tmp_path):
     env, states = walk(**given), np.linspace(-1, 1, 20)
     result = jsr.estimate_return(env, LassoFQI(500), 600, 2, record=["policy", "weights"])

@@ -13,8 +13,8 @@ from jsparserl.features.selection.rows import centred, inverse_sizes
 
 _SAMPLE = 1024  # the states among which centres are chosen
 _ROWS_FOR_A_BUMP = 4
-# A fine bump's width, in distances between centres. Without linear terms it is narrower.
-_OVERLAP = {True: 2.0, False: 1.4}
+# A fine bump's width in distances between centres, and the least scale where they cover all states.
+_ADDITIVE_WIDTHS, _LOCAL_WIDTHS = (2.0, 1 / 16), (1.4, 1 / 3)
 _MOST_ON_A_COLUMN = 15
 
 
@@ -71,7 +71,8 @@ class Basis(Node):
 
         lines = slots * additive
         singles = (size - lines) // 3 * additive
-        bumps = _joint(sample, count, size - lines - singles, _OVERLAP[additive])
+        widths = _ADDITIVE_WIDTHS if additive else _LOCAL_WIDTHS
+        bumps = _joint(sample, count, size - lines - singles, *widths)
         if additive:
             alone = _singles(sample, scales > 0, count, singles)
             bumps = jax.tree.map(lambda *parts: jnp.concatenate(parts), alone, bumps)
@@ -110,7 +111,9 @@ def _spread(live: Array) -> jax.Array:
     return jnp.argsort(~live, stable=True)[ranks % jnp.maximum(count, 1)]
 
 
-def _joint(sample: Array, count: Array, size: int, overlap: float) -> tuple[Array, Array, Array]:
+def _joint(
+    sample: Array, count: Array, size: int, overlap: float, least: float
+) -> tuple[Array, Array, Array]:
     """Each centre is the state farthest from those before it, so bumps go from coarse to fine."""
 
     def place(distances: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
@@ -127,7 +130,7 @@ def _joint(sample: Array, count: Array, size: int, overlap: float) -> tuple[Arra
     live = (reaches > 1e-3) & (jnp.arange(size) < 1 + count // _ROWS_FOR_A_BUMP)
     last = jnp.maximum(live.sum() - 1, 0)
     # Where the centres cover every state, as with categories, bumps must tell them apart.
-    finest = jnp.maximum(jnp.sqrt(gaps[last]), reaches[last] / 3)
+    finest = jnp.maximum(jnp.sqrt(gaps[last]), least * reaches[last])
     sharpness = jnp.where(live, 1 / (2 * overlap**2 * reaches * finest + 1e-30), 0)
     live = live.at[0].set(count > 0)  # if no column varies, it is the constant
     return centres, jnp.broadcast_to(sharpness[:, None], centres.shape), live.astype(float)

@@ -10,7 +10,7 @@ import numpy as np
 
 from jsparserl.agents.protocol import Agent, Needs, Oracles
 from jsparserl.agents.sparse_q.memory import Memory
-from jsparserl.agents.sparse_q.planning import QFunction, refit
+from jsparserl.agents.sparse_q.planning import FADING, QFunction, refit
 from jsparserl.common import checks, tuning
 from jsparserl.common.pytree import Array, matmul
 from jsparserl.core.model import Known
@@ -21,6 +21,8 @@ from jsparserl.features.selection import select_state
 
 _GROWTH = 1.25  # of the episodes so far, from one refit to the next
 _REACH = 10, 67  # bounds on 1/(1 − γ) by default. Over more steps, the basis's errors add up.
+_FIRST_STEPS = 200
+_CHANCE = 0.05  # of a uniform action: optimism cannot foresee a reward above all those seen
 _MEMORY = 4096, 32_768  # the least and the most by default
 
 
@@ -44,9 +46,10 @@ class SparseQ(Agent):
     2. Cover the states that it has seen, in those columns, with Gaussian bumps.
     3. Run discounted fitted Q-iteration on the bumps, and play by the result.
 
-    It explores by a Q that is as high as it can be wherever there are no data, and by a softmax
-    while rewards are noisy or all the same. It plays uniformly until some column stands out. Its
-    last policy, for up to a fifth of the episodes, is greedy for a Q without optimism.
+    It explores by a Q that is as high as it can be wherever there are no data, by a softmax while
+    rewards are noisy or all the same, and by a few random actions. It plays uniformly until some
+    column stands out. Its last policy, for up to a fifth of the episodes, is greedy for a Q
+    without optimism.
 
     Args:
         discount: γ, below 1. By default 1/(1 − γ) is H/3, kept from 10 to 67, and at most H.
@@ -86,8 +89,10 @@ class SparseQ(Agent):
         return SparseQState(known, memory, q, jnp.bool_(False), jnp.int32(0))
 
     def plan(self, key: Array, state: SparseQState) -> tuple[Policy, Array]:
-        is_lost = ~jnp.any(state.q.basis.scales > 0) & ~self._is_last(state.phase)
-        policy = jax.tree_util.Partial(_act, state.known.actions, state.q, is_lost)
+        fading = jnp.sqrt(jnp.minimum(FADING / jnp.maximum(state.memory.weights.sum(), 1), 1))
+        chance = jnp.where(jnp.any(state.q.basis.scales > 0), _CHANCE * fading, 1)
+        chance = jnp.where(self._is_last(state.phase), 0, chance)
+        policy = jax.tree_util.Partial(_act, state.known.actions, state.q, chance)
         return policy, jnp.asarray(self.phase_lengths)[state.phase]
 
     def update(self, key: Array, state: SparseQState, data: Any) -> SparseQState:
@@ -130,7 +135,7 @@ class SparseQ(Agent):
 
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
         names = _features(known).column_names
-        ends = [0]
+        ends = [0, max(2, min(_FIRST_STEPS // known.horizon, episodes // 8))]
         while ends[-1] < episodes:
             ends.append(max(ends[-1] + 2, math.ceil(_GROWTH * ends[-1])))
         memory = min(np.clip(episodes // 25 * 1024, *_MEMORY), max(episodes * known.horizon, 16))
@@ -157,12 +162,12 @@ class SparseQ(Agent):
         return phase >= len(self.phase_lengths) - 1
 
 
-def _act(features: StateFeatures, q: QFunction, is_lost: Array, stage: Array, state: Any) -> Array:
+def _act(features: StateFeatures, q: QFunction, chance: Array, stage: Array, state: Any) -> Array:
     columns = features.columns(state)
-    values = jnp.where(is_lost, 0, matmul(q.weights, q.basis(columns)))
-    values, is_soft = features.masked(values, state), q.temperature > 0
+    values, is_soft = features.masked(matmul(q.weights, q.basis(columns)), state), q.temperature > 0
     soft = jax.nn.softmax((values - values.max()) / jnp.where(is_soft, q.temperature, 1))
     rule = jnp.where(is_soft, soft, uniform_over_best(values))
+    rule = (1 - chance) * rule + chance * features.uniform()(stage, state)
     return jnp.where(jnp.isfinite(columns).all(), rule, jnp.nan)  # which the run reports
 
 

@@ -18,7 +18,8 @@ from jsparserl.regressors.solvers.centred import product
 _NOISY_RIDGE = 10.0  # is added to a ridge of 1 where the noise is as large as the signal
 _FULL_OPTIMISM = 3.0  # the largest ridge at which the level is the upper bound
 _SHARED = 3.0  # the prior variance of what all actions share, over that of their own parts
-_DITHER, _FADING = 0.7, 4096  # in typical gaps between actions; it fades after so many steps
+_DITHER = 0.7  # the highest temperature, in typical gaps between actions
+FADING = 4096  # after so many steps, random choices grow rarer
 _SWEEPS = 1.5  # Bellman steps for each refit, in units of 1/(1 − γ)
 _NO_SOLUTION: Any = None  # the fit is a linear map, and needs no warm start
 
@@ -88,7 +89,7 @@ def refit(
     left, spread = (matmul(shares, (targets - x) ** 2) for x in (fitted, matmul(shares, targets)))
     noise = left / jnp.maximum(jnp.maximum(spread - left, left), 1e-30)
     # A policy is played for many episodes, and without chance would try just one new thing.
-    doubt = jnp.where(is_blank, 1, noise * jnp.minimum(_FADING / total, 1))
+    doubt = jnp.where(is_blank, 1, noise * jnp.minimum(FADING / total, 1))
     temperature = explores * _DITHER * jnp.sqrt(doubt * matmul(shares, q.var(axis=0)))
     return QFunction(basis, last.weights, last.notes, noise, temperature)
 
