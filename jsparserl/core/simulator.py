@@ -139,6 +139,10 @@ class Simulator(Described):
 
     def play(self, key: Array, policy: Policy, keep: Callable[["Move"], Any]) -> Any:
         """Plays one episode, and stacks what `keep` takes from each of its H moves."""
+        return self.walk(key, policy, keep)[1]
+
+    def walk(self, key: Array, policy: Policy, keep: Callable[["Move"], Any]) -> tuple[Any, Any]:
+        """Where the episode ends, and what `play` gives."""
         keys = bits.random_bits(key, (self.horizon + 1, 3))
 
         def advance(at: SimulatorState, stage: tuple[Array, Array]) -> tuple[SimulatorState, Any]:
@@ -150,7 +154,7 @@ class Simulator(Described):
 
         # The stage is counted apart from the state, so that vmapped episodes share it.
         stages = jnp.arange(self.horizon, dtype=jnp.int32), keys[1:]
-        return jax.lax.scan(advance, self.reset(keys[0, :2]), stages)[1]
+        return jax.lax.scan(advance, self.reset(keys[0, :2]), stages)
 
     def _rule(self, answer: Any) -> Array:
         answer = jnp.asarray(answer)
@@ -183,10 +187,14 @@ class Move(NamedTuple):
 
 def play_episode(key: Array, env: Simulator, policy: Policy) -> tuple[Episode, Array]:
     """One episode of a checked policy, and whether that was a distribution at each stage."""
-    moves, valid = env.play(key, policy, lambda move: (move, move.is_valid))
-    before, after = moves.before.state, moves.after.state
-    states = jax.tree.map(lambda x, y: jnp.concatenate([x[:1], y]), before, after)
-    return Episode(states, moves.action, moves.reward, moves.after.terminated), valid
+
+    def keep(move: Move) -> tuple[Episode, Array]:
+        steps = Episode(move.before.state, move.action, move.reward, move.after.terminated)
+        return steps, move.is_valid
+
+    last, (steps, valid) = env.walk(key, policy, keep)
+    states = jax.tree.map(lambda x, y: jnp.concatenate([x, y[None]]), steps.states, last.state)
+    return steps._replace(states=states), valid
 
 
 @jax.jit

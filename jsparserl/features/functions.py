@@ -218,10 +218,8 @@ class FunctionFeatures(Features):
 
     def _design(self, fold: Any, member: Array, choose_constant: Any) -> Centred:
         counts = fold.weights()
-        # Padding repeats a real row: it may hold a terminal state, whose features need not exist.
-        sources = jnp.where(counts > 0, jnp.arange(len(counts)), jnp.argmax(counts > 0))
-        pairs = jax.tree.map(lambda leaf: leaf[sources], (fold.states, fold.actions))
-        firsts = jnp.argmax(member & (counts > 0)[None], axis=1)
+        pairs, counted = (fold.states, fold.actions), member & (counts > 0)[None]
+        firsts = jnp.where(counted.any(axis=1), jnp.argmax(counted, axis=1), jnp.argmax(counts > 0))
         references = jax.vmap(self.row)(*jax.tree.map(lambda leaf: leaf[firsts], pairs))
         rows = jax.vmap(self.row)(*pairs)
         shares = (counts / jnp.where(counts.sum() > 0, counts.sum(), 1)).astype(rows.dtype)

@@ -45,7 +45,6 @@ class Rows(Node):
     column_means: Array | None = None  # [d], if they are at hand
     moments: Moments | None = None  # the Gram matrices, where many fits share the rows
     one_hot: bool = static(default=False)
-    stored_peaks: Array | None = None  # [d], beside the Gram matrices
 
     @property
     def size(self) -> Array:
@@ -59,7 +58,7 @@ class Rows(Node):
 
     def peaks(self) -> Array:
         """Each column's largest absolute entry, [d]."""
-        return self.design.peaks(self.shares) if self.stored_peaks is None else self.stored_peaks
+        return self.design.peaks(self.shares)
 
     def samples(self, targets: Targets, stage: Array | int = 0) -> Samples:
         """The regression of these targets."""
@@ -85,7 +84,7 @@ class CentredRows(Rows):
         """After this, a fit costs the same for any number of rows."""
         gram, means = self.design.gram(self.shares), self.design.correlate(self.shares)
         moments = Moments(gram, means, 0 * means, *jnp.zeros(2))
-        return self.replace(moments=moments, stored_peaks=self.peaks())
+        return self.replace(moments=moments)
 
     def samples(self, targets: Targets, stage: Array | int = 0) -> Samples:
         y = targets.totals / jnp.where(self.counts > 0, self.counts, 1)

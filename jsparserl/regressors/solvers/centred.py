@@ -10,6 +10,7 @@ from jsparserl.common.pytree import Array, matmul
 from jsparserl.regressors.solvers.design import Design
 
 _BLOCK_ENTRIES = 2**16
+_FEW_GROUPS = 4
 
 
 class Centred(Design):
@@ -26,6 +27,7 @@ class Centred(Design):
     means: Array  # [G, p]: what centring took from the raw rows
     constant: Array  # [p]: c with rawᵀc = 1; zeros if nothing is centred
     squares: Array  # [G, p]: the columns' mean squares
+    largest: Array  # [G, p]: bounds on their absolute entries
 
     @classmethod
     def of(
@@ -41,11 +43,12 @@ class Centred(Design):
         `choose_constant` gets the c of the first constant column, or zeros, and returns c.
         """
         references = _stored(references)
-        rows = rows - _for_rows(references, member)
+        # Padding may hold a terminal state, whose features need not exist.
+        rows = jnp.where(weights[:, None] > 0, rows - _for_rows(references, member), 0)
         shares = member * weights[None]
         totals = shares.sum(axis=1, keepdims=True)
         shifts = product(shares, rows) / jnp.where(totals > 0, totals, 1)
-        spreads = _spreads(shares, rows, shifts)
+        spreads, farthest = _spreads(shares, rows, shifts)
         means = references + shifts
         eps, tiny = jnp.finfo(rows.dtype).eps, jnp.finfo(rows.dtype).tiny
         level = spreads <= totals * (4 * eps * means) ** 2
@@ -58,7 +61,8 @@ class Centred(Design):
         kept = (visible & ~(moves & level)).astype(rows.dtype)
         squares = kept * (spreads + ~moves * totals * means**2)
         offsets = jnp.where(moves, shifts, -references)
-        return cls(rows, member, offsets, kept, moves * means, constant, squares)
+        largest = kept * jax.lax.stop_gradient(jnp.sqrt(farthest)[None] + ~moves * jnp.abs(means))
+        return cls(rows, member, offsets, kept, moves * means, constant, squares, largest)
 
     def centre(self, targets: Array, weights: Array) -> tuple[Array, Array]:
         """The centred targets [n], and each group's level [G]. An empty group gets the lowest."""
@@ -101,9 +105,7 @@ class Centred(Design):
         return self.squares.reshape(-1)
 
     def peaks(self, weights: Array) -> Array:
-        entries = jnp.abs(self.rows - _for_rows(self.offsets, self.member))
-        largest = jnp.where(weights[:, None] > 0, entries, 0).max(axis=0)
-        return (largest[None] * self.kept).reshape(-1)
+        return self.largest.reshape(-1)
 
     def gram(self, weights: Array) -> Array:
         """XᵀWX of each group, [G, p, p], at a cost that does not grow with G."""
@@ -144,20 +146,27 @@ def _stored(table: Array) -> Array:
     return product(jnp.eye(len(table), 2 * len(table), dtype=table.dtype), jnp.tile(table, (2, 1)))
 
 
-def _spreads(shares: Array, rows: Array, shifts: Array) -> Array:
-    """shares·(rows − shifts)², in blocks of rows whose squares stay in a CPU's cache."""
+def _spreads(shares: Array, rows: Array, shifts: Array) -> tuple[Array, Array]:
+    """shares·(rows − shifts)², and its largest term [p], in blocks that stay in a CPU's cache."""
     size = min(len(rows), max(_BLOCK_ENTRIES // rows.shape[1], 32))
 
-    def add_block(index: Array, total: Array) -> Array:
+    def add_block(index: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
         start = jnp.minimum(index * size, len(rows) - size)  # the last block overlaps
         block = jax.lax.dynamic_slice_in_dim(rows, start, size)
         some = jax.lax.dynamic_slice_in_dim(shares, start, size, axis=1)
         some *= (start + jnp.arange(size) >= index * size)[None]
-        return total + product(some, (block - _for_rows(shifts, some)) ** 2)
+        squares = jnp.where(some.any(axis=0)[:, None], (block - _for_rows(shifts, some)) ** 2, 0)
+        return sums[0] + product(some, squares), jnp.maximum(sums[1], squares.max(axis=0))
 
-    return jax.lax.fori_loop(0, -(-len(rows) // size), add_block, jnp.zeros_like(shifts))
+    zeros = jnp.zeros_like(shifts)
+    return jax.lax.fori_loop(0, -(-len(rows) // size), add_block, (zeros, zeros[0]))
 
 
 def _for_rows(table: Array, member: Array) -> Array:
     """Each row's entry of `table[G, p]`, as [n, p] or [1, p]."""
-    return table if len(table) == 1 else jnp.asarray(table)[jnp.argmax(member, axis=0)]
+    if len(table) > _FEW_GROUPS:
+        return jnp.asarray(table)[jnp.argmax(member, axis=0)]
+    entries = table[:1]  # XLA would store the result of a look-up, which is as large as the rows
+    for group in range(1, len(table)):
+        entries = jnp.where(member[group][:, None] > 0, table[group][None], entries)
+    return entries
