@@ -70,7 +70,7 @@ class Centred(Design):
         lowest = free * jnp.min(targets, where=weights > 0, initial=targets.max())
         # Measured from the lowest, equal targets become exact zeros, and their actions stay tied.
         totals, targets = shares.sum(axis=1), targets - lowest
-        means = free * matmul(shares, targets) / jnp.where(totals > 0, totals, 1)
+        means = free * jnp.sum(shares * targets[None], axis=1) / jnp.where(totals > 0, totals, 1)
         return targets - matmul(means, self.member), lowest + means
 
     def restore(self, levels: Array, coef: Array) -> Array:

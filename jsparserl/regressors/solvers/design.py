@@ -124,7 +124,9 @@ class Regression(NamedTuple):
         columns = self.design.columns(chosen)
         weighted = columns * self.weights[None]
         hessian = 2 * jnp.einsum("ik,jk->ij", columns, weighted, precision="highest")
-        return columns, hessian, 2 * matmul(columns, self.weights * fitted - self.sums)
+        # As a product with one vector, this is nine times slower on a CPU with JAX 0.12.
+        slope = 2 * jnp.sum(columns * (self.weights * fitted - self.sums)[None], axis=1)
+        return columns, hessian, slope
 
     def mean_squares(self) -> Array:
         """Of each column, [dim]."""
