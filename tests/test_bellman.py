@@ -144,3 +144,49 @@ def test_cumulative_data_hold_each_step_once():
     jsr.check_agent(Counting(), env, 20)
     result = jsr.estimate_return(env, Counting(), 20, 2, record="earned")
     assert result.records["earned"].tolist() == [2 * (3 + 2 + 5)] * 2
+
+
+@pytest.mark.parametrize("regressor", ["least-squares", jsr.regressors.Ridge(1e-12)], ids=repr)
+def test_nearly_equal_columns_keep_their_weights_in_float32(regressor):
+    """Their Gram matrix alone would give about half of each."""
+    u, v = np.random.default_rng(0).normal(size=(2, 2000))
+    states = np.float32(
+        np.column_stack([u, u + v / 500, np.sin(np.outer(u, 1e3 * np.arange(1, 30)))])
+    )
+    env = jsr.envs.from_functions(
+        lambda key: jnp.zeros(31),
+        lambda key, x, a: (x, 0.0, False),
+        state_features=lambda x: x,
+        num_actions=1,
+        horizon=2,
+    )
+    data = jsr.Transitions(states, np.zeros(2000, int), states, None, v, np.zeros(2000))
+    learned = jax.jit(lambda data: jsr.fitted_q(env, data, regressor=regressor))(data)
+    assert learned.converged.all()
+    np.testing.assert_allclose(learned.weights[0, 1:3], [-500, 500], rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("shape", "action", "message"), [((7, 6), 0, "one fold or H = 6"), ((7,), 3, "not below 3")]
+)
+def test_a_simulators_transitions_are_checked(shape, action, message):
+    zeros = np.zeros(shape)
+    with pytest.raises(ValueError, match=message):
+        jsr.fitted_q(
+            walk(lambda x: x[None]),
+            jsr.Transitions(zeros, zeros.astype(int) + action, zeros, None, zeros),
+        )
+
+
+def test_a_pooled_fit_has_the_true_slope():
+    env = walk(jsr.features.rbf(-1, 1, sizes=4, width=0.4), horizon=2)
+    states, rewards = np.random.default_rng(0).uniform(-1, 1, (2, 90))
+
+    def value(shift):
+        data = jsr.Transitions(
+            states, np.arange(90) % 3, states / 2, None, rewards + shift * states
+        )
+        return jsr.fitted_q(env, data, regressor="least-squares").weights[0, 1]
+
+    both = jax.jit(jax.value_and_grad(value))
+    np.testing.assert_allclose(both(1.0)[1], (both(1.01)[0] - both(0.99)[0]) / 0.02, rtol=0.02)

@@ -1,6 +1,7 @@
 """Every entry point answers for users' code as it is now, and leaves that code alone."""
 
 import dataclasses
+import functools
 import gc
 import os
 import subprocess
@@ -96,6 +97,7 @@ def constant_fit(X, y, weights):
     return jnp.full(X.shape[1], knob())
 
 
+show = jax.jit(lambda x: x + knob())
 PAYS_KNOB = still(lambda key, x, a: (x, knob(), False), lambda x: knob()[None])
 PAYS_ACTION = still(lambda key, x, a: (x, 1.0 * a, False))
 PURE = jsr.regret_function(ARMS, Leaning(), 1)
@@ -145,6 +147,58 @@ def test_a_redefined_host_callback_is_seen():
         assert jsr.estimate_return(env, Uniform(), 1, 1, rollouts=2).mean == value
 
 
+def test_an_adapter_keeps_one_version_of_the_code():
+    adapters = []
+    for value in (0.25, 0.75):
+        turn(value)
+        adapters += [jsr.interop.to_gymnasium(PAYS_KNOB, observation=x) for x in ("features", show)]
+    turn(2)
+    for adapter, value in zip(adapters, (0.25, 0.25, 0.75, 0.75), strict=True):
+        assert [adapter.reset()[0][0], adapter.step(0)[1]] == [value, value]
+
+
+def test_an_agent_may_hold_an_mdp_and_read_it_with_numpy():
+    class Told(Agent):
+        def __init__(self, mdp):
+            self.mdp = mdp
+
+        def init(self, key, known, oracles, episodes):
+            return ()
+
+        def plan(self, key, state):
+            return np.eye(2)[np.argmin(self.mdp.rewards, axis=1)], 1
+
+    assert jsr.estimate_regret(ARMS, Told(ARMS), 3, 1).mean == 3
+
+
+def test_a_fit_inside_a_float64_learner_keeps_the_simulators_precision():
+    class Fitting(Agent):
+        def needs(self, known, episodes):
+            return Needs(2, longest=8, float64=True)
+
+        def init(self, key, known, oracles, episodes):
+            return known, jnp.zeros((1, 2))
+
+        def plan(self, key, state):
+            return [0.5, 0.5], 8
+
+        def update(self, key, state, data):
+            return state[0], jsr.fitted_q(state[0], data, regressor="least-squares").weights
+
+        def report(self, state):
+            return {"weights": state[1]}
+
+    env = jsr.envs.from_functions(
+        lambda key: 0.0,
+        lambda key, x, a: (x, 1.0, False),
+        lambda x, a: (jnp.arange(2) == a) * float(jnp.zeros(()).dtype.itemsize),
+        num_actions=2,
+        horizon=1,
+    )
+    weights = jsr.estimate_return(env, Fitting(), 9, 1, record="weights").records["weights"]
+    np.testing.assert_allclose(weights, 1 / 4)
+
+
 def test_an_edit_to_a_class_is_seen(monkeypatch):
     class Mine(Uniform):
         pass
@@ -153,7 +207,9 @@ def test_an_edit_to_a_class_is_seen(monkeypatch):
     Mine.plan = lambda *_: (jnp.array([[1.0, 0.0]]), 0)
     assert jsr.estimate_regret(ARMS, Mine(), 4, 1).mean == 0
     assert jsr.estimate_regret(ARMS, Uniform(), 4, 1).mean == 2
-    monkeypatch.setattr(Uniform, "plan", lambda *_: (jnp.array([[0.0, 1.0]]), 0))
+    monkeypatch.setattr(
+        Uniform, "plan", functools.wraps(Uniform.plan)(lambda *_: (jnp.array([[0.0, 1.0]]), 0))
+    )
     assert jsr.estimate_regret(ARMS, Uniform(), 4, 1).mean == 4
 
 

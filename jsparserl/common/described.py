@@ -13,6 +13,7 @@ class Described(Node):
 
     # Not fields: as static ones they would make equal shapes compile apart.
     kind, name = "", ""
+    constant_as_attribute = True  # an agent that holds one may read it with NumPy
 
     def named(self, name: str) -> Self:
         """A copy with a name for results and plots."""

@@ -50,13 +50,38 @@ def _narrowed(leaf: Any) -> Any:
 
 
 def in_callers_precision(tree: Tree) -> Tree:
-    """A copy whose functions keep JAX's present precision, also in a learner that needs float64."""
+    """A copy whose functions keep JAX's present precision, also in a learner that needs float64.
+
+    Those that an earlier caller kept in float32 stay so.
+    """
     in_float32 = jnp.result_type(float) == np.float32
+    return map_functions(lambda x: x.replace(in_float32=bool(in_float32 or x.in_float32)), tree)
+
+
+def frozen(function: Function) -> Function:
+    """A copy that keeps computing what it does when it is first traced, whatever is edited."""
+    traces: list[Any] = []
+
+    def replay(*given: Any) -> Any:
+        if not traces:
+            with user_code.tracing(object()):
+                call = jax.make_jaxpr(lambda call, *args: call(*args), return_shape=True)
+                traces.extend(call(*given))
+        closed, shapes = traces
+        pairs = zip(jax.tree.leaves(given), closed.in_avals, strict=True)
+        inputs = [
+            x if jax.typeof(x).dtype == y.dtype else jnp.asarray(x, y.dtype) for x, y in pairs
+        ]
+        results = jax.core.eval_jaxpr(closed.jaxpr, closed.consts, *inputs)
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+    return function.replace(call=jax.tree_util.Partial(replay, function.call))
+
+
+def map_functions(change: Callable[[Function], Function], tree: Tree) -> Tree:
+    """A copy with each of its functions changed."""
 
     def is_function(part: Any) -> bool:
         return isinstance(part, Function)
 
-    def pinned(part: Any) -> Any:
-        return part.replace(in_float32=bool(in_float32)) if is_function(part) else part
-
-    return jax.tree.map(pinned, tree, is_leaf=is_function)
+    return jax.tree.map(lambda x: change(x) if is_function(x) else x, tree, is_leaf=is_function)

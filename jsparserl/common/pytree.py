@@ -127,7 +127,8 @@ class Node(Pytree):
 
 def _holds_arrays(value: Any) -> bool:
     leaves = jax.tree.leaves(value, is_leaf=lambda part: isinstance(part, Pytree))
-    return any(isinstance(leaf, np.ndarray | jax.Array | Pytree) for leaf in leaves)
+    traced = (x for x in leaves if not getattr(x, "constant_as_attribute", False))
+    return any(isinstance(leaf, np.ndarray | jax.Array | Pytree) for leaf in traced)
 
 
 def _hashable(owner: Any, name: str, value: Any) -> Any:

@@ -83,5 +83,6 @@ def _is_users_class(kind: type) -> bool:
 
 
 def _is_trusted(code: Any) -> bool:
-    module = str(code.__module__)
+    # A function's `__module__` may have been copied from the one that it replaces.
+    module = str(code.__module__ if isinstance(code, type) else code.__globals__.get("__name__"))
     return module in _TRUSTED or module.startswith(("jsparserl.", "namedtuple_"))

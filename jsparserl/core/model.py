@@ -32,6 +32,8 @@ class Known(Node):
     actions: Any  # FiniteFeatures, or a simulator's FunctionFeatures
     horizon: int = static()
 
+    constant_as_attribute = True  # as for `Described`
+
     @property
     def num_states(self) -> int:
         """S."""
@@ -230,6 +232,10 @@ class MDP(Described):
         """What playing and evaluating need. Code for it is compiled once for tables of any d."""
         known = self.known.replace(actions=self.known.actions.without_vectors())
         return MDP(known, self.dynamics, self.initial, None, hidden_rewards=self.hidden_rewards)
+
+    def snapshot(self) -> "MDP":
+        """As for a simulator. A table has no code to keep."""
+        return self
 
     def version(self) -> Hashable:
         """That of its users' code, of which a table has none."""

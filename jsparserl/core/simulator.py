@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ from jsparserl.common import bits, categorical, user_code
 from jsparserl.common.compilation import cache
 from jsparserl.common.compilation.stages import call_cached, traced_code
 from jsparserl.common.described import Described
-from jsparserl.common.functions import Function
+from jsparserl.common.functions import Function, frozen, map_functions
 from jsparserl.common.pytree import Array, static
 from jsparserl.core.model import Episode, Known
 from jsparserl.features.base import Policy
@@ -97,6 +98,14 @@ class Simulator(Described):
         if not cache.says_it_all(code):
             return object()
         return hashlib.sha256(code.encode()).hexdigest() if code else None
+
+    def snapshot(self) -> "Simulator":
+        """A copy that later edits to its users' code do not reach, so that its parts stay alike."""
+        if not user_code.holds_users_code(self):
+            return self
+        copy = map_functions(frozen, self)
+        jax.eval_shape(partial(_call_everything, copy), bits.key_bits(0), np.int32(0), np.int32(0))
+        return copy.named(self.name)
 
     def reset(self, key: Array) -> SimulatorState:
         """`jsparserl.reset`."""

@@ -31,7 +31,7 @@ class MDPEnvironment(environment.Environment):
     def __init__(self, mdp: Any, observation: Any, with_time: bool) -> None:
         observer = observer_for(mdp, observation, with_time)
         self._view, self._name = (observer.kind, observer.with_time), mdp.name
-        self._params = EnvParams(jax.device_put(mdp), mdp.horizon)
+        self._params = EnvParams(jax.device_put(mdp.snapshot()), mdp.horizon)
 
     @property
     def default_params(self) -> Any:

@@ -13,7 +13,7 @@ from jsparserl.interop.simulators import HostSimulator
 
 def host_for(env: MDP | Simulator) -> Any:
     """What starts and steps this environment's episodes."""
-    return HostSimulator(env) if isinstance(env, Simulator) else HostMDP(env)
+    return HostSimulator(env.snapshot()) if isinstance(env, Simulator) else HostMDP(env)
 
 
 def checked_actions(name: str, actions: Any, shape: tuple[int, ...], count: int) -> Any:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparserl.common import bits, checks
+from jsparserl.common.functions import Function, frozen
 from jsparserl.core.simulator import Simulator, SimulatorState
 from jsparserl.features.functions import StateFeatures
 
@@ -23,7 +24,9 @@ class SimulatorObserver:
         self.kind = observation
         if not callable(observation):
             self.kind = checks.choice("observation of a simulator", observation or "state", views)
-        self.with_time, self._env = checks.flag("with_time", with_time), env
+        else:
+            self.kind = frozen(Function.of(observation))
+        self.with_time, self._env = checks.flag("with_time", with_time), env.snapshot()
         self._compiled = _one_or_many(self._look)
         self.shape = jax.eval_shape(lambda: self._look(env.reset(bits.as_key(0)))).shape
 
@@ -53,7 +56,6 @@ class HostSimulator:
 
     def __init__(self, env: Simulator) -> None:
         self.num_actions, self.horizon = env.num_actions, env.horizon
-        # New functions, so that JAX traces the user's code as it is now.
         self._reset = _one_or_many(lambda key: env.reset(key))
         self._step = _one_or_many(lambda key, at, action: env.step_anyway(key, at, action))
         self._allowed = env.actions.available and _one_or_many(lambda x: env.actions.allowed(x))

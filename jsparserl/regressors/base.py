@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparserl.common import checks
+from jsparserl.common import checks, user_code
 from jsparserl.common.pytree import Array, Pytree, is_traced
 from jsparserl.regressors.rows import Rows, Samples, Targets
 from jsparserl.regressors.solvers.design import Matrix, Solution
@@ -39,7 +39,10 @@ Solver = Callable[[Samples, Fitted], tuple[Array, Solution, Any]]
 class Regressor(Pytree):
     """A way to fit weights."""
 
-    reads_rows = False  # whether Gram matrices cannot stand in for them
+    @property
+    def reads_rows(self) -> bool:
+        """Whether Gram matrices cannot stand in for them. A user's code may expect rows."""
+        return user_code.holds_users_code(self)
 
     def prepare(self, stages: int) -> Self:
         """A copy that is ready for `on`, with a λ for each of so many stages."""

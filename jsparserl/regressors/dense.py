@@ -14,7 +14,7 @@ from jsparserl.regressors.rows import Rows, Samples
 from jsparserl.regressors.solvers import working_set
 from jsparserl.regressors.solvers.conjugate import solve_ridge
 from jsparserl.regressors.solvers.design import Regression, Solution
-from jsparserl.regressors.solvers.moments import Factor, Moments
+from jsparserl.regressors.solvers.moments import Factor
 from jsparserl.regressors.sparse import least_squares_penalty
 
 _NOISE_TO_SIGNAL = 2.0
@@ -97,7 +97,7 @@ def _by_factor(factor_for: Callable[[Samples], Factor]) -> Solver:
     """The solver that reads Gram matrices' Cholesky factors."""
 
     def solve(samples: Samples, previous: Fitted) -> tuple[Array, Solution, None]:
-        coef = factor_for(samples).solve(cast(Moments, samples.regression).sums)
-        return coef, previous.solution._replace(coef=coef, converged=jnp.isfinite(coef).all()), None
+        found = samples.least_squares(factor_for(samples))
+        return found.coef, found, None
 
     return solve

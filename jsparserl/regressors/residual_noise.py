@@ -46,7 +46,7 @@ class AtResidualNoise(Node, Regressor):
             def improve(carry: tuple[Solution, Noise], _: None) -> tuple[Any, None]:
                 last, (level, factor) = carry
                 spare = jnp.maximum(rows.size - jnp.sum(last.coef != 0) - len(moments.gram), 1)
-                left = (variance - jnp.sum(factor.solve(sums) * sums)) * rows.size / spare
+                left = (variance - jnp.sum(factor.roughly(sums) * sums)) * rows.size / spare
                 new = self.multiple * jnp.sqrt(jnp.maximum(left, _LEAST_NOISE**2 * variance))
                 level = jnp.where(jnp.abs(new - level) < slack * level, level, new)
                 found = self.regressor.fit(samples._replace(variance=lambda: level**2), last)
@@ -58,7 +58,9 @@ class AtResidualNoise(Node, Regressor):
 
             # The first fit improves the estimate of the noise.
             found, noise = jax.lax.scan(improve, (previous.solution, previous.notes), length=2)[0]
-            refits = getattr(self.regressor, "refit", False)
-            return noise.factor.solve(sums) if refits else found.coef, found, noise
+            if not getattr(self.regressor, "refit", False):
+                return found.coef, found, noise
+            refit = samples.least_squares(noise.factor)
+            return refit.coef, found._replace(converged=found.converged & refit.converged), noise
 
         return solve, Noise(jnp.zeros_like(rows.size), moments.factor(False))

@@ -1,14 +1,14 @@
 """The part of a regression that stays the same for all targets, and its work that is done once."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax.numpy as jnp
 
 from jsparserl.common.pytree import Array, Node, matmul, static
 from jsparserl.regressors.solvers.centred import Centred
-from jsparserl.regressors.solvers.design import Design, Regression
-from jsparserl.regressors.solvers.moments import Moments
+from jsparserl.regressors.solvers.design import Design, Regression, Solution
+from jsparserl.regressors.solvers.moments import Factor, Moments
 
 
 class Targets(NamedTuple):
@@ -35,6 +35,11 @@ class Samples(NamedTuple):
     restore: Callable[[Array], Array] = lambda coef: coef  # the features' weights, from a fit
     kurtosis: Callable[[], Array] = lambda: jnp.zeros(())  # of the targets; 3 if they are normal
     peaks: Callable[[], Array] = lambda: jnp.zeros(())  # [d]: each column's largest absolute entry
+    on_rows: Any = None  # the same `Regression`, beside `Moments`
+
+    def least_squares(self, factor: Factor) -> Solution:
+        """By a factor of its Gram matrices."""
+        return factor.solve(cast(Moments, self.regression), self.on_rows)
 
 
 class Rows(Node):
@@ -102,6 +107,7 @@ class CentredRows(Rows):
             restore=lambda coef: self.design.restore(levels, coef),
             kurtosis=lambda: _over_square(moment(4), moment(2)),
             peaks=self.peaks,
+            on_rows=regression,
         )
 
 

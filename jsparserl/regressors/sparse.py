@@ -90,7 +90,8 @@ class Lasso(L1Penalised):
 
         def by_factor(samples: Samples, previous: Fitted) -> tuple[Array, Solution, None]:
             found, moments = self.fit(samples, previous.solution), cast(Moments, samples.regression)
-            return moments.factor(found.coef != 0).solve(moments.sums), found, None
+            refit = samples.least_squares(moments.factor(found.coef != 0))
+            return refit.coef, found._replace(converged=found.converged & refit.converged), None
 
         def by_iteration(samples: Samples, previous: Fitted) -> tuple[Array, Solution, None]:
             penalty = self.penalty(samples)

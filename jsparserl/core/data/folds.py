@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,14 +22,11 @@ def as_folds(known: Known, data: Any) -> Batch:
         data = _cut(known, data)
     if isinstance(data, Episodes):
         data = data.replace(rewards_known=known.rewards_known).transitions()
-    if not known.is_finite:
-        if not isinstance(data, Transitions) or data.rewards is None:
-            found = type(data).__name__
-            raise ValueError(f"a simulator's data must be vmapped rollouts, got {found}")
-        return data if data.rewards.ndim == 2 else jax.tree.map(lambda leaf: leaf[None], data)
     if known.rewards_known and getattr(data, "rewards", None) is not None:
         data = data.replace(rewards=None)  # the features add them
-    if isinstance(data, Visits):  # an agent that asked for counts may be handed these
+    if not known.is_finite:
+        data = _from_simulator(known, data)
+    elif isinstance(data, Visits):  # an agent that asked for counts may be handed these
         data = jax.tree.map(jnp.atleast_2d, data)
     elif isinstance(data, Transitions):
         data = _from_transitions(known, data)
@@ -55,6 +53,20 @@ def _cut(known: Known, rollouts: Episode) -> Episodes:
         )
     cut = jax.tree.map(lambda x: x.reshape(known.horizon, -1, *x.shape[1:]), rollouts)
     return Episodes(**cut._asdict(), played=jnp.ones(cut.rewards.shape[:2], bool))
+
+
+def _from_simulator(known: Known, data: Any) -> Transitions:
+    shape = np.shape(getattr(data, "rewards", 0))
+    if not isinstance(data, Transitions) or len(shape) not in (1, 2):
+        raise ValueError(
+            "a simulator's data must be vmapped rollouts, or Transitions with rewards [n] or "
+            f"[H, n]; got {type(data).__name__}"
+        )
+    chex.assert_tree_shape_prefix(data, shape)
+    for name, limit in {"actions": known.num_actions, "counts": np.inf, "discounts": 1.001}.items():
+        if (column := getattr(data, name)) is not None:
+            _check_range(name, real_array(name, column), limit, whole=name == "actions")
+    return data if len(shape) == 2 else jax.tree.map(lambda leaf: leaf[None], data)
 
 
 def _from_counts(known: Known, data: Counts) -> Counts:

@@ -1,15 +1,17 @@
 """A regression as its Gram matrices, which the solvers take in place of its rows."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import block_diag, cho_solve
 
 from jsparserl.common.pytree import Array
-from jsparserl.regressors.solvers.design import Regression
+from jsparserl.regressors.solvers.conjugate import allowed_residual
+from jsparserl.regressors.solvers.derivative import differentiable
+from jsparserl.regressors.solvers.design import Regression, Solution
 
-_REFINEMENTS = 3
+_REFINEMENTS, _MOST_STEPS = 3, 200
 
 
 class Moments(NamedTuple):
@@ -76,24 +78,61 @@ class Moments(NamedTuple):
         identity = jnp.eye(width, dtype=bool)[None]
         unit = jnp.where(identity, 1, self.gram * scale[:, :, None] * scale[:, None])
         # Dependent columns have a Cholesky factor only with more on the diagonal than rounding.
-        jitter = max(1e-11, 4 * (width + 16) * float(jnp.finfo(unit.dtype).eps))
-        return Factor(unit, jnp.linalg.cholesky(unit + jitter * identity), scale)
+        columns, eps = jnp.sum(scale > 0, axis=1)[:, None, None], float(jnp.finfo(unit.dtype).eps)
+        jitter = jnp.maximum(1e-11, 4 * eps * (columns + 16)).astype(unit.dtype)
+        lower = jnp.linalg.cholesky(jax.lax.stop_gradient(unit + jitter * identity))
+        return Factor(lower, scale, jnp.zeros_like(self.means) + l2)
 
 
 class Factor(NamedTuple):
-    """Gram matrices at a unit diagonal, with their Cholesky factors."""
+    """The Cholesky factors of Gram matrices, at a unit diagonal."""
 
-    unit: Array  # [G, p, p]
     lower: Array  # [G, p, p]
     scale: Array  # [G, p]: 0 for a column that is left out
+    l2: Array  # [G·p]
 
-    def solve(self, sums: Array) -> Array:
-        """The weights [G·p] for XᵀWy. Of many solutions, the least in the columns' own units."""
+    def roughly(self, sums: Array) -> Array:
+        """The weights [G·p] for XᵀWy, shrunk a little by the jitter."""
         right = sums.reshape(self.scale.shape) * self.scale
+        return (cho_solve((self.lower, True), right[..., None])[..., 0] * self.scale).reshape(-1)
 
-        def refine(_: int, coef: Array) -> Array:  # each round takes the jitter's bias out again
-            residual = right - jnp.sum(self.unit * coef[:, :, None], axis=1)
-            return coef + cho_solve((self.lower, True), residual[..., None])[..., 0]
+    def solve(self, moments: Moments, rows: Regression) -> Solution:
+        """Least squares. Of many solutions, it is the least in the columns' own units."""
+        excluded = (self.scale == 0).reshape(-1).astype(self.l2.dtype)
+        return differentiable(_refined)(moments, excluded, self.l2, (self, rows))
 
-        coef = jax.lax.fori_loop(0, _REFINEMENTS, refine, jnp.zeros_like(right))
-        return (coef * self.scale).reshape(-1)
+
+def _refined(moments: Moments, _: Array, l2: Array, rest: tuple[Factor, Regression]) -> Solution:
+    """Each refinement takes the jitter's bias out again.
+
+    A Gram matrix has half the digits of its rows, so on nearly dependent columns that is not
+    enough. Conjugate gradients on the rows then go on, until no step could gain more than rounding.
+    """
+    factor, rows = rest
+    allowed = allowed_residual(moments.size**2)
+
+    def refine(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        residual = moments.sums - moments.predict(carry[0]) - l2 * carry[0]
+        step = factor.roughly(residual)
+        return carry[0] + step, jnp.sum(step * residual)
+
+    def advance(at: Any) -> Any:
+        coef, direction, before, steps = at
+        residual = -rows.gradient(rows.predict(coef)) / 2 - l2 * coef
+        step = factor.roughly(residual)
+        gain = jnp.sum(step * residual)
+        direction = step + gain / before * direction
+        curvature = jnp.sum(rows.weights * rows.predict(direction) ** 2) + jnp.sum(
+            l2 * direction**2
+        )
+        length = jnp.where(gain > allowed, jnp.sum(residual * direction) / curvature, 0)
+        return coef + length * direction, direction, gain, steps + 1
+
+    zeros = jnp.zeros_like(moments.sums)
+    coef, gain = jax.lax.fori_loop(0, _REFINEMENTS, refine, (zeros, zeros[0]))
+    coef, _, gain, steps = jax.lax.while_loop(
+        lambda at: (at[2] > allowed) & (at[3] < _MOST_STEPS),
+        advance,
+        (coef, zeros, gain, jnp.int32(0)),
+    )
+    return Solution(coef, moments.predict(coef), zeros, steps, gain <= allowed)
