@@ -166,7 +166,7 @@ class Simulated:
         played = collect.drawn_folds * collect.width + rollouts
         precision = enable_x64(not env.transition.in_float32)
         with jax.core.eval_context(), precision, user_code.tracing(self.version):
-            optimal_value = checked_optimal_value(env, played, state_bytes)
+            optimal_value = checked_optimal_value(env, played)
         return Plan(
             collect,
             RolloutEvaluator(rollouts, method, request.metric),

@@ -21,7 +21,7 @@ _ROUNDING = 1e-4
 _ADVICE = "If a rare, large reward explains it, pass check_optimum=False."
 
 
-def checked_optimal_value(env: Simulator, played: int, state_bytes: int) -> float:
+def checked_optimal_value(env: Simulator, played: int = _FEWEST_EPISODES) -> float:
     """V*: as stated, or else the mean of max Q* over sampled first states; or NaN.
 
     With large states it plays no more episodes than one seed of the run has `played`.
@@ -29,6 +29,7 @@ def checked_optimal_value(env: Simulator, played: int, state_bytes: int) -> floa
     stated = np.nan if env.optimal_value is None else float(env.optimal_value)
     if not env.checks_optimum and (env.optimal_q is None or env.optimal_value is not None):
         return stated
+    state_bytes = total_bytes(jax.eval_shape(env.reset, jax.random.key(0)))
     affordable = max(played, _CHEAP_BYTES // (state_bytes * env.horizon))
     episodes = min(max(_STEPS // env.horizon, _FEWEST_EPISODES), affordable)
     keys = np.asarray(bits.random_bits(0, (episodes, 2)))
