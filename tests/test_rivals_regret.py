@@ -8,7 +8,7 @@ from scipy import stats
 import jsparserl as jsr
 from benchmarks import rivals_numpy as plain
 from jsparserl.agents import LSVIUCB, PSRL, RLSVI, UCBVI, QLearningUCB
-from jsparserl.runs.evaluation.single_episodes import checked_gap, play_episode
+from jsparserl.runs.evaluation.single_episodes import EpisodeEvaluator, play_episode
 
 CHAIN = jsr.envs.chain()
 SMALL = jsr.envs.low_rank(states=5, actions=3, dim=3, horizon=3)
@@ -87,7 +87,8 @@ def test_the_fast_gap_is_exact_and_nan_for_a_bad_policy(states):
     transitions, rewards = mdp.transitions, np.where(mdp.available, mdp.rewards, -9)
     q = np.stack([rewards + transitions @ rewards.max(axis=1), rewards])
     action_gaps = np.where(mdp.available, q.max(axis=2, keepdims=True) - q, 0)
-    gaps = jax.jit(jax.vmap(checked_gap, (None, None, 0)))(mdp, action_gaps, policies)
+    estimate = jax.vmap(EpisodeEvaluator.estimate, (None, None, None, 0, None))
+    gaps = jax.jit(estimate)(EpisodeEvaluator(action_gaps), None, mdp, policies, None).mean
 
     later = (policies[0, 1] * rewards).sum(axis=1)
     values = (policies[0, 0] * (rewards + transitions @ later)).sum(axis=1)
