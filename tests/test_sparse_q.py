@@ -138,6 +138,23 @@ def test_it_explores_while_no_column_stands_out_and_warns_when_too_many_do():
 
 
 @pytest.mark.slow
+def test_the_scale_of_rewards_and_a_last_state_of_nan_do_not_matter():
+    def step(scale, last, key, x, action):
+        x = x + 0.4 * action - 0.2 + 0.05 * jax.random.normal(key)
+        return jnp.where(abs(x) > 1, last, x), scale * (1 - abs(x)), abs(x) > 1
+
+    def curve(*numbers):
+        transition = jax.tree_util.Partial(step, *map(jnp.float32, numbers))
+        env = jsr.envs.from_functions(walk().first_state, transition, num_actions=2, horizon=5)
+        return jsr.estimate_return(env, SparseQ(columns="all"), 60, 1).per_episode[0]
+
+    plain = curve(1, 0)
+    assert plain[-1] > 4
+    for scale in 1e-6, 1e6:
+        np.testing.assert_allclose(curve(scale, np.nan) / scale, plain, rtol=0.02)
+
+
+@pytest.mark.slow
 def test_regret_function_gives_the_same_runs_and_lowers_for_gpus():
     env = jsr.envs.with_distractors(walk(optimal_value=4.3), 5)
     run, root = jsr.regret_function(env, SparseQ(), 60), jax.random.key(0)

@@ -9,7 +9,7 @@ from jsparserl.common.pytree import enable_x64
 from jsparserl.core.data.counts import Counts
 
 KINDS = {name: getattr(jsr.agents, name) for name in jsr.agents.__all__}
-NEEDS_ITS_OWN_MDP = ["GateSearch"]  # the hard instance, whose rewards are fixed
+NEEDS_ITS_OWN_MDP = ["GateSearch", "SparseQ"]  # the hard instance, and a simulator
 
 
 def subclasses(base):

@@ -57,7 +57,8 @@ class Memory(Node):
             return jnp.where(live[kept].reshape(-1, *[1] * (field.ndim - 1)), field[kept], False)
 
         fields = map(taken, [*joined, jnp.concatenate([self.rarities, rarities])])
-        return type(self)(*fields, tickets[kept], jnp.minimum(self.cutoff, tickets[ranked[size]]))
+        cutoff = jnp.minimum(self.cutoff, tickets[ranked[size]])
+        return type(self)(*[*fields, tickets[kept], cutoff])
 
 
 def _surprise(values: Array, weights: Array) -> Array:

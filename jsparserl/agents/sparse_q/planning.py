@@ -83,7 +83,8 @@ def refit(
     first = bellman_step(backup._replace(next_q=lambda _: legal(before)), zero)
     last = fixed_point(backup, first, discount, max_steps=_SWEEPS / (1 - discount)).fit
 
-    targets = memory.rewards + discounts * jnp.clip(backup.next_q(last).max(axis=1), *bounds)
+    values = jnp.clip(backup.next_q(last).max(axis=1), *bounds)
+    targets = memory.rewards + jnp.where(memory.terminated, 0, discount * values)
     q, shares = product(last.weights, features, True), weights / total
     fitted = last.notes + jnp.sum(q * taken, axis=0)
     left, spread = (matmul(shares, (targets - x) ** 2) for x in (fitted, matmul(shares, targets)))

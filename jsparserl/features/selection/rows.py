@@ -88,7 +88,7 @@ def inverse_sizes(series: Array, shares: Array) -> jax.Array:
     return rough * _inverse(jnp.sqrt(matmul((series * rough[..., None]) ** 2, shares)))
 
 
-def unit(series: Array, shares: Array, least: float = 0.0) -> jax.Array:
+def unit(series: Array, shares: Array, least: float = 0.0) -> Array:
     """With a mean square of 1, or 0 if its root is `least` or less."""
     return series * _inverse(jnp.sqrt(matmul(series**2, shares)), least)[..., None]
 
@@ -120,7 +120,7 @@ def _haar(levels: int) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate([*wavelets, means]), np.eye(levels + 1, levels)[[*scales, levels]]
 
 
-def _curves(columns: Array, shares: Array) -> jax.Array:
+def _curves(columns: Array, shares: Array) -> Array:
     """By the three-term recurrence of orthogonal polynomials."""
 
     def following(pair: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
@@ -131,4 +131,5 @@ def _curves(columns: Array, shares: Array) -> jax.Array:
 
     bounded = jnp.clip(columns, -BOUND, BOUND)
     constant = jnp.broadcast_to((shares > 0).astype(bounded.dtype), bounded.shape)
-    return jax.lax.scan(following, (0 * constant, constant), length=3)[1]
+    start: tuple[Array, Array] = 0 * constant, constant
+    return jax.lax.scan(following, start, length=3)[1]
