@@ -70,7 +70,12 @@ BANDITS = [
     Problem("contexts", True, lambda: envs.contextual_bandit(32, arms=8, dim=15, sparsity=3), 1000),
     Problem("contexts in odd units", False, raw_contexts, 1000),
     Problem("Gaussian, low noise", True, lambda: envs.gaussian_bandit(5, 32, 5, noise=0.05), 1000),
-    Problem("Gaussian, short", False, lambda: envs.gaussian_bandit(5, 32, 5, 0.3, 1, 0.2), 1000),
+    Problem(
+        "Gaussian, short arms",
+        False,
+        lambda: envs.gaussian_bandit(5, 32, 5, 0.3, 1, noise=0.2),
+        1000,
+    ),
     Problem("iris", True, lambda: like_wine(*datasets.load_iris(return_X_y=True)), 1000),
     Problem("rare clicks", True, clicks, 1000),
     Problem("wine", False, lambda: envs.from_labels(*datasets.load_wine(return_X_y=True)), 1000),
