@@ -60,6 +60,16 @@ def test_a_tables_columns_may_have_any_scale_and_origin(agent):
     )
 
 
+def test_a_column_far_from_zero_asks_for_float64():
+    def asks(shift):
+        known = jsr.envs.from_arrays(
+            SPARSE.transitions, SPARSE.rewards, 4, SPARSE.features + shift
+        ).known
+        return LassoFQI().prepare(known, {}, 1000).needs(known, 1000).float64
+
+    assert asks(1e8 * np.eye(12)[3]) and not asks(np.eye(12)[3])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", [LassoFQI, RidgeFQI])
 def test_a_simulator_needs_no_constant_feature_and_no_plain_units(kind):

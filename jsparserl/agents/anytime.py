@@ -145,7 +145,7 @@ class AnytimeLassoFQI(Agent):
         return Needs(
             phases=int(np.flatnonzero(lengths)[-1]) + 1,
             longest=int(lengths.max()),
-            float64=needs_float64(known, episodes, self.regressor),
+            float64=needs_float64(known, episodes, self.regressor, self.origins),
             kept=_kept(lengths),
             cumulative=True,
         )

@@ -105,6 +105,11 @@ class Exploring(Agent):
         length = math.ceil(self._length(known, oracles, episodes))
         each = -(-length // known.horizon)
         leaves_folds = self.pool is None and each < _SMALLEST_FOLD
+        if leaves_folds and self.explore_episodes is None and known.is_finite:
+            # Each stage gets H times the data, and the best N1 falls as their cube root. A
+            # simulator's episodes may end long before step H.
+            length = math.ceil(length / min(2, math.cbrt(known.horizon)))
+            each = -(-length // known.horizon)
         explore = self.explore or (
             default_policy(known, oracles) if leaves_folds else "exploratory"
         )

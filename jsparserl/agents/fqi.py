@@ -113,7 +113,8 @@ class FQI(Exploring):
         length = int(self.explore_episodes)
         if length >= episodes:
             return Needs(phases=1, data=None)
-        needs = Needs(2, longest=length, float64=needs_float64(known, length, self.regressor))
+        float64 = needs_float64(known, length, self.regressor, self.origins)
+        needs = Needs(2, longest=length, float64=float64)
         if self.explore == "optimistic":
             longest = -(-length // _OPTIMISTIC_PHASES)
             return needs._replace(phases=_OPTIMISTIC_PHASES + 1, longest=longest, cumulative=True)

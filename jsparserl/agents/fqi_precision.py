@@ -3,14 +3,19 @@
 import math
 
 from jsparserl.core.model import Known
+from jsparserl.features.origins import Origins
 from jsparserl.regressors.base import Regressor
 from jsparserl.regressors.solvers.working_set import smallest_penalty
 
 _FLOAT32_EPS = 2.0**-23
 
 
-def needs_float64(known: Known, episodes: int, regressor: Regressor) -> bool:
-    """Whether rounding would hide the regressor's λ, or else the noise of so many episodes."""
+def needs_float64(
+    known: Known, episodes: int, regressor: Regressor, origins: Origins | None
+) -> bool:
+    """Whether rounding would hide a column, the regressor's λ, or so many episodes' noise."""
+    if origins is not None and origins.float64:
+        return True
     penalty = regressor.smallest_lam()
     if not known.is_finite:  # its sizes are unknown, and a fit that rounding spoils is reported
         return penalty is not None and bool(penalty < smallest_penalty(1.0, _FLOAT32_EPS))

@@ -26,7 +26,8 @@ class LassoFQI(FQI):
 
     Args:
         explore_episodes: N1, rounded up to a multiple of H: a number, "theorem" or "remark-a2".
-            By default (N²·log 2d)^⅓, and at most N/2.
+            By default (N²·log 2d)^⅓, and at most N/2; where it pools a table by default, less by
+            a factor of min(2, H^⅓).
         lam: λ: a number, one for each stage, "theorem" or "lemma". By default
             1.4·sd(y)·√(2·log(2d)/n) times each column's root mean square, and 0 on one-hot
             features.

@@ -5,7 +5,7 @@ from typing import Any, Self, cast
 import jax.numpy as jnp
 import numpy as np
 
-from jsparserl.common.pytree import Array, Node, matmul
+from jsparserl.common.pytree import Array, Node, matmul, static
 from jsparserl.features.constant_weights import constant_weights
 from jsparserl.features.functions import PairFeatures
 from jsparserl.features.table import TableFeatures
@@ -13,6 +13,7 @@ from jsparserl.regressors.solvers.design import Matrix
 
 _EDGE = 0.25 - 1e-6  # of a column's range; just off a share that real tables have exactly
 _ROUNDING = 1e-12
+_FLOAT32_SHIFT = 256  # of a column's range
 
 
 class Origins(Node):
@@ -24,6 +25,7 @@ class Origins(Node):
     shifts: Array | None = None  # [d], for a table
     constant: Array | None = None  # the weights that give the moved columns a score of 1
     users_constant: Array | None = None  # [d]: and the user's columns; or zeros
+    float64: bool = static(default=False)  # whether a shift would cancel float32's digits
 
     @classmethod
     def of(cls, features: Any) -> Self | None:
@@ -41,7 +43,8 @@ class Origins(Node):
             return None
         constant = constant_weights(rows - shifts, used) if shifts.any() else users
         ones = np.eye(1, len(shifts) + 1, len(shifts))[0]
-        return cls(shifts, constant if constant.any() else ones, users)
+        is_far = np.any(abs(shifts) > _FLOAT32_SHIFT * np.ptp(rows[used], axis=0))
+        return cls(shifts, constant if constant.any() else ones, users, bool(is_far))
 
     def moved(self, features: Any) -> Any:
         """The features as the fit sees them."""
