@@ -141,7 +141,7 @@ class AnytimeLassoFQI(Agent):
         return prepared._with(phase_lengths=prepared._phase_lengths(episodes))
 
     def needs(self, known: Known, episodes: int) -> Needs:
-        lengths = np.asarray(self.phase_lengths)
+        lengths: np.ndarray = np.asarray(self.phase_lengths)
         return Needs(
             phases=int(np.flatnonzero(lengths)[-1]) + 1,
             longest=int(lengths.max()),

@@ -118,8 +118,8 @@ class Exploring(Agent):
         pool = bool(self.pool or leaves_folds or explore == "optimistic")
         if not pool or (known.is_finite and each * known.horizon < episodes):
             length = each * known.horizon
-        length = np.asarray(within_run(self, length, episodes))
-        return self._with(explore=explore, pool=pool, explore_episodes=length)
+        length = within_run(self, length, episodes)
+        return self._with(explore=explore, pool=pool, explore_episodes=np.asarray(length))
 
     def _length(self, known: Known, oracles: Oracles, episodes: int) -> float:
         """N1, before it is rounded."""

@@ -44,7 +44,7 @@ class Units(NamedTuple):
     def of(cls, known: Known, regressor: Regressor, data: Any = None) -> "Units":
         """For a prepared regressor. A simulator's `data` tell whether its episodes can end."""
         constant, horizon = known.actions.constant_weights(), known.horizon
-        (origin, lowest, span), drift = reward_units(known, linear=True), 0.0
+        (origin, lowest, span), drift = reward_units(known, linear=True), jnp.zeros(())
         if data is not None and not known.is_finite:
             endless = ~jnp.any(data.terminated & (data.weights() > 0))
             drift, lowest, span = (

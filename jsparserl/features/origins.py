@@ -37,7 +37,7 @@ class Origins(Node):
         rows, used = np.asarray(cast(Matrix, features.matrix).transposed).T, features.available
         used = np.asarray(used).reshape(-1)
         shifts = _shifts(rows if used.all() else rows[used])
-        users = np.asarray(features.constant_weights())
+        users: Array = np.asarray(features.constant_weights())
         users = users if users.any() else constant_weights(rows, used)
         if users.any() and not shifts.any():
             return None
@@ -63,7 +63,7 @@ class Origins(Node):
             return weights[:, :-1]
         weights, ones = jnp.split(weights, [len(self.shifts)], axis=1)
         intercepts = ones.sum(axis=1) - matmul(weights, self.shifts)
-        return weights + jnp.outer(intercepts, cast(Array, self.users_constant))
+        return weights + jnp.outer(intercepts, jnp.asarray(self.users_constant))
 
 
 def _shifts(rows: np.ndarray) -> np.ndarray:

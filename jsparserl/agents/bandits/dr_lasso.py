@@ -63,13 +63,13 @@ class DRLasso(RoundLasso):
         return super().needs(known, episodes)._replace(whole_round=True)
 
     def act(self, key: Array, state: RoundState, context: Context) -> Array:
-        t, weights = state.seen.count + 1, state.fit.weights
+        t, weights = state.seen.rounds + 1, state.fit.weights
         share = jnp.minimum(1, self.explore * log_rate(t, weights.size))
         share = jnp.where(t < _FIRST_GREEDY_ROUND, 1, share)
         return share * uniform(context) + (1 - share) * greedy(context, weights)
 
     def _learn(self, fit: LassoState, seen: SeenRewards, pull: Pull, reward: Array) -> LassoState:
-        t, shares = seen.count, uniform(pull.context)
+        t, shares = seen.rounds, uniform(pull.context)
         estimates = pull.context.scores(fit.lasso.coef)
         surprise = (reward - estimates[pull.arm]) * shares[pull.arm] / pull.probability
         clip = jnp.maximum(self.noise, seen.size) if self.clip is None else self.clip

@@ -81,7 +81,7 @@ class LassoBandit(RoundLasso):
             lambda lasso: lasso.replace(converged=jnp.bool_(True)),
             fit.forced,
         )
-        lasso = refit(fit.lasso, self._penalty("lam2", seen) * log_rate(seen.count, len(row)))
+        lasso = refit(fit.lasso, self._penalty("lam2", seen) * log_rate(seen.rounds, len(row)))
         failed = ~(lasso.converged & forced.converged)
         return LassoState(lasso, lasso.coef, fit.unconverged + failed, forced)
 

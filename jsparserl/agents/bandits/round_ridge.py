@@ -66,7 +66,9 @@ class RoundRidge(RoundLearner):
 
     def _empty(self, known: Contexts) -> RidgeFit:
         zeros = jnp.zeros(self._blocks(known))
-        root = identity_times(cast(float, self.ridge) ** -0.5, zeros.shape, self.stored_rounds)
+        root = identity_times(
+            cast(float, self.ridge) ** -0.5, self._blocks(known), self.stored_rounds
+        )
         return RidgeFit(root, zeros, zeros, jnp.zeros(()))
 
     def _learn(self, fit: RidgeFit, seen: SeenRewards, features: Array, reward: Array) -> RidgeFit:
@@ -89,7 +91,7 @@ class RoundRidge(RoundLearner):
         θ itself, whose entries have about the size of the rewards over that of an arm.
         """
         seen, squares = state.seen, state.fit.squares
-        theta = seen.size * jnp.sqrt(seen.count / jnp.where(squares > 0, squares, 1))
+        theta = seen.size * jnp.sqrt(seen.rounds / jnp.where(squares > 0, squares, 1))
         return jnp.maximum(self.noise, jnp.sqrt(cast(float, self.ridge)) * theta)
 
     def _largest_square(self, known: Contexts) -> float:

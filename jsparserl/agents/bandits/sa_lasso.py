@@ -32,7 +32,7 @@ class SALasso(RoundLasso):
     def _learn(
         self, fit: LassoState, seen: SeenRewards, features: Array, reward: Array
     ) -> LassoState:
-        t, log_dim = seen.count, jnp.log(max(len(features), 2))
+        t, log_dim = seen.rounds, jnp.log(max(len(features), 2))
         alpha = self._penalty("lam0", seen) * jnp.sqrt((4 * jnp.log(1.0 * t) + 2 * log_dim) / t)
         block, row = locate(features, len(fit.weights))
         return fit.refitted(fit.lasso.refit(block, row, reward, alpha * t, self.tol))

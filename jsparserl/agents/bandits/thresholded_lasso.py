@@ -40,7 +40,7 @@ class ThresholdedLasso(RoundLasso):
     def _learn(
         self, fit: LassoState, seen: SeenRewards, features: Array, reward: Array
     ) -> LassoState:
-        t, log_dim = seen.count, jnp.log(max(len(features), 2))
+        t, log_dim = seen.rounds, jnp.log(max(len(features), 2))
         rate = jnp.sqrt(2 * jnp.log(jnp.maximum(t, 2.0)) * log_dim / t)
         alpha = self._penalty("lam0", seen) * rate
         block, row = locate(features, len(fit.weights))

@@ -67,7 +67,7 @@ class Standardising(BanditAgent):
 class SeenRewards(NamedTuple):
     """A summary of the rewards so far."""
 
-    count: Array
+    rounds: Array
     mean: Array
     scatter: Array  # the sum of their squared distances from the mean
     origin: Array  # what the learner measures them from
@@ -76,16 +76,16 @@ class SeenRewards(NamedTuple):
     @property
     def doubled(self) -> Array:
         """Whether their number is a power of 2."""
-        return self.count & (self.count - 1) == 0
+        return self.rounds & (self.rounds - 1) == 0
 
     def including(self, reward: Array, centres: bool) -> "SeenRewards":
         """After one more. With `centres`, the origin moves to the mean in rounds 1, 2, 4, …"""
-        count = self.count + 1
-        mean = self.mean + (reward - self.mean) / count
+        rounds = self.rounds + 1
+        mean = self.mean + (reward - self.mean) / rounds
         scatter = self.scatter + (reward - self.mean) * (reward - mean)
-        origin = jnp.where(centres & self._replace(count=count).doubled, mean, self.origin)
-        size = jnp.sqrt(scatter / count + (mean - origin) ** 2)
-        return SeenRewards(count, mean, scatter, origin, jnp.maximum(size, self.size))
+        origin = jnp.where(centres & self._replace(rounds=rounds).doubled, mean, self.origin)
+        size = jnp.sqrt(scatter / rounds + (mean - origin) ** 2)
+        return SeenRewards(rounds, mean, scatter, origin, jnp.maximum(size, self.size))
 
 
 class RoundState(NamedTuple):

@@ -96,7 +96,7 @@ class LSVI(Agent):
 
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
         schedule = self.schedule or ("episode" if known.is_finite else _SIMULATOR_GROWTH)
-        growth = 2.0 if schedule == "doubling" else schedule
+        growth: Any = 2.0 if schedule == "doubling" else schedule
         lengths = None if growth == "episode" else _lengths(growth, episodes)
         prepared = self._with(schedule=schedule, lengths=lengths)
         if known.is_finite:
@@ -113,7 +113,7 @@ class LSVI(Agent):
         if papers:  # as if the features were scaled to ‖φ‖ ≤ 1, which the papers assume
             ridge = self.ridge or checks.number("ridge", _largest_square(known)) or 1.0
             return prepared._with(ridge=ridge, scales=np.full(known.horizon, scale))
-        noise *= vi.UnitRewards.of(known).noise if known.is_finite else 0.0
+        noise *= float(vi.UnitRewards.of(known).noise) if known.is_finite else 0.0
         return prepared._with(
             ridge=self.ridge or max(scale**2, _LEAST_DEFAULT_RIDGE),
             standard=self.ridge is None and _is_dense(known),

@@ -48,7 +48,7 @@ class StoredSteps(NamedTuple):
         def rows_where(kept: Array, states: Any) -> Array:
             return jnp.where(kept[:, None, None], jax.vmap(rows, (None, 0))(features, states), 0)
 
-        def write(old: Array, new: Array) -> Array:
+        def write(old: Array, new: Array) -> jax.Array:
             return jax.lax.dynamic_update_slice_in_dim(old, new.astype(old.dtype), start, axis=0)
 
         features, paid = known.actions, jnp.where(happened, steps.rewards, 0)

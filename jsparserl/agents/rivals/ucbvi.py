@@ -67,7 +67,9 @@ class UCBVI(Optimistic):
         horizon, share = len(rewards.lower_bounds), 1 / jnp.maximum(visits, 1)
         if state.earned is not None:
             rewards = rewards.estimated(state.earned * share)
-        bonus, bernstein = [(np.ones(horizon), jnp.where(visits == 0, jnp.inf, 0))], None
+        untried = np.ones(horizon), jnp.where(visits == 0, jnp.inf, 0)
+        bonus: list[tuple[Array, Array]] = [untried]
+        bernstein = None
         if self.bonus is None:
             level = jnp.log(3 + visits.sum() / horizon) / 6
             fast = level / (visits + 1)
@@ -79,7 +81,7 @@ class UCBVI(Optimistic):
             scale = 7 * horizon * jnp.log(cells * state.episodes / self.delta)
             bonus.append((jnp.full(horizon, scale), jnp.sqrt(share)))
         else:
-            slow, fast = rewards.bonus_scales()
-            bonus += [(self.bonus * slow, jnp.sqrt(share)), (self.bonus * fast, share)]
+            first, second = rewards.bonus_scales()
+            bonus += [(self.bonus * first, jnp.sqrt(share)), (self.bonus * second, share)]
         model = state.counts * share[None]
         return vi.value_iteration(rewards, [model], *bonus, bernstein=bernstein)
