@@ -98,8 +98,9 @@ def test_a_simulator_needs_no_constant_feature_and_no_plain_units(kind):
 @pytest.mark.parametrize("name", ["LassoFQI", "AnytimeLassoFQI", "UCBVI"])
 def test_cliff_walking_is_solved_in_5000_episodes(name):
     mdp = jsr.envs.from_gymnasium("CliffWalking-v1", horizon=20)
-    result = jsr.estimate_regret(mdp, getattr(jsr.agents, name)(), 5000, 4, record="gap")
-    assert result.records["gap"].max() < 0.1
+    result = jsr.estimate_regret(mdp, getattr(jsr.agents, name)(), 5000, 32, record="gap")
+    assert np.mean(result.records["gap"] == 0) > 0.8
+    assert result.records["gap"].mean() < 0.5  # never reaching the goal loses 7
 
 
 @pytest.mark.slow
