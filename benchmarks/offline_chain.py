@@ -51,7 +51,9 @@ def main():
     parser.add_argument("--logs", type=int, default=100)
     seeds, rows = range(parser.parse_args().logs), []
     for name, make in {"independent": independent_log, "40 episodes": episodic_log}.items():
-        values = np.array([worth(jsr.offline.fitted_q(make(seed), DISCOUNT)) for seed in seeds])
+        values = np.array(
+            [worth(jsr.offline.fitted_q(make(seed), DISCOUNT, resamples=0)) for seed in seeds]
+        )
         error = values.std(ddof=1) / np.sqrt(len(values))
         mean, good = f"{values.mean():.2f} ± {error:.2f}", f"{np.mean(values > 5):.0%}"
         rows.append({"Transitions": name, "Mean ± its standard error": mean, "Over 5": good})

@@ -71,6 +71,20 @@ def costs():
         yield row
 
 
+def sepsis_policies(seeds):
+    """What the default fit is worth, exactly, with a log of 4,000 patients."""
+    kind = KINDS["sepsis"]()
+    kind.episodes = 4000
+    fits = (offline.fitted_q(kind.log(seed), horizon=20, resamples=0) for seed in seeds)
+    values = [kind.truth(acting(kind, fit)) for fit in fits]
+    figures = {
+        "Clinicians": kind.truth(kind.logging),
+        "Mean": np.mean(values),
+        "Worst": min(values),
+    }
+    return {name: f"{value:.3f}" for name, value in figures.items()}
+
+
 def main():
     from benchmarks.harness import print_table
 
@@ -79,11 +93,15 @@ def main():
     parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--kinds", nargs="+", default=list(KINDS), choices=KINDS)
     parser.add_argument("--costs", action="store_true", help="time it instead")
+    parser.add_argument("--policies", action="store_true", help="judge fits on ICU-Sepsis instead")
     arguments, rows = parser.parse_args(), []
+    seeds = arguments.first_seed + np.arange(arguments.logs)
+    if arguments.policies:
+        return print_table([sepsis_policies(seeds)])
     if arguments.costs:
         return print_table(list(costs()))
     for name in arguments.kinds:
-        found = measure(KINDS[name](), arguments.first_seed + np.arange(arguments.logs))
+        found = measure(KINDS[name](), seeds)
         ratio = found["width"] / found["best width"]
         rows.append(
             {"Log": name}
