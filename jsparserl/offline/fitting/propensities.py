@@ -28,9 +28,12 @@ def estimate(points: Points, stages: int) -> Behaviour:
 
     logits = [_logits(taken[own, :0], taken[own], available[own]) for own in rows]
     plain = Behaviour(np.array(logits), None)
-    surprises = taken - at_points(plain, points)[: len(taken)]
+    surprises: Any = taken - at_points(plain, points)[: len(taken)]
     if 1 < stages <= 4:  # a column's effect may turn round from one stage to the next
-        own = [surprises * (points.stages == stage)[:, None] for stage in range(stages)]
+        own = [
+            surprises * np.equal(points.own_stages[: len(taken), None], stage)
+            for stage in range(stages)
+        ]
         surprises = np.column_stack([surprises, *own])
     basis = basis_on(log, predictors(log.states, surprises), stages)
     if basis is None:
