@@ -8,8 +8,8 @@ import argparse
 from benchmarks import harness
 
 REPLACEMENTS = {
-    "gamma": "gamma.log_gammas = jax.random.loggamma",
-    "normal": "bits.normals = jax.random.normal",
+    "gamma": "gamma.dirichlets = lambda key, a: jax.nn.softmax(jax.random.loggamma(key, a), 0)",
+    "normal": "gamma.normals = jax.random.normal",
     "Threefry": """
 own = bits.threefry
 def cipher(key, high, low):

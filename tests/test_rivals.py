@@ -135,7 +135,12 @@ def test_normal_and_gamma_draws_have_their_distributions_in_float32():
     shapes, key = np.array([0.002, 0.3, 1, 4.5, 1e6]), np.array([0, 1], np.uint32)
     with enable_x64(False):
         logs = np.asarray(jax.jit(gamma.log_gammas)(key, np.tile(shapes[:, None], 50_000)), float)
-        normals = jax.jit(bits.normals, static_argnums=1)(key, (50_000,))
+        normals = jax.jit(bits.normals, static_argnums=1)(key, (49_999,))
+        seeds_last = jax.jit(gamma.normals, static_argnums=1)(key, (49_999,))
+        shares = jax.jit(gamma.dirichlets)(key, np.tile(shapes[1:4, None], 20_001))
+    assert np.allclose(seeds_last, normals, atol=1e-5)
+    assert stats.kstest(shares[1], stats.beta(1, 4.8).cdf).pvalue > 1e-3
+    assert abs(np.corrcoef(logs[2, :-1], logs[2, 1:])[0, 1]) < 0.02
     assert stats.kstest(normals, "norm").pvalue > 1e-3
     for shape, row in zip(shapes, logs, strict=True):
         assert stats.kstest(row, stats.loggamma(shape).cdf).pvalue > 1e-3

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jsparserl.common.pytree import matmul
 
 _SHORT = 8
+_SPELLED_OUT = 64
 
 
 def one_lane(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -54,7 +55,7 @@ def width(*trees: Any) -> int:
 
 def total(array: jax.Array, axis: int = 0) -> jax.Array:
     """A sum. Over a short axis it is spelled out, since XLA's CPU library is slow at small ones."""
-    if array.shape[axis] > _SHORT:
+    if array.shape[axis] > _SPELLED_OUT:
         return array.sum(axis=axis)
     parts = (jax.lax.index_in_dim(array, i, axis, keepdims=False) for i in range(array.shape[axis]))
     return functools.reduce(jnp.add, parts)
@@ -64,4 +65,7 @@ def product(matrix: jax.Array, vectors: jax.Array) -> jax.Array:
     """Σᵢ matrix[i, j]·vectors[i]. A long matrix that the seeds share makes it one matmul."""
     if matrix.shape[-1] == 1 and len(matrix) > _SHORT:
         return matmul(vectors.T, matrix[..., 0]).T
-    return total(matrix * vectors[:, None])
+    if len(matrix) > _SPELLED_OUT:
+        return jnp.sum(matrix * vectors[:, None], axis=0)
+    terms = (row * entry[None] for row, entry in zip(matrix, vectors, strict=True))
+    return jax.lax.optimization_barrier(functools.reduce(jnp.add, terms))

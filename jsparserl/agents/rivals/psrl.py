@@ -59,7 +59,7 @@ class PSRL(Agent):
 
     def plan(self, key: Array, state: PSRLState) -> tuple[Policy, int]:
         shape = state.counts + self.prior / len(state.counts)
-        model = jax.nn.softmax(gamma.log_gammas(key, shape), axis=0)
+        model = gamma.dirichlets(key, shape)
         return vi.value_iteration(self._draw_rewards(key, state), [model]).policy, 1
 
     def update(self, key: Array, state: PSRLState, data: Episodes) -> PSRLState:

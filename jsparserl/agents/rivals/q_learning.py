@@ -68,7 +68,9 @@ class QLearningUCB(Optimistic):
         states, actions = data.states[0, 0], data.actions[0, 0]
         # Stage h reads V_{h+1} before stage h + 1 changes it, so all H steps can go at once.
         place = (jnp.arange(horizon), states[:-1], actions)
-        following = jnp.append(_values(state)[place[0][1:], states[1:-1]], 0)
+        reached = states[1:-1]
+        next_q = jnp.where(rewards.available[reached], state.q[place[0][1:], reached], -jnp.inf)
+        following = jnp.append(jnp.minimum(next_q.max(axis=1), rewards.upper_bounds[1:]), 0)
         t = state.visits[place] + 1
         if isinstance(self.bonus, str):
             cells = float(state.q.size)
@@ -85,13 +87,8 @@ class QLearningUCB(Optimistic):
         return state._replace(q=q, visits=state.visits.at[place].set(t))
 
     def report(self, state: QLearningState) -> dict[str, Array]:
-        return {"values": state.rewards.restore(_values(state))}
+        rewards, best = state.rewards, vi.greedy(state.rewards, state.q).values
+        return {"values": rewards.restore(jnp.minimum(best, rewards.upper_bounds[:, None]))}
 
     def _scale(self) -> float:
         return _DEFAULT_BONUS if self.bonus is None else self.bonus
-
-
-def _values(state: QLearningState) -> Array:
-    return jnp.minimum(
-        vi.greedy(state.rewards, state.q).values, state.rewards.upper_bounds[:, None]
-    )

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jsparserl.agents.rivals import value_iteration as vi
 from jsparserl.agents.rivals.lsvi import LSVI, Exploration
 from jsparserl.agents.rivals.online_ridge import LinearModel
-from jsparserl.common import bits
+from jsparserl.common import gamma
 from jsparserl.common.pytree import Array
 from jsparserl.core.model import Known
 
@@ -60,4 +60,4 @@ class RLSVI(LSVI):
 
     def noise_weights(self, key: Array | None, model: LinearModel) -> Array:
         shape = len(model.rewards.lower_bounds), model.fit.psi.shape[1]
-        return jnp.zeros(shape) if key is None else model.fit.spread(bits.normals(key, shape))
+        return jnp.zeros(shape) if key is None else model.fit.spread(gamma.normals(key, shape))
