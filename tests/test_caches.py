@@ -35,7 +35,7 @@ def test_edits_compile_only_what_they_change():
     programs(MDP, LassoFQI(150, 0.3))
     for seeds in (300, 24, 1):
         assert not programs(MDP, LassoFQI(150, 0.3), seeds=seeds)
-    assert not programs(jsr.envs.random_sparse(4, 32, 128, 3, 3, 0.9, 4), LassoFQI(120, 0.4), 777)
+    assert not programs(jsr.envs.random_sparse(4, 32, 128, 3, 3, 0.9, 4), LassoFQI(180, 0.4), 777)
     assert not programs(MDP, LassoFQI(150))
     assert not programs(MDP, Mine(150))
     assert programs(MDP, LassoFQI(150), record=["weights", "value_error", "policy"]) <= 1

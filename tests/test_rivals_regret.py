@@ -101,7 +101,7 @@ def test_the_fast_rollout_draws_whole_paths_with_their_probabilities(states):
     (mdp, policies, rewards), draws = masked(states), 60_000
     keys = np.random.default_rng(0).integers(2**32, size=(draws, 2), dtype=np.uint32)
     play = jax.jit(jax.vmap(play_episode, (0, None, 0)))
-    x, a, r = jax.device_get(play(keys, mdp, policies[np.arange(draws) % 2]))
+    x, a, r, _ = jax.device_get(play(keys, mdp, policies[np.arange(draws) % 2]))
     np.testing.assert_allclose(r, rewards[x[:, :-1], a, x[:, 1:]], rtol=1e-6)
 
     steps = policies[1][..., None] * mdp.transitions
