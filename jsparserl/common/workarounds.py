@@ -18,6 +18,8 @@ from jax.interpreters import mlir, xla
 # Runs on an accelerator use the CPU too, for their set-up.
 _REPLACEMENT = {"0.10.2": "0.10.1"}
 _SERIAL_WORK = 5000  # matrices·n³ that no LAPACK routine shares between threads
+# On a CPU its product of a matrix and one vector is scalar code, 18 times slower than a sum.
+SLOW_MATRIX_VECTOR = jax.__version_info__ >= (0, 12)
 
 
 def refuse_faulty_jax() -> None:

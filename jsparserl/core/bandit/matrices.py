@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from jsparserl.common.pytree import Array, Node, matmul
+from jsparserl.common.workarounds import SLOW_MATRIX_VECTOR
 
 
 class BlockMatrix(Node, abc.ABC):
@@ -52,7 +53,7 @@ class Dense(BlockMatrix):
 
     def _times(self, vectors: Array, transpose: bool) -> jax.Array:
         if self.entries.ndim == 2:
-            return matmul(vectors, self.entries if transpose else self.entries.T)
+            return product(self.entries, vectors, transpose)
         order = "kji,kj->ki" if transpose else "kij,kj->ki"
         return jnp.einsum(order, self.entries, vectors, precision="highest")
 
@@ -79,9 +80,9 @@ class Factored(BlockMatrix):
 
     def _times(self, vectors: Array, transpose: bool) -> jax.Array:
         left, right = (self.right, self.left) if transpose else (self.left, self.right)
-        along = matmul(vectors, right.T)
-        return self.diagonal * vectors + matmul(
-            along * jnp.broadcast_to(self.member, along.shape), left
+        along = product(right, vectors)
+        return self.diagonal * vectors + product(
+            left, along * jnp.broadcast_to(self.member, along.shape), transpose=True
         )
 
 
@@ -90,9 +91,18 @@ def padded(vectors: Array) -> jax.Array:
     return jnp.pad(vectors, [(0, 0)] * (vectors.ndim - 1) + [(0, -vectors.shape[-1] % 16)])
 
 
+def product(matrix: Array, vectors: Array, transpose: bool = False) -> jax.Array:
+    """One seed's matrix, or its transpose, times a vector or each row of `vectors`."""
+    if vectors.ndim > 1 or not SLOW_MATRIX_VECTOR:
+        return matmul(vectors, matrix if transpose else matrix.T)
+    if transpose:
+        return jnp.sum(matrix * vectors[:, None], axis=0)
+    return jnp.sum(matrix * vectors[None], axis=1)
+
+
 def row_sums(matrix: Array) -> jax.Array:
-    """As a product, since XLA's CPU code for a sum along rows is not vectorised."""
-    return matmul(matrix, jnp.ones(matrix.shape[-1], matrix.dtype))
+    """As a product, since older JAX does not vectorise a sum along rows on a CPU."""
+    return product(matrix, jnp.ones(matrix.shape[-1], matrix.dtype))
 
 
 def rounds_to_store(shape: tuple[int, int], episodes: int) -> int:

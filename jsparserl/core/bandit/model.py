@@ -10,8 +10,8 @@ import numpy as np
 
 from jsparserl.common import bits, categorical
 from jsparserl.common.described import Described
-from jsparserl.common.pytree import Array, Node, matmul, static, xp_matmul
-from jsparserl.core.bandit.matrices import row_sums
+from jsparserl.common.pytree import Array, Node, static
+from jsparserl.core.bandit.matrices import product, row_sums
 from jsparserl.features.constant_weights import constant_weights
 from jsparserl.features.units import ColumnUnits
 
@@ -42,12 +42,12 @@ class Context(Node):
         """Σₐ sharesₐ·φₐ, [d]."""
         if self.own_weights:
             return jnp.reshape(shares[:, None] * self.vectors, -1)
-        return matmul(shares, self.vectors)
+        return product(self.vectors, shares, transpose=True)
 
     def scores(self, weights: Array) -> Array:
         """Each arm's φᵀw, [K], for weights in one block or in K."""
         if weights.size == self.vectors.shape[1]:
-            return matmul(self.vectors, weights.reshape(-1))
+            return product(self.vectors, weights.reshape(-1))
         return row_sums(self.vectors * weights.reshape(self.vectors.shape))
 
 
@@ -167,20 +167,22 @@ class GaussianContexts(Contexts):
         return rounds <= _FLOAT32_ROUNDS
 
     def draw(self, key: Array) -> Context:
-        return Context(self._features(bits.normals(key, self.shape), jnp), None)
+        normals = jax.lax.optimization_barrier(bits.normals(key, self.shape))  # drawn only once
+        common = product(normals, jnp.full(self.num_arms, 1 / self.num_arms), transpose=True)
+        return Context(self._features(normals, common[None], jnp), None)
 
     def best_projection(self) -> float:
         """E maxₐ φₐᵀu for any unit vector u, to about 0.1%, from a fixed sample."""
         rounds = -(-_VALUE_SAMPLES // math.prod(self.shape))
-        features = self._features(np.random.default_rng(0).normal(size=(rounds, *self.shape)), np)
+        normals = np.random.default_rng(0).normal(size=(rounds, *self.shape))
+        features = self._features(normals, normals.mean(axis=1, keepdims=True), np)
         # Each coordinate is such a u. The mean over arms has expectation 0, and cancels noise.
         return float(np.mean(features.max(axis=1) - features.mean(axis=1)))
 
-    def _features(self, independent: Array, xp: Any) -> Array:
-        common = xp_matmul(xp.full((1, self.num_arms), 1 / self.num_arms), independent)
+    def _features(self, independent: Array, common: Array, xp: Any) -> Array:
         spread = xp.sqrt(xp.maximum(1 + (self.num_arms - 1) * self.correlation, 0))
         features = xp.sqrt(1 - self.correlation) * (independent - common) + spread * common
-        norms = xp.sqrt(xp_matmul(features**2, xp.ones(self.dim)))[..., None]
+        norms = xp.sqrt((features**2).sum(-1) if xp is np else row_sums(features**2))[..., None]
         return features / xp.maximum(1, norms / self.max_norm)
 
 
