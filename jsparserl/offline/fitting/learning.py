@@ -53,7 +53,7 @@ def fitted_q(
     regressor: Any = None,
     pessimism: float = 0.0,
     min_propensity: float | None = None,
-    resamples: int = 20,
+    resamples: int | None = None,
 ) -> Fit:
     """Fitted Q-iteration, among the actions that the log has evidence for.
 
@@ -73,7 +73,8 @@ def fitted_q(
             that the log covers poorly. Try 1.
         min_propensity: an action is left out where its estimated chance in the log is below this.
             By default it is 1/√n, and at most a quarter of uniform play's; 0 leaves none out.
-        resamples: of the episodes, for `fit.survival`.
+        resamples: of the episodes, for `fit.survival`. Each repeats the selection, so the default
+            is 20, and 5 for a log of over a million cells.
 
     Returns:
         A `Fit`, with `.act(states)` and `.selected`.
@@ -81,6 +82,8 @@ def fitted_q(
     problem = Problem.of(log, discount, horizon, stages)
     basis = choose_basis(basis, regressor, lam)
     pessimism = checks.number("pessimism", pessimism, least=0)
+    if resamples is None:
+        resamples = 20 if log.states.size <= 10**6 else 5
     resamples = checks.count("resamples", resamples, least=0, most=10**4)
     if min_propensity is None:
         rows = len(log.rewards) / problem.blocks
