@@ -124,7 +124,7 @@ def _curves(columns: Array, shares: Array) -> Array:
     """By the three-term recurrence of orthogonal polynomials."""
 
     def following(pair: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
-        curve = bounded * pair[1]
+        curve: Array = bounded * pair[1]
         curve -= sum(earlier * matmul(earlier * curve, shares)[:, None] for earlier in pair)
         curve = unit(curve, shares, least=1e-2)  # a binary column has only the first
         return (pair[1], curve), curve
