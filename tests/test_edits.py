@@ -265,6 +265,16 @@ def test_batched_lapack_never_hangs_on_two_cores():
     subprocess.run([sys.executable, "-c", script], check=True, timeout=400)
 
 
+def test_a_first_use_inside_a_users_jit_does_not_make_it_compile_twice():
+    script = """
+import jax, jsparserl as jsr
+traces = []
+double = jax.jit(lambda x: traces.append(jsr.solve_lasso) or 2 * x)
+assert double(1.0) == double(1.0) and len(traces) == 1
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 @pytest.mark.parametrize("name", ["cholesky", "inv", "eigvalsh", "svdvals", "det"])
 def test_batched_lapack_keeps_its_values(name):
     jsr.optimal_value(ARMS)  # any first call puts the guard in place
