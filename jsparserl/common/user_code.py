@@ -41,6 +41,7 @@ def tracing(version: Hashable) -> Iterator[None]:
     """Inside, JAX reuses only the traces that were made under this version."""
     workarounds.convert_arrays_afresh()
     workarounds.keep_lapack_from_hanging()
+    workarounds.keep_the_precision_of_literals()
     with _version(version), workarounds.embedding_constants():
         yield
 
