@@ -103,6 +103,7 @@ def test_a_second_process_compiles_nothing_and_a_cut_entry_heals(tmp_path):
     assert run() == [mean, 0, compiled]
 
 
+@pytest.mark.slow
 def test_a_program_from_jaxs_own_cache_is_not_stored_again(tmp_path):
     jaxs = {
         "JAX_COMPILATION_CACHE_DIR": str(tmp_path / "jax"),

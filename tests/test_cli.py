@@ -84,7 +84,7 @@ def test_output_survives_an_encoding_without_greek():
 
 
 def python(script, **environment):
-    kept = {name: value for name, value in os.environ.items() if "CACHE" not in name}
+    kept = {name: value for name, value in os.environ.items() if "_CACHE" not in name}
     ran = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, env=kept | environment
     )

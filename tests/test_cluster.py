@@ -67,6 +67,7 @@ def cluster(tmp_path_factory):
         yield address, client, workers
 
 
+@pytest.mark.slow
 def test_killing_a_worker_changes_no_number(cluster, tmp_path, monkeypatch):
     monkeypatch.setattr(jsr.studies.Study, "save", lambda *_, **__: None)  # figures cost seconds
     address, client, workers = cluster

@@ -105,6 +105,7 @@ def test_batches_follow_an_accelerators_memory():
 MDP = jsr.envs.random_sparse(4, 32, 128, 3, horizon=3)
 
 
+@pytest.mark.slow
 def test_an_automatic_batch_shrinks_until_it_fits(monkeypatch):
     job = Job.create(MDP, jsr.agents.LassoFQI(60, 0.3), 2000, 64)
     whole, compile_batch, widths = job.compile()(0), devices.compile_batch, []

@@ -118,6 +118,7 @@ STUDY = {
 }
 
 
+@pytest.mark.slow
 def test_a_study_tunes_for_the_most_return_and_resumes(folder):
     study = jsr.sweep(STUDY, "out")
     np.testing.assert_allclose(study.tuning["mean"], [-450, -300, -600], atol=15)
