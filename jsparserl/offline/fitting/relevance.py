@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jsparserl.common.compilation.stages import call_cached
-from jsparserl.common.pytree import in_float64
+from jsparserl.common.pytree import enable_x64, in_float64
 from jsparserl.features.automatic import Basis
 from jsparserl.features.selection import select_state
 from jsparserl.offline.log import Log
@@ -48,7 +48,7 @@ def state_columns(log: Log, groups: np.ndarray, draws: Any = None, start: Any = 
         padded(episodes, np.int32),
     )
     search = _SEARCHES[max(2, _power_of_two(groups.max() + 1))]
-    with jax.enable_x64(False):
+    with enable_x64(False):
         columns = np.asarray(call_cached(search, arguments, held))
     return columns[columns >= 0]
 
