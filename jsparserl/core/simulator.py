@@ -14,7 +14,7 @@ from jsparserl.common.compilation import cache
 from jsparserl.common.compilation.stages import call_cached, traced_code
 from jsparserl.common.described import Described
 from jsparserl.common.functions import Function, frozen, map_functions
-from jsparserl.common.pytree import Array, static
+from jsparserl.common.pytree import Array, static, total_bytes
 from jsparserl.core.model import Episode, Known
 from jsparserl.features.base import Policy
 
@@ -81,6 +81,10 @@ class Simulator(Described):
             "features": str(self.dim),
             "horizon": self.horizon,
         }
+
+    def state_bytes(self) -> int:
+        """The size of one state, in the current precision."""
+        return total_bytes(jax.eval_shape(self.reset, bits.key_bits(0)))
 
     def without_vectors(self) -> "Simulator":
         """As for an MDP. Here a policy reads the features, so they stay."""

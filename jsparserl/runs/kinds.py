@@ -148,7 +148,7 @@ class Simulated:
         if isinstance(asked, Until):
             raise ValueError("this agent searches for a state, so it needs a finite MDP")
         collect = choose_collector(env, needs, request, stationary=False, shared=True)
-        state_bytes = 2 * total_bytes(jax.eval_shape(env.reset, bits.key_bits(0)))
+        state_bytes = 2 * env.state_bytes()
 
         # A fold's features are stored while it is fitted; those of all actions seldom are.
         rows = max(collect.width, history or 0) * env.horizon

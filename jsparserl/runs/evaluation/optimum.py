@@ -9,7 +9,7 @@ import scipy  # it loads scipy.special on first use
 
 from jsparserl.common import bits
 from jsparserl.common.compilation.stages import call_cached
-from jsparserl.common.pytree import Array, total_bytes
+from jsparserl.common.pytree import Array
 from jsparserl.core.policies import optimal
 from jsparserl.core.simulator import Move, Simulator
 from jsparserl.runs.evaluation.rollouts import FAULTS, optimal_q
@@ -29,8 +29,7 @@ def checked_optimal_value(env: Simulator, played: int = _FEWEST_EPISODES) -> flo
     stated = np.nan if env.optimal_value is None else float(env.optimal_value)
     if not env.checks_optimum and (env.optimal_q is None or env.optimal_value is not None):
         return stated
-    state_bytes = total_bytes(jax.eval_shape(env.reset, jax.random.key(0)))
-    affordable = max(played, _CHEAP_BYTES // (state_bytes * env.horizon))
+    affordable = max(played, _CHEAP_BYTES // (env.state_bytes() * env.horizon))
     episodes = min(max(_STEPS // env.horizon, _FEWEST_EPISODES), affordable)
     keys = np.asarray(bits.random_bits(0, (episodes, 2)))
     sample = jax.device_get(call_cached(_sample, keys, env))
@@ -141,7 +140,7 @@ def _sample(keys: Array, env: Simulator) -> tuple[Array, ...]:
         return *played, optimal_q(env, move.stage, move.before), following
 
     play = partial(env.play, policy=policy, keep=keep)
-    at_once = max(1, _CHEAP_BYTES // total_bytes(jax.eval_shape(env.reset, keys[0])))
+    at_once = max(1, _CHEAP_BYTES // env.state_bytes())
     return (
         jax.vmap(play)(keys)
         if at_once >= len(keys)
