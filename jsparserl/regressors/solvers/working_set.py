@@ -206,12 +206,14 @@ def _solve_on_all(accelerate: bool, problem: _Problem, at: _Progress) -> _Progre
     # Without the barrier XLA squares the matrix ahead of a loop that seldom runs.
     regression = jax.lax.optimization_barrier(problem.regression)
     allowed, rounding = problem.limits()
+    # Steps on a Gram matrix are cheap, so they aim as far inside the rule as a working set's do.
+    aim = allowed / 4 if isinstance(regression, Moments) else 0.9 * allowed - rounding
     coef, used = fista(
         lambda w: regression.gradient(regression.predict(w)) + 2 * problem.l2 * w,
         2 * (regression.mean_squares() + problem.l2),
         problem.penalty,
         at.coef,
-        jnp.maximum(0.9 * allowed - rounding, 2 * rounding),
+        jnp.maximum(aim, 2 * rounding),
         problem.max_iterations - at.status.iterations,
         accelerate=accelerate,
     )
