@@ -13,6 +13,16 @@ import jsparserl as jsr
 TABLE = jsr.envs.chain(4, 5)
 
 
+def own_features(columns, **sizes):
+    """A simulator whose states are their features, to fit transitions that were made elsewhere."""
+    return jsr.envs.from_functions(
+        lambda key: jnp.zeros(columns),
+        lambda key, x, a: (x, 0.0, False),
+        state_features=lambda x: x,
+        **sizes,
+    )
+
+
 def walk(features, horizon=6):
     def step(key, x, action):
         x = x + 0.3 * (action - 1) + 0.1 * jax.random.normal(key)
@@ -61,13 +71,7 @@ def test_a_pooled_pass_on_gram_matrices_is_scikit_learns(regressor, peer):
     bumps = jsr.features.rbf(-1, 1, sizes=6, width=0.4)  # far from collinear
     env = walk(bumps)
     log = jsr.offline.collect(env, 150)
-    features = jsr.envs.from_functions(
-        lambda key: jnp.zeros(6),
-        lambda key, x, a: (x, 0.0, False),
-        state_features=lambda x: x,
-        num_actions=3,
-        horizon=6,
-    )
+    features = own_features(6, num_actions=3, horizon=6)
     data = jsr.Transitions(
         log.states, log.actions, log.next_states, None, log.rewards, 1.0 - log.terminated
     )
@@ -153,13 +157,7 @@ def test_nearly_equal_columns_keep_their_weights_in_float32(regressor):
     states = np.float32(
         np.column_stack([u, u + v / 500, np.sin(np.outer(u, 1e3 * np.arange(1, 30)))])
     )
-    env = jsr.envs.from_functions(
-        lambda key: jnp.zeros(31),
-        lambda key, x, a: (x, 0.0, False),
-        state_features=lambda x: x,
-        num_actions=1,
-        horizon=2,
-    )
+    env = own_features(31, num_actions=1, horizon=2)
     data = jsr.Transitions(states, np.zeros(2000, int), states, None, v, np.zeros(2000))
     learned = jax.jit(lambda data: jsr.fitted_q(env, data, regressor=regressor))(data)
     assert learned.converged.all()

@@ -80,7 +80,12 @@ def uniforms(seed: Any, shape: tuple[int, ...], stream: int = 0) -> Array:
 
 def normals(key: Array, shape: tuple[int, ...]) -> jax.Array:
     """Standard normals that are the same at either precision, up to rounding."""
-    return math.sqrt(2) * jax.lax.erf_inv(2 * uniforms(key, shape) - 1)
+    return as_normal(uniforms(key, shape))
+
+
+def as_normal(uniform: Array) -> jax.Array:
+    """The standard normal number at each quantile."""
+    return math.sqrt(2) * jax.lax.erf_inv(2 * uniform - 1)
 
 
 def signs(seed: Any, shape: tuple[int, ...], stream: int = 0) -> Array:

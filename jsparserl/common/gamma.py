@@ -25,7 +25,7 @@ def normals(key: Array, shape: tuple[int, ...]) -> Array:
 
     @lanes.seeds_last
     def draw(key: Any) -> Array:
-        halves = [_normal(half) for half in _uniforms(key, np.uint32(0), ((size + 1) // 2,))]
+        halves = [bits.as_normal(half) for half in _uniforms(key, np.uint32(0), ((size + 1) // 2,))]
         return jnp.concatenate(jax.lax.optimization_barrier(halves))
 
     return draw(tuple(bits.key_bits(key)))[:size].reshape(shape)
@@ -84,7 +84,7 @@ def _log_gammas(key: Any, shapes: Array) -> jax.Array:
 def _proposal(key: Any, stream: Any, d: Array) -> jax.Array:
     """log(a Gamma(d + ⅓) draw / d), or NaN where it is refused."""
     first, second = _uniforms(key, stream, d.shape[:-1])
-    x = _normal(first)
+    x = bits.as_normal(first)
     y = x / jnp.sqrt(9 * d)
     log_cube = 3 * jnp.log1p(y)  # NaN, and so refused, if y < −1
     fits = jnp.log(second) < x**2 / 2 + d * (log_cube - y * (3 + y * (3 + y)))
@@ -97,7 +97,3 @@ def _uniforms(key: Any, stream: Any, shape: tuple[int, ...]) -> list[Array]:
         [jnp.expand_dims(half, range(len(shape))) for half in key], stream, counters
     )
     return [((half >> 9).astype(jnp.int32).astype(float) + 0.5) / 2**23 for half in pair]
-
-
-def _normal(uniform: Array) -> jax.Array:
-    return math.sqrt(2) * jax.lax.erf_inv(2 * uniform - 1)

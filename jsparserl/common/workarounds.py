@@ -57,6 +57,10 @@ def convert_arrays_afresh() -> None:
     handlers[np.ndarray] = convert
 
 
+def _content(array: np.ndarray) -> tuple[Any, ...]:
+    return array.dtype, array.shape, array.tobytes()
+
+
 @functools.cache
 def keep_the_precision_of_literals() -> None:
     """JAX 0.7 widens a float32 function's Python numbers when it batches it in x64 mode."""
@@ -64,10 +68,6 @@ def keep_the_precision_of_literals() -> None:
         internals: Any = jax._src
         for kind in internals.literals.literal_scalar_types:
             internals.dtypes.canonicalize_value_handlers.setdefault(kind, lambda literal: literal)
-
-
-def _content(array: np.ndarray) -> tuple[Any, ...]:
-    return array.dtype, array.shape, array.tobytes()
 
 
 def embedding_constants() -> contextlib.AbstractContextManager[Any]:

@@ -103,6 +103,11 @@ class Basis(Node):
         return features.reshape(*chosen.shape[:-1], self.size)
 
 
+def used_columns(basis: Basis | None) -> np.ndarray:
+    """The raw columns that a basis of NumPy arrays reads, without its empty slots."""
+    return np.asarray(basis.columns[basis.columns >= 0]) if basis else np.zeros(0, int)
+
+
 def _spread(live: Array) -> jax.Array:
     """Places of live rows: all of them if they are few. The golden ratio follows no period."""
     count, turns = live.sum(), np.arange(min(_SAMPLE, len(live)))

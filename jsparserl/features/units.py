@@ -2,6 +2,8 @@
 
 from typing import Self
 
+import jax.numpy as jnp
+
 from jsparserl.common.pytree import Array, Node, namespace, static
 
 _FARTHEST = 4.0  # standard units from the mean, so that a column that is mostly 0 is not blown up
@@ -50,3 +52,11 @@ class ColumnUnits(Node):
         slopes = weights[:, : len(self.gain)] * self.gain[None]
         level = weights[:, -1] * self.intercept
         return slopes, level - (slopes * self.origin[None]).sum(axis=1)
+
+
+def with_levels(weights: Array, levels: Array, constant: Array) -> tuple[Array, Array]:
+    """Weights [B, p] and intercepts [B] for scores that are higher by `levels[B]`.
+
+    `constant[p]` gives every row a score of 1, and takes the levels, unless it is all zeros.
+    """
+    return weights + jnp.outer(levels, constant), jnp.where(jnp.any(constant), 0, levels)

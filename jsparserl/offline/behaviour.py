@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jsparserl.common.pytree import namespace
-from jsparserl.features.automatic import Basis
+from jsparserl.features.automatic import Basis, used_columns
 
 _FAR = 100.0  # a logit that rules an action out, unless all are
 
@@ -23,7 +23,7 @@ class Behaviour(NamedTuple):
     @property
     def columns(self) -> Any:
         """Those that predict the action."""
-        return self.basis.columns[self.basis.columns >= 0] if self.basis else np.zeros(0, int)
+        return used_columns(self.basis)
 
     def probabilities(self, chosen: Any, stage: Any, available: Any = True) -> Any:
         """[n, A], from the values [n, K] of the basis's own columns."""

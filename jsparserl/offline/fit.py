@@ -12,7 +12,7 @@ from jsparserl.common import checks, ties
 from jsparserl.common.files import PathLike
 from jsparserl.common.pytree import namespace
 from jsparserl.common.tables import text_table
-from jsparserl.features.automatic import Basis
+from jsparserl.features.automatic import Basis, used_columns
 from jsparserl.offline import fit_files, fit_plots
 from jsparserl.offline.behaviour import Behaviour, supported
 from jsparserl.offline.columns import Feature
@@ -148,7 +148,7 @@ class Fit:
     @cached_property
     def _kept(self) -> np.ndarray:
         linear = np.flatnonzero(np.abs(self.weights).max(axis=(0, 1)) * self.scales)
-        return np.union1d(linear, _columns(self.basis))
+        return np.union1d(linear, used_columns(self.basis))
 
     @cached_property
     def _ranked(self) -> np.ndarray:
@@ -243,10 +243,6 @@ class Fit:
             own = weights[stage]
             q = states @ own.T if states.ndim == 2 else xp.sum(states * own[None], axis=2)
             yield q + intercepts[stage][None] - penalty
-
-
-def _columns(basis: Any) -> np.ndarray:
-    return basis.columns[basis.columns >= 0] if basis else np.zeros(0, int)
 
 
 def greedy(q: np.ndarray, allowed: Any = True) -> np.ndarray:

@@ -13,7 +13,7 @@ from jsparserl.agents.bandits.protocol import BanditAgent
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
 from jsparserl.core.bandit.model import Context, Contexts
-from jsparserl.features.units import ColumnUnits
+from jsparserl.features.units import ColumnUnits, with_levels
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -59,8 +59,7 @@ class Standardising(BanditAgent):
         intercepts = jnp.zeros(len(weights))
         if self.units is not None:
             weights, intercepts = self.units.restore(weights)
-            weights += jnp.outer(intercepts + origin, self.constant)
-            intercepts = jnp.where(jnp.any(self.constant), 0, intercepts + origin)
+            weights, intercepts = with_levels(weights, intercepts + origin, self.constant)
         return {"weights": weights.reshape(-1), "intercepts": intercepts}
 
 

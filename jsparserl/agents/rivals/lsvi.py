@@ -17,7 +17,7 @@ from jsparserl.common import checks
 from jsparserl.common.pytree import Array, in_float64, matmul
 from jsparserl.core.model import Known
 from jsparserl.features.base import Policy
-from jsparserl.features.units import ColumnUnits
+from jsparserl.features.units import ColumnUnits, with_levels
 
 _LEAST_GROWTH = 1.001
 _LEAST_DEFAULT_RIDGE = 1e-4
@@ -261,9 +261,8 @@ def _in_users_columns(
     if units is not None:
         weights, intercepts = units.restore(weights)
         levels += intercepts
-    weights += jnp.outer(levels, constant)
-    intercepts = jnp.where(jnp.any(constant), 0, levels[::blocks])
-    return {"weights": weights.reshape(horizon, -1), "intercepts": intercepts}
+    weights, intercepts = with_levels(weights, levels, constant)
+    return {"weights": weights.reshape(horizon, -1), "intercepts": intercepts[::blocks]}
 
 
 def _lengths(growth: float, episodes: int) -> np.ndarray:
