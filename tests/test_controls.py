@@ -124,7 +124,7 @@ def test_bad_parameters_are_refused(build, message):
 def test_with_few_samples_the_oracle_beats_the_lasso_which_beats_ridge():
     mdp = jsr.envs.random_sparse(4, 64, 1024, 3, 3, seed=1)
     oracle, lasso, ridge = (
-        jsr.estimate_regret(mdp, kind(90), 5000, 32).mean
+        jsr.estimate_regret(mdp, kind(90, pool=False), 5000, 32).mean
         for kind in (OracleFQI, LassoFQI, RidgeFQI)
     )
     assert oracle < lasso < ridge
