@@ -59,4 +59,5 @@ def with_levels(weights: Array, levels: Array, constant: Array) -> tuple[Array, 
 
     `constant[p]` gives every row a score of 1, and takes the levels, unless it is all zeros.
     """
-    return weights + jnp.outer(levels, constant), jnp.where(jnp.any(constant), 0, levels)
+    constant = jnp.asarray(constant)
+    return weights + jnp.outer(levels, constant), jnp.where(constant.any(), 0, levels)
