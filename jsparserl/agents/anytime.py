@@ -58,6 +58,10 @@ class AnytimeLassoFQI(Agent):
     counts, whose size does not grow. In a simulator it keeps every exploratory episode, and enough
     greedy ones to have about 8√t in all.
 
+    It is told nothing of N, s, C_min or the signal, so a shorter run is the beginning of a longer
+    one. It refuses structured actions. Where greedy episodes cover nothing new, the data grow
+    ill-conditioned, and fits can fail to converge in runs of 1e12 episodes.
+
     Args:
         explore_scale: how much it explores: by default 0.75, and 4 if it does so optimistically.
         explore_power: in [0, 1]. Try 2/3 where greedy play reveals little about other actions.

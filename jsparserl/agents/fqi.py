@@ -47,6 +47,30 @@ class FQIState(NamedTuple):
 class FQI(Exploring):
     """Explores for N1 episodes, runs fitted Q-iteration with any regressor, and commits.
 
+    Targets are clipped, so that one stage's wild estimate cannot spoil the next. Where the rewards
+    span [0, 1], the range is always the paper's [0, H]. Otherwise it depends on the fit:
+
+    - A numeric or named λ, or your own function: [H·min(0, r_min), H·max(1, r_max)].
+    - The default λ, or least squares: rewards are shifted to start at 0, and the range is [0,
+      H·(r_max − r_min)]. In a simulator in which an episode has ended, they are not shifted, and it
+      is [H·min(0, r_min), H·max(0, r_max)].
+
+    With the default λ, each column of a table is measured from an origin of its own: its mean, the
+    point between its two values, or for a sparse column the end of its range where it mostly lies.
+    Signs, indicators and constants stay as they are, and a simulator's columns are centred. An
+    intercept is added if no combination of the features is constant. A constant column and rows of
+    equal sums are always found, and other combinations only outside `jit`, in tables of moderate
+    size. `fitted_q`, `OracleFQI` and fits on structured actions keep your columns, and shift the
+    rewards only if the columns hold a constant.
+
+    Where rewards are unknown, the target is r + V_{h+1}(x′), Q_h = φᵀw_h, and stage H is fitted
+    too.
+
+    `record=` offers the last fit's "weights" [H, d] and "support" [H, d], and on a table its
+    "values" [H, S], all in your own units. The shifts are added to the weights of the features that
+    make up the constant, if there are any, and "support" leaves them out. A regressor of your own
+    counts as converged if its coefficients are finite.
+
     Args:
         explore_episodes: N1, as for `LassoFQI`, whose `explore`, `pool`, `delta`, `sparsity` and
             `c_min` it also takes.

@@ -27,6 +27,10 @@ def fitted_q(known: Any, data: Any, lam: Any = None, *, regressor: Any = None) -
     It fits in float64, except on a TPU and on traced arguments, and returns JAX's precision.
     `.weights` and `.values` are differentiable in λ, the counts, the rewards and the features.
 
+    Where it cannot use float64, turn on x64 if the values are large beside the gaps between
+    actions. Derivatives work in forward and reverse mode. The built-in regressors differentiate
+    their optimality condition on the support, and not their iterations, which takes a d × d matrix.
+
     Args:
         known: `mdp.known`, or a simulator's.
         data: vmapped `rollout`s, whose episodes are cut into H folds; or `Transitions` or counts

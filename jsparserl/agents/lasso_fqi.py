@@ -24,6 +24,11 @@ class LassoFQI(FQI):
 
     The defaults are practical ones, not the paper's. `result.settings` records what they chose.
 
+    A fold has N1/H episodes, and so n = N1 transitions. If N1 reaches N, it warns and explores
+    throughout. Giving `pool` either value turns off the other defaults for small folds. It explores
+    optimistically by default only where S²·A is at most about a million. `FQI` describes the
+    clipping, the columns' origins and the records.
+
     Args:
         explore_episodes: N1, rounded up to a multiple of H: a number, "theorem" or "remark-a2".
             By default (N²·log 2d)^⅓, and at most N/2; where it pools a table by default, less by
@@ -80,6 +85,10 @@ class RidgeFQI(FQI):
 
     It shows what sparsity is worth. It is solved by conjugate gradients, so d may exceed n.
 
+    The default λ is the Bayes rule when the features explain a third of y's variance in equal
+    shares. A numeric `lam` shrinks a constant feature too, which handicaps ridge when values have a
+    large mean.
+
     Args:
         explore_episodes: N1, as for `LassoFQI`, whose `explore`, `pool`, `delta`, `sparsity` and
             `c_min` it also takes.
@@ -106,7 +115,8 @@ class RidgeFQI(FQI):
 class OracleFQI(FQI):
     """`LassoFQI` on the same data, with w_h = argmin mean((y − φᵀw)²) over the true support.
 
-    It shows what finding the active features costs.
+    It shows what finding the active features costs. They come from the MDP's `psi` or `support`, or
+    else from its transitions, where `theory.linearity` identifies them. A family must state them.
 
     Args:
         explore_episodes: N1, as for `LassoFQI`, whose `explore`, `pool`, `delta`, `sparsity` and

@@ -13,6 +13,13 @@ Oracles = Mapping[str, Any]
 class Needs(NamedTuple):
     """What an agent asks of the loop, before anything is compiled.
 
+    "episodes" gives `states[F, R, H + 1]`, `actions[F, R, H]`, `rewards[F, R, H]` and
+    `played[F, R]`, which is false for padding, for F folds of R episodes each. Of a table's
+    "counts", `data.fold(0).dense()` is [S, A, S], and `data.fold(0).total(values)` sums
+    `values[x′]` for each pair, [S·A], with the rewards added where they are unknown. A simulator's
+    data have `.states`, `.actions`, `.rewards`, `.next_states` and `.terminated`, and `.counts` of
+    0 mark padding.
+
     Attributes:
         phases: the most phases. The last one runs until episode N, and no update follows it.
         data: "counts" if the order of transitions does not matter: `update` gets `Counts` for a
@@ -60,7 +67,11 @@ class Until(NamedTuple):
 
 
 class Stop(NamedTuple):
-    """How a search ended."""
+    """How a search ended.
+
+    `.reached` says whether it found the state, and `.episodes` how long it took. The episode that
+    ends a search is drawn from its exact distribution.
+    """
 
     state: Array | int  # what it looked for
     reached: Array
@@ -72,6 +83,22 @@ class Agent(Pytree):
 
     Attributes that are floats or arrays are traced, so that runs which differ only in them share
     a compilation. All other attributes are compile-time constants.
+
+    `known` is all that it may see of the environment:
+
+    - `horizon`, `num_states`, `num_actions` and `dim`, and for a table `features[S, A, d]` and
+      `available[S, A]`.
+    - `rewards_known`, and `rewards[S, A]`, which is an error to read where they are unknown.
+    - `value_range(steps)`: bounds on the return of so many steps.
+    - `actions.uniform()`, `.score(weights)`, `.best(score)` and `.greedy(score)`: the uniform rule,
+      φᵀw, and the maximum and the maximisers of the score plus the known reward. They work on
+      structured actions too. An unknown reward counts as 0 here, so put your estimate of it in the
+      score.
+    - `actions.reward_bounds`, where rewards are unknown: the `lowest` and `highest` mean, and the
+      largest standard `deviation`.
+
+    A policy is probabilities [S, A] or [H, S, A] for a table. For a simulator it is a function
+    (stage, state) that returns probabilities [A] or an action.
     """
 
     why_tabular = ""  # if it needs tabular actions, the reason that `prepare` gives for refusing

@@ -31,6 +31,8 @@ def bellman_step(
 ) -> Fitted:
     """From the next stage's Q to this stage's: lines 11 to 15 of the paper's Algorithm 1.
 
+    Structured actions are too many to list, so there `value` sees only the best one's Q.
+
     Args:
         backup: a batch of transitions with its regressor, from `jsparserl.backup`.
         following: the next stage's fit, or `backup.zero` where nothing follows.

@@ -41,6 +41,10 @@ def from_arrays(
     Here and wherever a policy is taken, a row of zeros counts as uniform in a state whose actions
     are all alike, such as an absorbing one.
 
+    Where A = S, a table is always read as [S, A, S]. In one sparse matrix [S·A, S], row x·A + a
+    belongs to (x, a). Sparse rows are padded to the longest, so one action that can lead anywhere
+    makes the whole table dense.
+
     Args:
         transitions: P[S, A, S], or where A ≠ S also [A, S, S] or [S, S, A]. A SciPy sparse array,
             or a list with a sparse matrix [S, S] for each action, stays sparse.

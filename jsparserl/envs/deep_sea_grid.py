@@ -18,6 +18,9 @@ def deep_sea(size: int = 10, seed: Any = 0, *, move_cost: float = 0.01) -> MDP:
     V* = 1 − `move_cost`. The states are the cells that can be reached: (row, column) with
     column ≤ row is state row·(row + 1)/2 + column.
 
+    The known cost of going right gives the action map away to a learner that looks for it.
+    `move_cost=0` hides it in all but the last cell, and unknown rewards hide it everywhere.
+
     Args:
         size: the grid's rows.
         seed: an integer or a key, which may be traced. It fixes which of a cell's two actions

@@ -52,6 +52,17 @@ def from_functions(
 ) -> Simulator:
     """A simulator from pure JAX functions of one state. Learners must estimate its rewards.
 
+    A policy's probabilities are restricted to the available actions and scaled up again, and a
+    policy that leaves them nothing is an error. A sparse fit computes only the features that it
+    uses, if the feature function is made of elementwise operations, sums and concatenations.
+
+    A wrong optimum would give wrong regrets, so a run first tests it on about 65,000 steps, or with
+    large states on as many as one seed plays. Q* must satisfy Bellman's equation, V* must be no
+    less than the exploratory policy earns, and each action's mean reward must lie in
+    `reward_range`. A warning follows if the learner ends by beating V*. The test can refuse a
+    correct Q* if a very rare reward matters. With Q* alone, `result.optimal_value` is an estimate
+    from those steps.
+
     Args:
         reset: key -> state, which is any pytree of arrays.
         step: (key, state, action) -> (next state, reward, terminated). An episode that runs for

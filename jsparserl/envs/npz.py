@@ -49,6 +49,9 @@ _OTHER_KINDS = {
 def load(path: PathLike, horizon: int | None = None) -> MDP:
     """Reads an MDP from an .npz or a .mat file. Pickled objects are refused.
 
+    An unknown key is refused, since a misspelt `initial` would silently change the MDP. MATLAB's
+    files are read up to `-v7`, and a cell array in one holds a matrix for each action.
+
     Args:
         path: a file whose keys are the arguments of `from_arrays`, in any letter case, or the short
             names P or T, R, H, phi, and xi or mu0. `successors` count from 0 in MATLAB's files too.

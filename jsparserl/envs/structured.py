@@ -46,6 +46,10 @@ def from_action_sets(
     An action is a short row of integers. `mdp.known.actions.feature(state, action)` gives its
     features, and `mdp.known.actions.action(state, features)` makes one for `step`.
 
+    The parts of a product are played independently, and so are a cube's signs, so a mixture such as
+    ε-greedy has no rule. Compilation grows with the number of different parts, and not with their
+    sizes.
+
     Args:
         action_sets: for each state, its feature vectors, from `jsparserl.action_sets`.
         psi: ψ[d, S], with P(x′ | x, a) = φ(x, a)ᵀψ[:, x′].

@@ -33,6 +33,9 @@ def from_arrays(
 
     Wherever the shape is [n], it may be [n, 1].
 
+    Give `episodes` if you have them, since they decide the start states and the interval. Without
+    them, rows that meet no more often than by chance are not joined.
+
     Args:
         states: [n, p] numbers. For text columns, use `load`.
         actions: [n], any labels.

@@ -127,7 +127,23 @@ class Fit:
         return fit_plots.draw_gaps(ax, self.survival, profiles, self.labels, len(self.features))
 
     def save(self, path: PathLike) -> None:
-        """Writes a netCDF file that `load_fit` reads."""
+        """Writes a netCDF file that `load_fit` reads.
+
+        It holds no pickle and none of the log's rows:
+
+        - `weights[stage, action, feature]` and `intercepts[stage, action]`: the linear part of Q.
+        - `curves[stage, action, term]` and `basis_…`: the curved part, if there is one. The centres
+          of its bumps lie on a coarse grid.
+        - `scales`, `ranges` and `survivals`: the selected features' standard deviations, rounded
+          quantiles and survival.
+        - `logits`, `limits`, `behaviour_…` and `flags`: which actions are allowed.
+        - `columns`, `counts`, `centres` and `roots`: the penalty, if there is one.
+        - `seen_…`: a hash of the whole log, and a few bits of one for each episode. One new episode
+          in 128 matches those by chance.
+        - The attributes `format` ("jsparserl fit"), `format_version` (2) and `about`, which is JSON
+          with the actions, features and settings. Version 1 has only the linear part, `scales` and
+          the penalty.
+        """
         fit_files.write(path, self)
 
     def __repr__(self) -> str:

@@ -64,6 +64,11 @@ class L1Penalised(Penalised):
 class Lasso(L1Penalised):
     """Minimises mean((y − φᵀw)²) + λ‖w‖₁: eq. 4.1. scikit-learn's `alpha` is λ/2.
 
+    The default λ is about the largest correlation with y that one of d irrelevant features reaches
+    by chance. Where y's kurtosis κ is above 4, as with rare rewards, it adds sd(y)·√(κ −
+    4)·log(2d)/(2n) times the column's largest entry, so that a few coincidences select nothing.
+    One-hot features get no penalty, because they are not sparse.
+
     Args:
         lam: λ, or one for each stage. By default 1.4·sd(y)·√(2·log(2d)/n) times each column's
             root mean square, more if y has heavy tails, and 0 on one-hot features.

@@ -39,6 +39,27 @@ def estimate_regret(
 
     That is exact, except in a simulator, where it is estimated from fresh rollouts.
 
+    It adds up the gaps V* − Q* of the policy's actions, which are solved once in float64, so that
+    no two large numbers are subtracted. Actions whose values differ only by rounding count as tied.
+    Run i draws from `fold_in(key(seed), i)`, and i is below 2³².
+
+    The sampler "episodes" plays step by step, with probabilities rounded to multiples of 2⁻³¹, and
+    a probability of 0 never happens. "counts" draws how often each transition happened, with the
+    same distribution. It needs tabular actions, and an agent that does not ask for whole episodes.
+
+    Float64 is required for counts, for 2³¹ steps or more, and for a family. It is also chosen in
+    these cases, in which forcing float32 warns:
+
+    - Values or features lie outside 1e-8 to 1e8.
+    - Gaps are below 2⁻¹⁶ of the largest return, and confusing those actions in all N episodes would
+      cost 1% or more of √N episodes of uniform play.
+    - The agent asks for it. Built-in ones do so for a λ too small to check convergence, and the
+      optimistic ones where a known reward lies far from all others, or where over 10,000 unknown
+      rewards are added up.
+
+    A simulator's policy gets 256 rollouts by default, 16 if the agent has over 200 policies, and 2
+    if it changes after every episode. Their noise also widens the quantiles of single seeds.
+
     Args:
         env: an MDP, a bandit, a simulator with `optimal_q` or `optimal_value`, or a traceable
             function from a key to an MDP, which gives each seed its own instance.

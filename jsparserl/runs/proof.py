@@ -35,6 +35,9 @@ def measure_proof(
     z̃ minimises a mean over `num_seeds` runs. The rest comes from as many fresh runs, since the
     smallest of d noisy means would understate the KL.
 
+    The KL is exact for each policy, for s up to 33. For s ≥ 3, z̃ comes from the 32 least-measured
+    features, which is enough for the bound.
+
     Args:
         mdp: M_k from `envs.hard`, or its table.
         agent: any learner. The lower bound holds for those without the exploratory policy.

@@ -37,6 +37,12 @@ def regret_function(
     `estimate_regret` would choose float64, it refuses to run without JAX's x64 mode. The arguments
     are those of `estimate_regret`, whose run i has the key `fold_in(jax.random.key(seed), i)`.
 
+    `run.needs_float64` says if it needs x64. A value that is not traced gets the whole set-up
+    again, with its checks and defaults. A traced number is not checked and has no say in the
+    precision, so read `.unconverged`. One that the set-up depends on, such as `explore_episodes`,
+    is refused. A traced MDP keeps the defaults that the first one settled, such as N1 and the
+    sampler, and its curve is NaN where float32 cannot resolve its gaps. A traced bandit is refused.
+
     Returns:
         `run(key, env=None, **numbers)`, which gives `.final`, `.curve[C]` at `run.checkpoints`,
         `.unconverged` and `.records`. `env` is an MDP of the same shapes, and `numbers` replace

@@ -60,6 +60,16 @@ def sweep(
     In Python, an environment or an agent may be an object. As a `name`, a function or a class is
     called with each cell's parameters. Several environments need different names: see `MDP.named`.
 
+    By default `metric` is "regret", `episodes` 20000, `num_seeds` 256 and `instances` 1. Instance i
+    has the environment's `seed` + i. A study with one instance tunes on that one, and a failed
+    trial is never chosen. More than 100,000 jobs (cells × instances, plus trials) are refused.
+
+    A resumed study keeps its first batch size, sampler and precision, also on another machine,
+    where the last bits may differ. So set `batch_size` from the start if a few seeds are to grow
+    into thousands. Batches from before an edit stay in the folder, and are found again if you undo
+    it. A damaged batch is computed again, with a warning. A second run in the same folder is
+    refused, or only repeats work where there is no `flock`.
+
     Args:
         study: the path of a TOML file, or a dictionary with its keys.
         out: a folder for finished batches, the Dataset, the tables and the figure. A later sweep

@@ -37,6 +37,9 @@ class ESTC(Standardising):
 
     The defaults are practical ones, not a theorem's.
 
+    With `explore="design"` the arms must span all d dimensions, while the default design stays
+    within what they span. On Gaussian contexts a seed keeps N1 × d numbers.
+
     Args:
         explore_episodes: N1. By default (N²·log 2d)^⅓, and at most N/2.
         lam: λ in mean((y − φᵀw)²) + λ‖w‖₁, on the raw columns. By default 1.4·σ·√(2·log(2d)/N1)

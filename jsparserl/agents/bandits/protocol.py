@@ -29,6 +29,31 @@ class BanditAgent(Pytree):
 
     Attributes that are floats or arrays are traced, so that runs which differ only in them share
     a compilation. All other attributes are compile-time constants.
+
+    `known` has `num_arms`, `dim` and `noise`. A `context` has `features` [K, d], `available` [K]
+    and, among finitely many, its `number`. `commit`'s `data` is a weighted regression, whose matrix
+    X has a row for each round, or for each arm of each context. `data.weights` is a row's share of
+    the N1 rounds, `data.sums` its total reward over N1, `data.design.predict(w)` is Xw, and
+    `data.design.correlate(r)` is Xᵀr.
+
+    The built-in agents know the distribution of contexts and the noise's standard deviation σ,
+    which on data is that of all the rewards. Their defaults use these terms:
+
+    - Standard columns are centred and scaled to unit variance, with an intercept. A column that is
+      mostly constant is scaled by less, so that no entry exceeds 4. Gaussian contexts get no
+      intercept.
+    - Rewards are measured from the mean of those earned so far, which is renewed in rounds 1, 2, 4,
+      …. So an arm that was never played is expected to pay that mean.
+    - The rewards' size is the most that their root mean square about that origin has been. In a
+      penalty, σ counts as at least a tenth of the size, and on data it is divided by √K.
+
+    An agent that learns in every round keeps a matrix of about d × min(d, N) for each seed, or one
+    of p × p for each arm with its own weights. It gets float32 only on Gaussian contexts, for up to
+    4,096 rounds, and with no tiny penalty.
+
+    `record=` offers "theta", and on finitely many contexts the last policy's "gap" and its "policy"
+    [C, K]. Learners add the "weights" for your own columns, their errors, and the "intercepts" that
+    no constant column can hold. The Lasso agents add their "support".
     """
 
     def prepare(self, known: Contexts, episodes: int) -> Self:

@@ -21,6 +21,13 @@ class ThresholdedLasso(RoundLasso):
        4·alpha·√(number kept);
     3. refits them by least squares.
 
+    Of several least-squares solutions it takes the shortest, with the columns scaled to unit
+    length. The penalty lies below the noise, so the Lasso is dense, and is solved by warm-started
+    FISTA on XᵀX. A coefficient within the tolerance of a threshold can fall on either side, so set
+    `tol=1e-6` to compare single runs with another implementation. `record="lasso"` keeps the last
+    fit before thresholding, and `result.unconverged` counts the rounds in which either fit fell
+    short.
+
     Args:
         lam0: λ₀, on the raw columns. By default 0.04 times the noise's standard deviation, on
             standard columns with an intercept.

@@ -37,6 +37,8 @@ class PSRL(Agent):
     experiments. In units of the rewards' range, its prior is 1/v ~ Gamma(1, rate (½ + sd(r))²) for
     the variance v, and N(½, v/prior) for the mean.
 
+    An episode costs H·S²·A, and a seed keeps S²·A numbers.
+
     Args:
         prior: the prior's weight for each (x, a), in observations, spread over the next states.
     """

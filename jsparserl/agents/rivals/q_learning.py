@@ -37,6 +37,10 @@ class QLearningUCB(Optimistic):
     The policy is greedy for Q_h, and V_h = min(max Q_h, H − h + 1). An unknown r is the reward
     of that visit.
 
+    As in its paper, it clips only V, and acts on the unclipped Q. An episode costs H·S·A, which is
+    also a seed's memory. From about 2,000 episodes, and later with a large bonus, it needs float64,
+    because float32 loses its steps. `record="values"` keeps the last V[H, S].
+
     Args:
         bonus: c in b_h = c·(1/√t + (H − h)/t), with b_H = 0: a practical choice with no theorem.
             With unknown rewards it is c·(ρ/√t + (H − h + ρ)/t), where ρ = 1 + 2·sd(r).

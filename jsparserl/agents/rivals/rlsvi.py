@@ -26,6 +26,10 @@ class RLSVI(LSVI):
     and clips Q_h to [0, H − h + 1]. An unknown r, as in a simulator, is added to the regression's
     target instead.
 
+    Its units, cost, records and treatment of simulators are those of `LSVIUCB`, and its records
+    leave out the noise. The "paper" σ is fixed for the whole run, and is not a constant of Osband
+    et al. It needs S, so a simulator refuses it.
+
     Args:
         noise: c in σ_h = c·(H − h): a practical choice with no theorem. Unknown rewards add c·ρ,
             with ρ = 1 + 2·sd(r). The default is c = 0.05, with sd(r) added. "paper" is

@@ -37,6 +37,10 @@ class UCBVI(Optimistic):
     previous episode's Q, which would make a small bonus's mistakes permanent. An unknown r
     is estimated by the mean of its n rewards.
 
+    The default bonus follows the spread of the values, so one outlying reward does not widen it.
+    The "paper" bonus was checked only against others' restatements. An episode costs H·S²·A, and a
+    seed keeps S²·A numbers. `record="values"` keeps the last V[H, S].
+
     Args:
         bonus: by default a practical form of the paper's Bernstein bonus, with no theorem:
             √(L·v/n) + L·g/(n + 1). Here v is the variance of r + V_{h+1}(x′), g is how far its mean

@@ -51,6 +51,27 @@ class SparseQ(Agent):
     column stands out. Its last policy, for up to a fifth of the episodes, is greedy for a Q
     without optimism.
 
+    Step 1 starts from the columns that predict the reward or the ending, and follows their next
+    values until nothing is new:
+
+    - A column is a group of terms: a cubic, and its products with each action and each kept column.
+      The penalty is the correlation that luck could reach among so many columns. A column stays
+      only while a least-squares refit needs it, which removes mere correlates.
+    - Series that drift agree by chance more often than their length suggests, so each test counts
+      its effective samples, from both series' variances at every scale of time.
+    - A search over pairs finds two columns that act only through their product.
+    - Up to half of the slots may go to columns that the action moves, directly or through others,
+      because in mountain car nothing else varies until the goal is found.
+
+    In step 2, each centre is the standardised state farthest from those before it, and its width
+    follows that distance. There is at most one bump for every four transitions. Step 3 goes on from
+    the last Q for up to 1.5/(1 − γ) Bellman steps. Its ridge regression has a part that all actions
+    share, and a ridge that grows with the noise that the last fit left.
+
+    Random actions start at 5% of the steps, and they and the softmax fade as the data grow. The
+    memory favours endings and unusual rewards, and makes a late refit cost the same as an early
+    one. `record="selected"` keeps a flag for each column.
+
     Args:
         discount: γ, below 1. By default 1/(1 − γ) is H/3, kept from 10 to 67, and at most H.
         columns: in place of step 1, the names or places of the columns to use, or "all".

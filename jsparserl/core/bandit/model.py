@@ -239,7 +239,11 @@ class Bandit(Described):
         return np.where(gaps > 4 * np.finfo(float).eps * size, gaps, 0)
 
     def optimal_value(self) -> float:
-        """The best arm's mean reward, averaged over contexts, and over θ if that is drawn."""
+        """The best arm's mean reward, averaged over contexts, and over θ if that is drawn.
+
+        On Gaussian contexts it comes from a fixed sample that is good to about 0.1%. Regret does
+        not use it.
+        """
         if not isinstance(self.known, GaussianContexts):
             means = self.features @ np.asarray(self.theta)
             return float(self.probabilities @ means.max(axis=1))

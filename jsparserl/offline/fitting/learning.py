@@ -57,6 +57,25 @@ def fitted_q(
 ) -> Fit:
     """Fitted Q-iteration, among the actions that the log has evidence for.
 
+    Each step regresses r + γ·max Q(x′) on the state, with values clipped to what the logged rewards
+    allow. With a discount alone, the steps repeat until Q is within about 0.1% of its limit, and a
+    `ConvergenceWarning` says if it never is.
+
+    The linear Q gives each action its own weights and an unpenalised intercept. Its default λ is
+    1.6·σ·√(2·log(2Ap)/n) on standardised columns, with `regressors.Lasso`'s allowance for heavy
+    tails. Here σ is the deviation of the residuals after least squares on the selected features.
+    The elastic net's `l2` then acts on standardised columns too. "cv" uses five folds of whole
+    episodes.
+
+    The curved Q puts smooth bumps on up to 12 selected columns. The actions share one function of
+    the state, from which each may depart, and the data choose the ridge on both parts. It is used
+    if it predicts the linear Q's own targets better in held-out episodes, by two standard errors.
+
+    By default, stages learn from their own rows if all the longest episodes terminate, or if
+    episodes have up to six steps whose rewards follow different rules. `pessimism=c` takes
+    c·σ·√(φᵀ(ΦᵀΦ + I)⁻¹φ) off Q at every step, where Φ holds that action's rows on the selected
+    features. The fit's Q values include that penalty, so get a policy's value from `evaluate`.
+
     Args:
         log: from `load`, `from_arrays` or `collect`.
         discount: γ. Alone, it gives one Q for all stages.

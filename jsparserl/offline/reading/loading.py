@@ -53,6 +53,26 @@ def load(
     is the episode's next row, and a last row that did not terminate is only a next state. Names
     match in any letter case, and a column that is called as its argument need not be named.
 
+    It also reads these layouts:
+
+    - RLDS, known by `is_first`, `is_last` and `is_terminal`. Its last rows hold only a state.
+    - Gymnasium's vector environments, known by rows that pay 0 and lead to a start. Those resets
+      are left out, and copies are told apart by `env` or by their next states.
+    - SCOPE-RL, for which you must give `truncated="terminal"`, since its `done` marks both endings.
+
+    Without `episode`, it needs next-state columns or flags on the last rows. Next states may be
+    empty where an episode terminated, and otherwise check the order of the rows. A step counter
+    that skips gets a warning. A propensity is a logarithm if its column's name holds `log_prob`.
+    Names also ignore spaces and underscores, and a column may be a level of the index. A column
+    that looks like a flag of endings becomes state only if `features` lists it.
+
+    An empty cell is the category `(missing)`, or for a number the column's median, with an
+    indicator such as `age=(missing)`. A CSV file is in UTF-8, and may have semicolons or tabs,
+    decimal commas, thousands separators, a byte-order mark, a title above the header, empty rows,
+    an index column, and yes or no for flags. A cell with two readings is refused with its row and
+    column, such as `1,200` with no other sign of the decimal mark, or `01/03/2024` where it would
+    change the order.
+
     Args:
         source: a CSV file, which may be compressed, a Parquet file or folder, or a DataFrame.
         action: the column of actions, which may be any labels.

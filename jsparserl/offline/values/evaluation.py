@@ -63,6 +63,28 @@ def evaluate(
 ) -> Value:
     """Estimates a policy's value from a log that another policy may have written.
 
+    `value.estimates` has three methods. Their weights use the logged propensities, or estimated
+    ones.
+
+    - "direct" is fitted Q-evaluation with a curved Q, cross-fitted on five folds of episodes.
+    - "weighted importance sampling" is per decision. It counts only the logged steps, and fails
+      over many.
+    - "doubly robust" is `value.mean`. To the direct estimate it adds the held-out residuals, each
+      weighted by how often the policy would be in its state and take its action.
+
+    The interval comes from each episode's influence on the estimate, and has two allowances. Each
+    choice that the log hardly shows, or that starts far outside it, adds two standard deviations of
+    r + γ·V. `value.uncovered` is their share, and above 10% there is a `CoverageWarning`. Where the
+    state still predicts the residuals, the bias that neighbouring rows imply is added. An action
+    that was never logged counts as the worst outcome, and a policy that wants only unavailable
+    actions takes the others evenly.
+
+    A fit recognises the episodes that it learned from, in any order and from any file, unless they
+    are so plain that many are equal: then it recognises only the very same log. If at least a
+    quarter of the log is new, only that part is used. Otherwise each third judges a refit on the
+    other two. Refits can share their luck, so the variance counts 1.75 times. They also see less
+    than the fit did, so the interval reaches up by what the fit gains on its own log.
+
     Args:
         log: it may hold episodes that the policy was fitted on.
         policy: a `Fit`, "logged" for the policy that wrote the log, "uniform", or a function from

@@ -60,6 +60,11 @@ def solve_lasso(
     Data on the host is fitted in float64, and gives NumPy arrays, unless X and y are both float32.
     JAX arrays, and anything under a transformation, keep JAX's precision.
 
+    The optimality (KKT) condition is that the squared error's slope is ±lam along a
+    nonzero coefficient, and at most lam elsewhere. A small duality gap would not do: beside a large
+    constant term it accepts a fit that misses a weak signal. With lam = 0, the slope must be below
+    ε^0.7 of |column|·|target|, where ε is the unit of rounding.
+
     Args:
         X: [n, d].
         y: [n].

@@ -108,6 +108,12 @@ class Result:
     def policy(self, run: int = 0, features: Any = None) -> Any:
         """A run's last policy on a simulator, as an `offline.Fit`. It needs `record="policy"`.
 
+        It works for `SparseQ` and the FQI learners. For `LSVIUCB` and `RLSVI` it is greedy for
+        their weights, without their exploration. Where the simulator has no features, or has
+        distractors, the policy takes arrays [n, p] in the order of its `names`, or a DataFrame.
+        Otherwise it takes what your feature function takes: one state, or many along a first axis.
+        If the simulator has `available`, `act` needs it too, as booleans [n, A].
+
         Args:
             run: its place in this result, from 0.
             features: the simulator's own feature function, if it has one and this result was
@@ -186,7 +192,16 @@ class Result:
         return xr.Dataset(variables, {"seed": seeds, "episode": self.checkpoints}, attributes)
 
     def save(self, path: PathLike) -> None:
-        """Writes a netCDF file, which `jsparserl.load_result` and xarray read."""
+        """Writes a netCDF file, which `jsparserl.load_result` and xarray read.
+
+        An old file is replaced only once the new one is whole. The file holds:
+
+        - `regret[seed, episode]`, or `return`: the totals at the checkpoints.
+        - `unconverged[seed]`, `optimal_value`, and `record_NAME[seed, …]` for each record.
+        - `settings` and `versions`: JSON, with the agent's resolved parameters and a digest of the
+          environment.
+        - `format` and `format_version`: "jsparserl result" and 1. A newer version is refused.
+        """
         netcdf.write(path, self.to_xarray())
 
     @property

@@ -78,6 +78,11 @@ def interval(
 ) -> Estimate:
     """The mean over the first axis, with Student's interval corrected for skewness.
 
+    With n samples, the normal and Student quantiles z and t, a = skewness/(6√n) and w = a ± z, an
+    end lies (t/z)·(exp(4aw) − 1)/(4a) standard errors from the mean. That agrees to second order
+    with the BCa bootstrap, and is Student's interval when the skewness is 0. A simultaneous band is
+    sized by the largest of Gaussians that are correlated as the means are.
+
     Args:
         samples: such as `result.final` or `result.curve`.
         level: the interval's coverage.
