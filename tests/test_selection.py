@@ -1,10 +1,9 @@
 """State selection, on transitions whose sufficient state is known by construction."""
 
-import jax
 import numpy as np
 import pytest
 
-from jsparserl.features.selection import select_predictors, select_state
+from jsparserl.features.selection import select_state
 
 EPISODES, STEPS, WIDTH = 64, 32, 60
 
@@ -32,7 +31,7 @@ def transitions(reward, move=None, observe=None, ends=None, seed=0, persistence=
 
 def kept(data, **options):
     selection = select_state(*data, num_actions=3, **options)
-    return set(np.flatnonzero(selection.mask(WIDTH)))
+    return set(selection.columns.tolist()) - {-1}
 
 
 def chain(x, a, y, rng):
@@ -120,11 +119,3 @@ def test_it_says_when_more_columns_matter_than_it_can_hold():
     full, over = (select_state(*data, num_actions=3) for data in (few, many))
     assert set(full.columns.tolist()) == set(range(12)) and not full.overflow
     assert set(over.columns.tolist()) < set(range(14)) and over.overflow
-
-
-@pytest.mark.slow
-def test_predictors_of_any_outcomes_under_vmap():
-    x, *_, weights, episodes = transitions(lambda x, a: a)
-    outcomes = np.stack([np.stack([x[:, k] > 0, x[:, k + 1] ** 2], axis=1) for k in (0, 10)])
-    found = jax.vmap(lambda y: select_predictors(x, y, weights, episodes))(outcomes)
-    assert [set(np.flatnonzero(row)) for row in found.mask(WIDTH)] == [{0, 1}, {10, 11}]

@@ -1,11 +1,12 @@
 """Checks of users' input. Each raises a ValueError that names the cause."""
 
+import contextlib
 import difflib
 import importlib
 import math
 import numbers
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from decimal import Decimal, InvalidOperation
 from types import ModuleType
 from typing import Any
@@ -111,6 +112,15 @@ def fits_memory(what: str, size: float, advice: str = "", limit: float | None = 
             f"{what} would need about {readable_size(size)} of memory, and "
             f"{readable_size(limit)} is free. {advice}".strip()
         )
+
+
+@contextlib.contextmanager
+def about(subject: object) -> Iterator[None]:
+    """Puts a subject, such as a file's name, before the message of any ValueError inside."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{subject}: " * bool(subject) + str(error).strip()) from None
 
 
 def optional(module: str, extra: str) -> ModuleType:

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from jsparserl.common.pytree import namespace
+from jsparserl.offline.averages import deviations, standardised
 from jsparserl.offline.fitting.stages import ending_on_the_clock
 from jsparserl.offline.log import Log
 
@@ -25,7 +26,7 @@ class Leverage(NamedTuple):
     def of(cls, log: Log, columns: np.ndarray) -> Self:
         """Measures a log on these columns."""
         states, centres, roots = log.states[:, columns].astype(float), [], []
-        scales = np.where(np.ptp(states, axis=0) > 0, states.std(axis=0), 1)
+        scales = deviations(states)
         for action in range(len(log.labels)):
             own = states[log.actions == action]
             centres.append(own.mean(axis=0))
@@ -49,8 +50,7 @@ def unforeseen_ending(log: Log, columns: np.ndarray) -> int | None:
     if not (length := ending_on_the_clock(log)):
         return None
     last = log.last_rows[np.bincount(log.episodes) == length]
-    states = log.states[:, columns].astype(float)
-    states = (states - states.mean(axis=0)) / np.where(np.ptp(states, 0) > 0, states.std(0), 1)
+    states = standardised(log.states[:, columns])
     design = np.column_stack([states, np.eye(len(log.labels))[log.actions]])
     weights = np.linalg.lstsq(design.T @ design, design.T @ log.terminated, rcond=None)[0]
     chance = np.clip(np.mean(design[last] @ weights), 0, 1)

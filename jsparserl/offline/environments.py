@@ -17,7 +17,7 @@ from jsparserl.features.functions import StateFeatures, uniform_over_best
 from jsparserl.features.per_action import PerActionTable
 from jsparserl.offline.arrays import from_arrays
 from jsparserl.offline.columns import check_size
-from jsparserl.offline.fit import Fit, greedy
+from jsparserl.offline.fit import Fit
 from jsparserl.offline.log import Log, state_rows, unnamed
 
 
@@ -84,8 +84,8 @@ def as_policy(fit: Fit, env: Any, state_features: Any = None) -> Any:
         available = np.asarray(env.available)
         known = available[:, fit.labels]
         is_lost: Any = ~known.any(axis=1, keepdims=True)  # none of the log's actions is available
-        for stage, q in enumerate(fit._q_values(rows, range(env.horizon))):
-            rules[stage][:, fit.labels] = greedy(q, fit._allowed(rows, stage, known | is_lost))
+        for stage, rule in enumerate(fit._rules(rows, range(env.horizon), known | is_lost)):
+            rules[stage][:, fit.labels] = rule
         return np.where(is_lost[None], ties.uniform_over(available)[None], rules)
 
     def policy(stage: Any, state: Any) -> Any:

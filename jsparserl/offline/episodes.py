@@ -10,11 +10,6 @@ _MOST_COPIES = 1024  # of a vector environment, whose rows take turns
 _SAMPLE = 200
 
 
-def last_rows(episodes: np.ndarray) -> np.ndarray:
-    """Where each episode stops."""
-    return len(episodes) - 1 - np.unique(episodes[::-1], return_index=True)[1]
-
-
 def chained(states: np.ndarray, next_states: np.ndarray, ended: np.ndarray) -> np.ndarray:
     """Episode numbers, where a row continues an earlier one if it starts where that one ended."""
     rows, going = len(ended), np.flatnonzero(~ended)
@@ -40,9 +35,7 @@ def chained(states: np.ndarray, next_states: np.ndarray, ended: np.ndarray) -> n
 
 def check_order(log: Any) -> None:
     """An episode's first row is a start, so its rows must be whole and in order."""
-    order = np.argsort(log.episodes, kind="stable")
-    joined = np.diff(log.episodes[order]) == 0
-    above, below = order[:-1][joined], order[1:][joined]
+    above, below = log.neighbours
     broken = ~meet(log.next_states, above, log.states, below) & ~log.terminated[above]
     if not broken.any():
         return

@@ -80,8 +80,7 @@ class Fit:
     def probabilities(self, states: Any, stage: int = 0, available: Any = None) -> np.ndarray:
         """The greedy policy among the allowed actions, [n, A], which is uniform over ties."""
         rows, stage = self._encode(states), self._stage(stage)
-        allowed = self._allowed(rows, stage, self._available(available, len(rows)))
-        return greedy(next(self._q_values(rows, [stage])), allowed)
+        return self._rule(rows, stage, self._available(available, len(rows)))
 
     def act(self, states: Any, stage: int = 0, available: Any = None) -> np.ndarray:
         """The best allowed action's label for each state, [n]; of equally good ones, the first.
@@ -244,6 +243,17 @@ class Fit:
             allowed = allowed & supported(chances, self.settings["min_propensity"])
         return allowed
 
+    def _rule(self, states: np.ndarray, stage: int, available: Any) -> np.ndarray:
+        return next(self._rules(states, range(stage, stage + 1), available))
+
+    def _rules(self, states: np.ndarray, stages: range, available: Any) -> Iterator[np.ndarray]:
+        """Probabilities [n, A] at each stage, which are uniform over the allowed maximisers."""
+        for stage, q in zip(stages, self._q_values(states, stages), strict=True):
+            if stage == stages[0] or (self.behaviour and stage < len(self.behaviour.logits)):
+                allowed = self._allowed(states, stage, available)
+            best = np.where(allowed, q, -np.inf).max(axis=1, keepdims=True)
+            yield np.asarray(ties.uniform_over(allowed & ties.is_tied(best - q, 2 * np.abs(best))))
+
     def _q_values(self, states: Any, stages: Any) -> Iterator[Any]:
         """Q[n, A] at each of the stages, from the values of the `_needed` features."""
         penalty, xp, weights = 0, namespace(states, stages), self.weights[..., self._needed]
@@ -259,12 +269,6 @@ class Fit:
             own = weights[stage]
             q = states @ own.T if states.ndim == 2 else xp.sum(states * own[None], axis=2)
             yield q + intercepts[stage][None] - penalty
-
-
-def greedy(q: np.ndarray, allowed: Any = True) -> np.ndarray:
-    """Probabilities [n, A] that are uniform over each row's allowed maximisers."""
-    best = np.where(allowed, q, -np.inf).max(axis=1, keepdims=True)
-    return np.asarray(ties.uniform_over(allowed & ties.is_tied(best - q, 2 * np.abs(best))))
 
 
 def load_fit(path: PathLike, features: Callable[[Any], Any] | None = None) -> Fit:

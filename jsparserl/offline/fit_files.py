@@ -28,7 +28,17 @@ _OWN_AXES = {
     "ranges": ("level", "feature"),
     "survivals": ("feature",),
 }
-_SEEN_AXES = {"columns": ("hashed",), "prints": ("print",), "digest": ("byte",)}
+_SEEN_AXES = {
+    "columns": ("hashed",),
+    "prints": ("print",),
+    "modulus": (),
+    "chance": (),
+    "digest": ("byte",),
+}
+_BEHAVIOUR_AXES = {
+    "logits": ("behaviour_stage", "action", "behaviour_term"),
+    "limits": ("behaviour_stage", "side", "action", "behaviour_slot"),
+}
 _LEVERAGE_AXES = {
     "columns": ("kept",),
     "counts": ("action",),
@@ -41,19 +51,11 @@ def write(path: PathLike, fit: Any) -> None:
     """Everything but a user's own functions."""
     import xarray as xr
 
-    arrays = {x: (axes, vars(fit)[x]) for x, axes in _OWN_AXES.items() if vars(fit)[x] is not None}
-    if fit.leverage:
-        arrays |= {x: (axes, getattr(fit.leverage, x)) for x, axes in _LEVERAGE_AXES.items()}
-    if fit.seen:
-        arrays |= {f"seen_{x}": (_SEEN_AXES.get(x, ()), y) for x, y in fit.seen._asdict().items()}
-    if fit.behaviour:
-        arrays["logits"] = ("behaviour_stage", "action", "behaviour_term"), fit.behaviour.logits
-        if fit.behaviour.basis:
-            sides = "behaviour_stage", "side", "action", "behaviour_slot"
-            arrays["limits"] = sides, fit.behaviour.limits
-    for owner, basis in ("basis", fit.basis), ("behaviour", fit.behaviour and fit.behaviour.basis):
-        for name, axes in Basis.AXES.items() if basis else ():
-            arrays[f"{owner}_{name}"] = tuple(f"{owner}_{x}" for x in axes), getattr(basis, name)
+    arrays = _variables(fit, _OWN_AXES) | _variables(fit.leverage, _LEVERAGE_AXES)
+    arrays |= _variables(fit.seen, _SEEN_AXES, "seen_") | _variables(fit.behaviour, _BEHAVIOUR_AXES)
+    for own, basis in ("basis_", fit.basis), ("behaviour_", fit.behaviour and fit.behaviour.basis):
+        axes = {name: tuple(own + axis for axis in x) for name, x in Basis.AXES.items()}
+        arrays |= _variables(basis, axes, own)
     about = {"labels": fit.labels.tolist(), "features": fit.features, **fit.settings}
     about["has_function"] = fit.function is not None
     if type(fit.regressor) in _REGRESSORS.values():
@@ -64,15 +66,22 @@ def write(path: PathLike, fit: Any) -> None:
     netcdf.write(path, xr.Dataset(arrays, attrs=attributes))
 
 
+def _variables(part: Any, axes: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The arrays that a part has, if there is such a part, as a Dataset takes them."""
+    found = {name: getattr(part, name, None) for name in axes}
+    return {prefix + name: (axes[name], x) for name, x in found.items() if x is not None}
+
+
 def read(path: PathLike) -> dict[str, Any]:
     """The fields of a `Fit`."""
     dataset = netcdf.read(path, FORMAT, newest=VERSION)
     settings, arrays = json.loads(dataset.about), {x: dataset[x].values for x in dataset}
 
-    def basis(owner: str) -> Basis | None:
-        if f"{owner}_columns" not in arrays:
-            return None
-        return Basis(**{name: arrays[f"{owner}_{name}"] for name in Basis.AXES})
+    def part(kind: Any, axes: dict[str, Any], prefix: str = "", **others: Any) -> Any:
+        found = {name: arrays[prefix + name] for name in axes if prefix + name in arrays}
+        return kind(**found, **others) if found else None
+
+    reads = part(Basis, Basis.AXES, "behaviour_")
 
     kind, arguments = settings.pop("recipe", (None, {}))
     return {name: arrays.get(name) for name in _OWN_AXES} | {
@@ -80,13 +89,9 @@ def read(path: PathLike) -> dict[str, Any]:
         "features": tuple(Feature(*parts) for parts in settings.pop("features")),
         "has_function": settings.pop("has_function", False),
         "settings": settings,
-        "leverage": Leverage(*(arrays[x] for x in Leverage._fields)) if "roots" in arrays else None,
-        "basis": basis("basis"),
-        "seen": Seen(*(arrays[f"seen_{x}"] for x in Seen._fields))
-        if "seen_digest" in arrays
-        else None,
-        "behaviour": Behaviour(arrays["logits"], basis("behaviour"), arrays.get("limits"))
-        if "logits" in arrays
-        else None,
+        "leverage": part(Leverage, _LEVERAGE_AXES),
+        "basis": part(Basis, Basis.AXES, "basis_"),
+        "seen": part(Seen, _SEEN_AXES, "seen_"),
+        "behaviour": part(Behaviour, _BEHAVIOUR_AXES, basis=reads),
         "regressor": _REGRESSORS[kind](**arguments) if kind in _REGRESSORS else None,
     }

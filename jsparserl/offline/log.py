@@ -14,7 +14,6 @@ from jsparserl.common.files import PathLike, replacing
 from jsparserl.common.spreadsheets import inert
 from jsparserl.common.tables import text_table
 from jsparserl.offline.columns import Feature, check_size
-from jsparserl.offline.episodes import last_rows
 from jsparserl.offline.reading.sources import PARQUET
 
 _MOST_NAMES = 12
@@ -52,7 +51,14 @@ class Log:
     @property
     def last_rows(self) -> np.ndarray:
         """Where each episode stops, [episodes]."""
-        return last_rows(self.episodes)
+        return len(self.episodes) - 1 - np.unique(self.episodes[::-1], return_index=True)[1]
+
+    @property
+    def neighbours(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row but its episode's last, and the row that comes next in that episode."""
+        order = np.argsort(self.episodes, kind="stable")
+        joined = np.diff(self.episodes[order]) == 0
+        return order[:-1][joined], order[1:][joined]
 
     @property
     def steps(self) -> np.ndarray:

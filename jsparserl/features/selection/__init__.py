@@ -1,5 +1,5 @@
 """Which raw columns form a sufficient state: `search.py` is the place to start."""
 
-from jsparserl.features.selection.search import Selection, select_predictors, select_state
+from jsparserl.features.selection.search import Selection, select_state
 
-__all__ = ["Selection", "select_predictors", "select_state"]
+__all__ = ["Selection", "select_state"]

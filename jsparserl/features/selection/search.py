@@ -14,7 +14,6 @@ from typing import NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jsparserl.common.pytree import Array
 from jsparserl.features.selection.evidence import Evidence
@@ -29,11 +28,6 @@ class Selection(NamedTuple):
     columns: Array  # [capacity]: the strongest first, and then -1 for each empty slot
     scores: Array  # [capacity]: the evidence that each predicts another target; 1 is the bar
     overflow: Array  # whether more columns passed their test than there are slots
-
-    def mask(self, width: int) -> Array:
-        """Whether each of so many columns was kept."""
-        places = np.arange(width).reshape((1,) * self.columns.ndim + (-1,))
-        return (self.columns[..., None] == places).any(axis=-2)
 
 
 @partial(jax.jit, static_argnames=("num_actions", "capacity", "controlled"))
@@ -69,7 +63,7 @@ def select_state(
         start: the `columns` of an earlier selection, from which the search takes fewer rounds.
 
     Returns:
-        `.columns[capacity]`, padded with -1, their `.scores`, `.overflow` and `.mask(p)`.
+        `.columns[capacity]`, padded with -1, their `.scores` and `.overflow`.
     """
     chex.assert_rank(states, 2)
     chex.assert_equal_shape([states, next_states])
@@ -82,17 +76,6 @@ def select_state(
     with jax.numpy_rank_promotion("allow"):
         rows = Rows.of(states, changes, indicators, outcomes, known, weights, episodes)
         return _search(rows, jnp.full(capacity, -1) if start is None else start, controlled)
-
-
-@partial(jax.jit, static_argnames="capacity")
-def select_predictors(
-    states: Array, outcomes: Array, weights: Array, episodes: Array, *, capacity: int = CAPACITY
-) -> Selection:
-    """The columns of `states[n, p]` that predict `outcomes[n, m]`, by the same tests."""
-    never = jnp.zeros(len(states), bool)
-    with jax.numpy_rank_promotion("allow"):
-        rows = Rows.of(states, states, never[:, None], outcomes, never, weights, episodes)
-        return _search(rows, jnp.full(capacity, -1), controlled=False)
 
 
 class _Search(NamedTuple):

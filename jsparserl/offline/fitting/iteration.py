@@ -74,13 +74,8 @@ def iterate(task: Task, regressor: Regressor | SharedRidge, guess: Array) -> Out
         next_values = jnp.clip(value(backup.next_q(following)), *backup.bounds)
         targets = task.batch.rewards + task.batch.discounts * next_values  # type: ignore[operator]
         noise = getattr(fit.notes, "level", jnp.zeros(()))
-        return (
-            fit.weights,
-            fit.converged,
-            getattr(fit.solution, "coef", fit.weights),
-            noise,
-            targets,
-        )
+        shrunk = getattr(fit.solution, "coef", fit.weights)
+        return fit.weights, fit.converged, shrunk, noise, targets
 
     def back_up(following: Fitted, stage: Array) -> tuple[Fitted, Any]:
         own = backup

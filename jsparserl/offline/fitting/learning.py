@@ -1,6 +1,7 @@
 """`fitted_q`: a policy from a log."""
 
 import dataclasses
+import functools
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -37,6 +38,7 @@ from jsparserl.regressors.solvers.solve import ConvergenceWarning
 from jsparserl.regressors.sparse import L1Penalised
 
 MANY_STEPS = 1000
+_DENSE = Ridge, LeastSquares, Function  # these select no columns
 
 _CLEAR_GAIN = 2.0  # standard errors by which the basis must predict better, or a weight be off 0
 _BARRED = 1e30  # taken off the Q of an action that is not allowed
@@ -132,10 +134,7 @@ def fitted_q(
         curved = smooth.solve(problem, ridge)
         fields, outcome = smooth.fields(curved.coef), curved.outcome
     else:
-        fields, outcome = (
-            {"weights": solved.weights, "intercepts": solved.intercepts},
-            solved.outcome,
-        )
+        fields, outcome = solved.fields(), solved.outcome
 
     flags = log.flag_places
     settings = {
@@ -201,9 +200,6 @@ def _survivals(problem: Problem, solved: Solved, found: Any, resamples: int, kep
     return tallies / resamples
 
 
-_DENSE = Ridge, LeastSquares, Function
-
-
 def refits(fit: Fit, problem: Problem, folds: np.ndarray) -> Iterator[Fit]:
     """For each fold, the fit again without its rows. The basis and the allowed actions stay."""
     log, settings = problem.log, fit.settings
@@ -222,14 +218,10 @@ def refits(fit: Fit, problem: Problem, folds: np.ndarray) -> Iterator[Fit]:
     is_known = places >= 0  # the others are never chosen
     available, rows = np.zeros((len(points), len(fit.labels)), bool), points.states(fit._needed)
     available[:, places[is_known]] = points.available[:, is_known]
-    penalties = np.zeros(available.shape)
-    for stage in np.unique(points.own_stages):
-        own = points.own_stages == stage
-        penalties[own] = _BARRED * ~fit._allowed(rows[own], stage, available[own])
+    penalties = _BARRED * (1 - points.by_stage(fit._allowed, rows, available))
     if fit.leverage:
-        penalties += (
-            settings["penalty"] * fit.leverage.at(points.states(fit.leverage.columns)) ** 0.5
-        )
+        leverages = fit.leverage.at(points.states(fit.leverage.columns))
+        penalties += settings["penalty"] * leverages**0.5
     penalties = np.where(is_known[None], penalties[points.successors][:, places], _BARRED)
     whole = dataclasses.replace(whole, penalties=penalties)
     smooth = Smooth(points, whole.blocks, fit._kept, fit.basis)
@@ -237,9 +229,8 @@ def refits(fit: Fit, problem: Problem, folds: np.ndarray) -> Iterator[Fit]:
         if fit.basis:
             fields = smooth.fields(smooth.solve(whole, settings["ridge"], folds == fold).coef)
         else:
-            training = dataclasses.replace(whole, counts=1.0 * (folds != fold))
-            solved = solve(training, fit.regressor, settings["cv_multiple"])
-            fields = {"weights": solved.weights, "intercepts": solved.intercepts}
+            training = whole.without(folds == fold)
+            fields = solve(training, fit.regressor, settings["cv_multiple"]).fields()
         for name in {"weights", "intercepts", "curves"} & set(fields):
             # An action that this log lacks is never chosen.
             own, shape = fields[name], (len(fields[name]), *getattr(fit, name).shape[1:])
@@ -250,16 +241,10 @@ def refits(fit: Fit, problem: Problem, folds: np.ndarray) -> Iterator[Fit]:
 
 def _as_in(fit: Fit, log: Log, states: np.ndarray) -> np.ndarray:
     """States in the fit's features, with 0 for those that it can do without and the log lacks."""
-    names = {
-        checks.plain(name) for feature in log.features for name in (feature.column, feature.name)
-    }
-    shared = [
-        checks.plain(x.column) in names or checks.plain(x.name) in names for x in fit.features
-    ]
-    places, aligned = (
-        np.union1d(fit._needed, np.flatnonzero(shared)),
-        np.zeros((len(states), len(shared))),
-    )
+    given = {checks.plain(name) for x in log.features for name in (x.column, x.name)}
+    shared = [bool(given & {checks.plain(x.column), checks.plain(x.name)}) for x in fit.features]
+    places = np.union1d(fit._needed, np.flatnonzero(shared))
+    aligned = np.zeros((len(states), len(shared)))
     aligned[:, places] = realign(states, log.features, fit.features, places)
     return aligned
 
@@ -314,14 +299,11 @@ def as_fit(
     log, kept = problem.log, np.flatnonzero(fields["weights"].any(axis=(0, 1)))
     if not np.isfinite(fields["intercepts"]).all():
         raise ValueError(f"{settings.get('regressor', 'the fit')} gave weights that are not finite")
+    warn = functools.partial(warnings.warn, category=ConvergenceWarning, stacklevel=stacklevel)
     if not outcome.settled:
-        message = (
-            f"Q did not settle in {outcome.steps:,} steps. Lower the discount, or give a horizon"
-        )
-        warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
+        warn(f"Q did not settle in {outcome.steps:,} steps. Lower the discount, or give a horizon")
     if not outcome.converged.all():
-        message = "a regression did not converge. Raise lam"
-        warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
+        warn("a regression did not converge. Raise lam")
     if problem.stages is None and (length := unforeseen_ending(log, kept)):
         warnings.warn(
             f"every episode that reaches step {length} terminates there, but the features do not "
@@ -342,18 +324,10 @@ def as_fit(
     fields["intercepts"] = fields["intercepts"] + problem.level * problem.reaches[:, None]
     scales, ranges = np.zeros(len(log.features)), np.zeros((3, len(log.features)))
     for place in joined(kept, fields["behaviour"].columns) if fields.get("behaviour") else kept:
-        scales[place], ranges[:, place] = (
-            log.states[:, place].std(dtype=float),
-            _range(log.states[:, place]),
-        )
-    return Fit(
-        scales=scales,
-        labels=log.labels,
-        features=log.features,
-        settings=settings,
-        ranges=ranges,
-        **fields,
-    )
+        scales[place] = log.states[:, place].std(dtype=float)
+        ranges[:, place] = _range(log.states[:, place])
+    fields |= {"labels": log.labels, "features": log.features, "settings": settings}
+    return Fit(**fields, scales=scales, ranges=ranges)
 
 
 def _range(values: np.ndarray) -> np.ndarray:

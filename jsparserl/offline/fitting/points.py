@@ -1,6 +1,7 @@
 """The states at which Q is needed, each one once."""
 
 import dataclasses
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -21,10 +22,8 @@ class Points:
     @cached_property
     def _following(self) -> tuple[np.ndarray, np.ndarray]:
         log, rows = self.log, len(self.log.rewards)
-        order = np.argsort(log.episodes, kind="stable")
-        above, below = order[:-1], order[1:]
-        joined = log.episodes[above] == log.episodes[below]
-        joined[joined] = meet(log.next_states, above[joined], log.states, below[joined])
+        above, below = log.neighbours
+        joined = meet(log.next_states, above, log.states, below)
         if log.available is not None and log.next_available is not None:
             joined &= (log.next_available[above] == log.available[below]).all(axis=1)
         successors = np.where(log.terminated, 0, -1)
@@ -73,6 +72,14 @@ class Points:
             known = np.concatenate([self.stages, self.stages[self._following[1]] + 1])
             stages[: len(known)] = known
         return stages
+
+    def by_stage(self, rule: Callable[..., Any], states: Any, available: np.ndarray) -> np.ndarray:
+        """`rule(states, stage, available)` with each point at its own stage, as floats [P, A]."""
+        found = np.empty(available.shape)
+        for stage in np.unique(self.own_stages):
+            own = self.own_stages == stage
+            found[own] = rule(states[own], stage, available[own])
+        return found
 
     def at(self, stage: int) -> tuple[Any, Any]:
         """The rows that a stage learns from, and the points that can be reached at it."""

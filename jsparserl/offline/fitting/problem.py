@@ -11,6 +11,7 @@ from jsparserl.common import checks
 from jsparserl.common.compilation.stages import call_cached
 from jsparserl.common.pytree import in_float64
 from jsparserl.core.data.transitions import Transitions
+from jsparserl.offline.averages import group_means
 from jsparserl.offline.fitting.iteration import TOLERANCE, Outcome, Task, iterate
 from jsparserl.offline.fitting.stages import count_stages
 from jsparserl.offline.log import Log
@@ -35,6 +36,10 @@ class Solved(NamedTuple):
     def kept(self) -> np.ndarray:
         """The columns that have a weight."""
         return np.flatnonzero(self.weights.any(axis=(0, 1)))
+
+    def fields(self) -> dict[str, Any]:
+        """Those of a `Fit`."""
+        return {"weights": self.weights, "intercepts": self.intercepts}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -108,6 +113,10 @@ class Problem:
         )
         return np.outer(self.reaches, often) + once
 
+    def without(self, rows: np.ndarray) -> "Problem":
+        """The same problem, in which the marked rows do not count."""
+        return dataclasses.replace(self, counts=1.0 * ~rows)
+
     def counts_at(self, stage: int) -> np.ndarray:
         """How often each row counts for one stage, [n]."""
         return self.counts if self.stages is None else self.counts * (self.stages == stage)
@@ -179,9 +188,7 @@ class Problem:
         residuals = np.array(targets)
         for stage, (left, slopes) in enumerate(zip(residuals, shrunk[..., 1:], strict=True)):
             left -= np.einsum("nk,nk->n", states[:size], slopes[log.actions])
-            counts = self.counts_at(stage)
-            totals = np.maximum(np.bincount(log.actions, counts), 1)
-            left -= (np.bincount(log.actions, left * counts) / totals)[log.actions]
+            left -= group_means(left, log.actions, self.counts_at(stage))
         weights = np.zeros((*coef.shape[:2], len(log.features)))
         weights[..., columns] = coef[..., 1 : 1 + len(columns)]
         intercepts = coef[..., 0] - weights[..., columns] @ origin

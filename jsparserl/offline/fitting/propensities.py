@@ -30,11 +30,8 @@ def estimate(points: Points, stages: int) -> Behaviour:
     plain = Behaviour(np.array(logits), None)
     surprises: Any = taken - at_points(plain, points)[: len(taken)]
     if 1 < stages <= 4:  # a column's effect may turn round from one stage to the next
-        own = [
-            surprises * np.equal(points.own_stages[: len(taken), None], stage)
-            for stage in range(stages)
-        ]
-        surprises = np.column_stack([surprises, *own])
+        steps = points.own_stages[: len(taken), None]
+        surprises = np.hstack([surprises, *(surprises * (steps == x) for x in range(stages))])
     basis = basis_on(log, predictors(log.states, surprises), stages)
     if basis is None:
         return plain
@@ -65,11 +62,7 @@ def _limits(chosen: np.ndarray, taken: np.ndarray, available: np.ndarray) -> np.
 def at_points(behaviour: Behaviour, points: Points) -> np.ndarray:
     """μ[P, A]."""
     chosen = points.states(behaviour.basis.columns if behaviour.basis else [])
-    chances = np.empty(points.available.shape)
-    for stage in np.unique(points.own_stages):
-        own = points.own_stages == stage
-        chances[own] = behaviour.probabilities(chosen[own], stage, points.available[own])
-    return chances
+    return points.by_stage(behaviour.probabilities, chosen, points.available)
 
 
 def _logits(terms: Any, taken: np.ndarray, available: np.ndarray) -> np.ndarray:

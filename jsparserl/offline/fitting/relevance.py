@@ -11,6 +11,7 @@ from jsparserl.common.compilation.stages import call_cached
 from jsparserl.common.pytree import enable_x64, in_float64
 from jsparserl.features.automatic import Basis
 from jsparserl.features.selection import select_state
+from jsparserl.offline.averages import group_means
 from jsparserl.offline.log import Log
 
 SLOTS = 12  # the most columns of a basis
@@ -131,13 +132,10 @@ def by_group(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Outcomes for `predictors`: the values, and those in each of the largest groups alone."""
     groups = _merged(groups)
 
-    def mean(values: np.ndarray) -> np.ndarray:
-        return (np.bincount(groups, values) / np.bincount(groups))[groups]
-
     # A strong effect has long tails of its own, which would count as noise against it.
-    centred = values - mean(values)
-    centred /= np.hypot(1, centred / (2 * mean(np.abs(centred)) + 1e-300))
-    centred -= mean(centred)
+    centred = values - group_means(values, groups)
+    centred /= np.hypot(1, centred / (2 * group_means(np.abs(centred), groups) + 1e-300))
+    centred -= group_means(centred, groups)
     member = groups[:, None] == np.arange(groups.max() + 1)[None]
     return np.column_stack([centred, centred[:, None] * member])
 

@@ -32,7 +32,9 @@ class SharedRidge(Node):
         own, shared = penalties.T[:, :, None, None]
         identity = np.eye(grams.shape[-1])
         inverses = np.linalg.inv(grams + (own * identity)[:, None])
-        curvature = own * (inverses @ grams).sum(axis=1) + _prior(shared, len(identity))
+        prior = shared * identity
+        prior[:, 0, 0] = _FREE
+        curvature = own * (inverses @ grams).sum(axis=1) + prior
         return cls(inverses, own**2 * np.linalg.inv(curvature))
 
     def solve(self, sums: Any, stage: Any = 0) -> Any:
@@ -90,9 +92,3 @@ def likeliest_penalties(grams: np.ndarray, sums: np.ndarray, squares: float, row
         score += np.log(curvature[0, 0]) - np.log(left).sum()
     own, shared = np.unravel_index(scores.argmin(), scores.shape)
     return _OWN[own], _SHARED[shared]
-
-
-def _prior(shared: np.ndarray, width: int) -> np.ndarray:
-    prior = shared * np.eye(width)
-    prior[:, 0, 0] = _FREE
-    return prior

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from jsparserl.offline.averages import group_means
 from jsparserl.offline.fitting.problem import FOLDS, Problem, Solved
 from jsparserl.offline.log import Log
 from jsparserl.regressors.residual_noise import AtResidualNoise
@@ -49,7 +50,8 @@ def solve_sparse(problem: Problem, regressor: L1Penalised, multiple: float = 1.0
         """|gradient| over the penalty, [p], for the action where that is largest."""
         stage %= len(counts)
         terms = (2 * residuals * counts[stage] / size[stage]).astype(log.states.dtype)
-        by_action = scipy.sparse.csc_array((terms, log.actions, np.arange(len(terms) + 1)))
+        layout = terms, log.actions, np.arange(len(terms) + 1)
+        by_action = scipy.sparse.csc_array(layout, (actions, len(terms)))
         penalties = lam * (sizes[stage] + tails * peaks[stage] if is_default else 1)
         return np.max(
             np.abs(by_action @ log.states) / np.where(sizes[stage] > 0, penalties, np.inf), axis=0
@@ -58,15 +60,12 @@ def solve_sparse(problem: Problem, regressor: L1Penalised, multiple: float = 1.0
     def tails(targets: np.ndarray, stage: int, width: int) -> float:
         """`tail_lam` over `default_lam`, as the loop has them."""
         own, columns = counts[stage % len(counts)], actions * (1 + width)
-        means = np.bincount(log.actions, own * targets) / np.maximum(
-            np.bincount(log.actions, own), 1
-        )
-        squares, rows = (targets - means[log.actions]) ** 2, max(own.sum(), 1)
+        squares, rows = (targets - group_means(targets, log.actions, own)) ** 2, max(own.sum(), 1)
         kurtosis = rows * (own @ squares**2) / max((own @ squares) ** 2, 1e-300)
         return float(tail_lam(1.0, kurtosis, columns, rows) / default_lam(1.0, columns, rows))
 
-    means = np.bincount(log.actions, log.rewards) / np.bincount(log.actions)
-    scores, used = slopes(log.rewards - means[log.actions], 0, 1, 0), np.zeros(dim, bool)
+    centred = log.rewards - group_means(log.rewards, log.actions)
+    scores, used = slopes(centred, 0, 1, 0), np.zeros(dim, bool)
     width, rounds, solved = FIRST_WIDTH, 0, None
     while True:
         columns = np.sort(np.argsort(np.where(used, -np.inf, -scores), kind="stable")[:width])
@@ -97,7 +96,7 @@ def cross_validated(problem: Problem, regressor: L1Penalised, targets: np.ndarra
     for multiple in _MULTIPLES:
         errors.append(0)
         for fold in range(FOLDS):
-            training = dataclasses.replace(one_step, counts=1.0 * (folds != fold))
+            training = one_step.without(folds == fold)
             residuals = problem.own(solve_sparse(training, regressor, multiple).residuals)
             errors[-1] += np.square(residuals[folds == fold]).sum()
         if errors[-1] > min(errors):  # a smaller λ is slower, and would only overfit more
@@ -125,6 +124,5 @@ def _column_sizes(log: Log, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]
             squares[action] += counts[rows].astype(states.dtype) @ np.square(states, out=states)
             spans = np.maximum(spans, states.max(axis=0, initial=0))
     rows = np.maximum(np.bincount(log.actions, counts, len(sums)), 1)[:, None]
-    return np.sqrt(np.maximum(squares - sums**2 / rows, 0) / max(counts.sum(), 1)), np.sqrt(
-        spans
-    ) / 2
+    variances = np.maximum(squares - sums**2 / rows, 0) / max(counts.sum(), 1)
+    return np.sqrt(variances), np.sqrt(spans) / 2

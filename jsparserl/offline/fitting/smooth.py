@@ -10,6 +10,7 @@ from jsparserl.common import checks
 from jsparserl.common.compilation.stages import call_cached
 from jsparserl.common.pytree import in_float64
 from jsparserl.features.automatic import Basis
+from jsparserl.offline.averages import group_means
 from jsparserl.offline.fitting.iteration import Outcome, iterate
 from jsparserl.offline.fitting.points import Points
 from jsparserl.offline.fitting.problem import FOLDS, Problem, rounded_up
@@ -101,7 +102,7 @@ class Smooth:
     ) -> Curved:
         """Iterates in float64, from the coefficients `guess` if there is no horizon."""
         if held_out is not None:
-            problem = dataclasses.replace(problem, counts=1.0 * ~held_out)
+            problem = problem.without(held_out)
         size, (rows, actions) = rounded_up(len(self.points)), (len(problem.counts), problem.actions)
         terms = np.pad(self.terms, [(0, size - len(self.points)), (0, 0)])
         task = problem.task(terms, np.pad(self.points.successors, (0, size - rows)))
@@ -146,5 +147,4 @@ class Smooth:
         return float(gains.sum() / (np.linalg.norm(gains - gains.mean()) + 1e-9 * targets.var()))
 
     def _centred(self, targets: np.ndarray) -> np.ndarray:
-        stages = self.points.own_stages[: len(targets)]
-        return targets - (np.bincount(stages, targets) / np.bincount(stages))[stages]
+        return targets - group_means(targets, self.points.own_stages[: len(targets)])

@@ -108,7 +108,7 @@ def load(
     given = {role: column_name(role, name) for role, name in named.items()}
     if not isinstance(available, Mapping | None):
         raise ValueError("`available` must map actions to columns, as in {'drug': 'eligible'}")
-    try:
+    with checks.about(source if isinstance(source, str | Path) else None):
         wanted = [x for role, usual in USUAL.items() for x in listed(given.get(role) or usual)]
         wanted += [*listed(features), *listed(categories), *(available or {}).values()]
         table = read_table(source, wanted, _labels(given, categories), decimal)
@@ -136,9 +136,6 @@ def load(
             refuse_endings_as_state(layout.table, unlisted, layout.episodes)
         is_told = terminated is not None or bool({"terminated", "done"} & set(roles))
         log = _assemble(layout, roles, following, grouped, flags, autoreset, is_told)
-    except ValueError as error:
-        place = f"{source}: " if isinstance(source, str | Path) else ""
-        raise ValueError(f"{place}{str(error).strip()}") from None
     used = {*roles.values(), *following, *twins, *masks, *flags.values()}
     notes = {
         "next state": "its own columns" if twins else "the next row" * (not log.terminated.all()),
@@ -186,10 +183,9 @@ def _assemble(
     is_told: bool,
 ) -> Log:
     table, has_next = layout.table, all(following.values())
+    leads_on = ~layout.last
     if has_next:
-        leads_on = ~layout.last | ~np.all([table.missing(x) for x in following.values()], axis=0)
-    else:
-        leads_on = ~layout.last
+        leads_on |= ~np.all([table.missing(x) for x in following.values()], axis=0)
     kept = layout.acted & (leads_on | layout.ends)
     if not kept.any():
         raise ValueError(

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
+from jsparserl.offline.averages import standardised
 from jsparserl.offline.fitting.points import Points
 from jsparserl.offline.values.occupancy import Occupancy
 from jsparserl.offline.values.policies import Rules
@@ -59,8 +60,7 @@ def misfit(
     log, random, actions = points.log, np.random.default_rng(0), len(points.log.labels)
     if not len(columns) or residuals.std() == 0:
         return 0.0
-    states = log.states[:, columns[:_MOST_COLUMNS]].astype(float)
-    states = (states - states.mean(axis=0)) / np.where(np.ptp(states, 0) > 0, states.std(0), 1)
+    states = standardised(log.states[:, columns[:_MOST_COLUMNS]])
     states += 1e-6 * random.standard_normal(states.shape)  # so that equal states take turns
     members = {x: np.flatnonzero(groups == x) for x in np.unique(groups)}
     trees = {x: KDTree(states[own]) for x, own in members.items() if len(own) > _NEIGHBOURS}

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jsparserl.common.arrays import distribution, real_array
-from jsparserl.offline.fit import Fit, greedy
+from jsparserl.offline.fit import Fit
 from jsparserl.offline.fitting.points import Points
 from jsparserl.offline.states import realign
 
@@ -68,17 +68,7 @@ def _choices(fit: Fit, points: Points, horizon: int | None, available: np.ndarra
     else:
         states = realign(points.states(), points.log.features, fit.features, fit._needed)
     available = available | ~available.any(axis=1, keepdims=True)
+    if points.stages is not None:
+        return points.by_stage(fit._rule, states, available)[None] > 0
     stages = range(horizon if fit.settings["horizon"] and horizon else 1)
-    if points.stages is not None and len(stages) > 1:
-        table = np.zeros((1, *available.shape), bool)
-        for stage in stages:
-            own = points.at(stage)[1]
-            allowed = fit._allowed(states[own], stage, available[own])
-            table[0, own] = greedy(next(fit._q_values(states[own], [stage])), allowed) > 0
-        return table
-    allowed, tables = fit._allowed(states, 0, available), []
-    for stage, q in enumerate(fit._q_values(states, stages)):
-        if fit.behaviour and 0 < stage < len(fit.behaviour.logits):
-            allowed = fit._allowed(states, stage, available)
-        tables.append(greedy(q, allowed) > 0)
-    return np.array(tables)
+    return np.array([rule > 0 for rule in fit._rules(states, stages, available)])
