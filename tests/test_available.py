@@ -50,6 +50,18 @@ def test_learners_find_the_best_legal_policy(agent):
     assert result.optimal_value == 1 and result.records["gap"][0] == 0 and result.mean > 0
 
 
+def test_a_simulators_log_and_its_fit_keep_to_the_legal_actions():
+    env = lure()
+    log = jsr.offline.collect(env, 200)
+    np.testing.assert_array_equal(log.available[:, 2], log.states[:, 2] > 0)
+    # This fit has seen action 2 pay 10, as it would where it is not legal.
+    free = jsr.offline.collect(lure(available=None), 200)
+    fit = jsr.offline.fitted_q(free, horizon=2, basis="linear", resamples=0)
+    assert fit.act(np.eye(3)[1], stage=1) == [2]
+    policy = jsr.offline.as_policy(fit, env)
+    np.testing.assert_array_equal(policy(1, jnp.eye(3)[1]), [1, 0, 0])
+
+
 def test_an_unavailable_action_is_never_a_next_states_value():
     """Action 1 pays the position. Positions above 1 would pay most, and there it is illegal."""
     env = jsr.envs.from_functions(

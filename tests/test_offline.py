@@ -288,6 +288,27 @@ def test_a_tables_log_ends_where_nothing_can_be_earned_and_gives_the_optimum():
     assert evaluate(log, fit).mean == pytest.approx(0.8, rel=1e-3)
 
 
+def test_a_tables_log_says_which_actions_its_states_lack():
+    # Half of the states are costly and have one action. The others' actions must not lend it Q.
+    random, poor = np.random.default_rng(0), np.arange(30) % 2 == 0
+    moves, rewards = np.eye(30)[random.integers(30, size=(30, 3))], -random.random((30, 3))
+    available = ~poor[:, None] | (np.arange(3) == 0)[None]
+    options = {"available": available, "initial": np.full(30, 1 / 30)}
+    mdp = jsr.envs.from_arrays(moves, rewards - 2 * poor[:, None], 2, **options)
+    log = jsr.offline.collect(mdp, 2000)
+    np.testing.assert_array_equal(log.available, available[log.states.argmax(axis=1)])
+    np.testing.assert_array_equal(log.next_available, available[log.next_states.argmax(axis=1)])
+    value = evaluate(log, "uniform", horizon=2)
+    low, high = value.interval()
+    assert low < jsr.policy_value(mdp, mdp.exploratory) < high < low + 0.3
+
+
+def test_a_bandits_log_says_which_arms_were_offered(log):
+    offered = np.column_stack([np.ones(len(log.states), bool), log.states[:, 0] > 0])
+    played = jsr.offline.collect(jsr.envs.from_rewards(log.states, 1.0 * offered, offered), 100)
+    np.testing.assert_array_equal(played.available[:, 1], played.states[:, 0] > 0)
+
+
 def test_a_bandits_log_has_one_step_episodes_and_finds_the_best_arm(log):
     rows, labels = log.states, 1 * (log.states[:, 1] > 0)
     played = jsr.offline.collect(jsr.envs.from_labels(rows, labels), 1000)

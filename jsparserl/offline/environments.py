@@ -26,7 +26,8 @@ def collect(
 ) -> Log:
     """Plays episodes, and logs them. The horizon cuts an episode off, and does not terminate it.
 
-    A table's episode terminates in a state from which nothing more can be earned.
+    A table's episode terminates in a state from which nothing more can be earned. If some actions
+    are not always available, the log says where, and its fit's `act` then needs `available`.
 
     Args:
         env: a table, a simulator, or a bandit, whose rounds are episodes of one step.
@@ -50,17 +51,17 @@ def collect(
     keys = jax.random.split(key, episodes)
     played = jax.device_get(jax.vmap(lambda key: rollout(key, env, policy))(keys))
     if isinstance(env, Simulator):
-        states, ends = (
-            np.asarray(jax.jit(jax.vmap(jax.vmap(describe)))(played.states)),
-            played.terminated,
-        )
+        look = jax.jit(jax.vmap(jax.vmap(lambda x: (describe(x), env.actions.allowed(x)))))
+        (states, legal), ends = jax.device_get(look(played.states)), played.terminated
     else:
         states, ends = describe[played.states], _is_spent(env)[played.states[:, 1:]]
+        legal = np.asarray(env.available)[played.states]
     live = np.cumsum(ends, axis=1) - ends == 0
     steps = states[:, :-1], played.actions, played.rewards, states[:, 1:], ends
-    states, actions, rewards, following, ends = (x[live] for x in steps)
+    now, then = legal[:, :-1], legal[:, 1:] | ends[..., None]
+    masks = _masks(played.actions[live], now[live], then[live])
     numbers = np.nonzero(live)[0]
-    return from_arrays(states, actions, rewards, following, ends, numbers, names, autoreset=False)
+    return from_arrays(*(x[live] for x in steps), numbers, names, autoreset=False, **masks)
 
 
 def as_policy(fit: Fit, env: Any, state_features: Any = None) -> Any:
@@ -89,13 +90,25 @@ def as_policy(fit: Fit, env: Any, state_features: Any = None) -> Any:
         return np.where(is_lost[None], ties.uniform_over(available)[None], rules)
 
     def policy(stage: Any, state: Any) -> Any:
+        legal = env.actions.allowed(state)
+        known = legal[fit.labels]
         with jax.default_matmul_precision("highest"):
             row = describe(state)[None, fit._needed]
-            (q,), allowed = fit._q_values(row, [stage]), fit._allowed(row, stage)
+            (q,), allowed = fit._q_values(row, [stage]), fit._allowed(row, stage, known[None])
         best = uniform_over_best(jnp.where(allowed, q, jnp.finfo(q.dtype).min / 4)[0])
-        return jnp.zeros(env.num_actions).at[fit.labels].set(best)
+        rule = jnp.zeros(env.num_actions).at[fit.labels].set(best)
+        return jnp.where(known.any(), rule, ties.uniform_over(legal))
 
     return policy
+
+
+def _masks(actions: np.ndarray, now: np.ndarray, then: np.ndarray) -> dict[str, Any]:
+    """What was available before and after each step, unless the logged actions always were."""
+    logged = np.unique(actions)
+    if now[:, logged].all() and then[:, logged].all():
+        return {}
+    is_lost = ~then[:, logged].any(axis=1, keepdims=True)  # the log knows nothing of such a state
+    return {"available": now, "next_available": then | is_lost}
 
 
 def _rounds(key: Array, bandit: Bandit, rounds: int) -> Log:
@@ -105,16 +118,18 @@ def _rounds(key: Array, bandit: Bandit, rounds: int) -> Log:
     keys = jax.random.split(key, 1 + rounds)
     theta = bandit.draw_theta(keys[0])
 
-    def play(key: Array) -> tuple[Array, Array, Array]:
+    def play(key: Array) -> tuple[Array, ...]:
         drawing, acting, paying = jax.random.split(key, 3)
         context = bandit.known.draw(drawing)
         arm = jax.random.categorical(acting, jnp.log(context.available.astype(float)))
         noise = bandit.added_noise * jax.random.normal(paying)
-        return context.vectors[:shown].ravel(), arm, bandit.means(context, theta)[arm] + noise
+        reward = bandit.means(context, theta)[arm] + noise
+        return context.vectors[:shown].ravel(), arm, reward, context.available
 
-    rows, arms, rewards = jax.device_get(jax.jit(jax.vmap(play))(keys[1:]))
+    rows, arms, rewards, legal = jax.device_get(jax.jit(jax.vmap(play))(keys[1:]))
     names = [f"x{j}" + f"[{arm}]" * (shown > 1) for arm in range(shown) for j in range(width)]
-    return from_arrays(rows, arms, rewards, rows, np.ones(rounds, bool), names=names)
+    masks = _masks(arms, legal, np.ones_like(legal))
+    return from_arrays(rows, arms, rewards, rows, np.ones(rounds, bool), names=names, **masks)
 
 
 def _columns(env: Any, state_features: Any) -> tuple[Any, list[str]]:
