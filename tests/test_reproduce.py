@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 import jsparserl as jsr
 from jsparserl.cli import main
-from jsparserl.cli.reproduce import _mapper
+from jsparserl.cli.reproduce import process_map
 from jsparserl.studies.grid import make_grid
 from jsparserl.studies.paper import FIGURES
 from jsparserl.studies.paper.bandits import costly_information
@@ -149,7 +149,7 @@ def test_other_axes_than_the_figures_are_refused_before_any_work(tmp_path, edit)
     [(os._exit, [9], OSError, "was killed"), (time.sleep, [3600, -1], ValueError, "negative")],
 )
 def test_a_dead_or_failing_worker_ends_the_command(function, items, error, message):
-    with pytest.raises(error, match=message), _mapper(side_by_side=True) as mapper:
+    with pytest.raises(error, match=message), process_map(side_by_side=True) as mapper:
         list(mapper(function, items))
 
 

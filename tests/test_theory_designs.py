@@ -44,10 +44,9 @@ def test_orthogonal_arms_at_any_scale():
     assert best / 1.005 <= design.sigma_min <= best <= design.upper * (1 + 1e-9)
 
 
-def test_a_search_that_falls_short_warns(monkeypatch):
-    monkeypatch.setattr("jsparserl.theory.ascent._MOST_ROUNDS", 1)
+def test_a_search_that_falls_short_warns():
     with pytest.warns(ConvergenceWarning, match="may be up to"):
-        theory.optimal_design(badly_conditioned(10))
+        theory.optimal_design(np.random.default_rng(0).normal(size=(30, 10)), tolerance=1e-15)
 
 
 def test_contexts_share_the_work():

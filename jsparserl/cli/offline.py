@@ -9,7 +9,6 @@ import click
 
 from jsparserl.cli import options
 
-_FILE = click.Path(path_type=Path, dir_okay=False)
 _LISTS = "features", "ignore", "categories", "available"
 _WORDS = {"true": True, "false": False}
 
@@ -105,9 +104,10 @@ def _against_logged(log: Any, value: Any, **task: Any) -> tuple[dict[str, Any], 
 @_log_options
 @click.option("--min-propensity", type=float, help="Rarer actions are left out; 0 keeps all.")
 @click.option("--pessimism", default=0.0, help="Standard errors to take off Q; try 1.")
-@click.option("--out", default="fit.nc", type=_FILE, show_default=True, help="The fit's file.")
-@click.option("--plot", type=_FILE, help="The figure of the fit.  [default: OUT, as .png]")
-@click.option("--no-plot", is_flag=True, help="Write no figure.")
+@click.option(
+    "--out", default="fit.nc", type=options.FILE, show_default=True, help="The fit's file."
+)
+@options.figure
 @options.as_json
 def fit(log: Path, out: Path, plot: Path | None, no_plot: bool, as_json: bool, **rest: Any) -> None:
     """Learn a policy from logged transitions, in a CSV or Parquet file.
@@ -118,10 +118,7 @@ def fit(log: Path, out: Path, plot: Path | None, no_plot: bool, as_json: bool, *
     jsparserl fit log.csv --discount 0.9
     jsparserl fit icu.csv --episode patient --action dose --reward outcome --horizon 20
     """
-    figure = plot or out.with_suffix(".png")
-    options.check_figure_path(figure)
-    if len({path.resolve() for path in (log, out, figure)}) < 3:
-        raise ValueError(f"--out {out} would overwrite the log or the figure")
+    figure = options.figure_path(plot, out, log, "the log")
     from jsparserl.offline import evaluate, fitted_q
     from jsparserl.runs.results.plots import save_figure
 
@@ -143,7 +140,7 @@ def fit(log: Path, out: Path, plot: Path | None, no_plot: bool, as_json: bool, *
 @_log_options
 @click.argument("policy", default="fit.nc")
 @click.option("--seed", default=0, show_default=True, help="Of the folds.")
-@click.option("--plot", type=_FILE, help="A figure of the policy's Q.")
+@click.option("--plot", type=options.FILE, help="A figure of the policy's Q.")
 @options.as_json
 def evaluate(log: Path, policy: str, plot: Path | None, as_json: bool, **rest: Any) -> None:
     """Estimate a policy's value from logged transitions, with an interval.

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+FILE = click.Path(dir_okay=False, path_type=Path)
 _WORDS = {"true": True, "false": False, "none": None}
 
 
@@ -62,6 +63,20 @@ def make_environment(name: str, parameters: dict[str, Any], horizon: str | None)
             raise ValueError("the horizon is given twice, by --horizon and by -e")
         parameters = {**parameters, "horizon": parse_value(horizon)}
     return catalog.build_environment(catalog.environment_factory(name), parameters, name)
+
+
+def figure(command: Callable[..., None]) -> Callable[..., None]:
+    """--plot and --no-plot, for a command that also has --out."""
+    command = click.option("--no-plot", is_flag=True, help="Write no figure.")(command)
+    return click.option("--plot", type=FILE, help="The figure.  [default: OUT, as .png]")(command)
+
+
+def figure_path(plot: Path | None, out: Path, source: Path, kind: str) -> Path:
+    """Where the figure goes. Neither it nor `out` may replace the other, or the `source`."""
+    check_figure_path(path := plot or out.with_suffix(".png"))
+    if len({x.resolve() for x in (source, out, path)}) < 3:
+        raise ValueError(f"--out {out} would overwrite {kind} or the figure")
+    return path
 
 
 def check_figure_path(path: Path) -> None:

@@ -41,7 +41,7 @@ def reproduce(out: Path, figures: tuple[str, ...], full: bool) -> None:
 
     names = [name.strip() for figure in figures for name in figure.split(",")]
     click.echo(f"Making figures in {out}; this takes minutes.", err=True)
-    with _mapper(side_by_side=not full and len(names) != 1) as mapper:
+    with process_map(side_by_side=not full and len(names) != 1) as mapper:
         report = reproducing.reproduce(
             out,
             names,
@@ -53,7 +53,7 @@ def reproduce(out: Path, figures: tuple[str, ...], full: bool) -> None:
 
 
 @contextlib.contextmanager
-def _mapper(side_by_side: bool) -> Iterator[Any]:
+def process_map(side_by_side: bool) -> Iterator[Any]:
     """Compiling keeps one core busy, so on a CPU two processes make figures at once."""
     import jax
 

@@ -9,8 +9,6 @@ import click
 from jsparserl.cli import options
 from jsparserl.cli.shell import batches_text, stopping_at_once
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
-
 
 @click.command(context_settings={"show_default": True})
 @click.option("--env", default="random-sparse", help=options.ENVIRONMENT_HELP)
@@ -37,9 +35,8 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option(
     "--rollouts", metavar="COUNT", help="For a simulator: episodes that evaluate a policy."
 )
-@click.option("--out", default="run.nc", type=_FILE, help="The result file.")
-@click.option("--plot", type=_FILE, help="The figure.  [default: OUT, as .png]")
-@click.option("--no-plot", is_flag=True, help="Write no figure.")
+@click.option("--out", default="run.nc", type=options.FILE, help="The result file.")
+@options.figure
 @options.scheduler
 @options.as_json
 def run(
@@ -49,6 +46,10 @@ def run(
     agent: str,
     agent_param: dict[str, Any],
     metric: str | None,
+    episodes: Any,
+    num_seeds: Any,
+    seed: Any,
+    first_seed: str,
     checkpoints: str | None,
     out: Path,
     plot: Path | None,
@@ -65,10 +66,7 @@ def run(
     jsparserl run --env FrozenLake-v1 --horizon 20 -e map_name=4x4
     jsparserl run --env noisy-chain --metric return -a pool=true
     """
-    figure = plot or out.with_suffix(".png")
-    options.check_figure_path(figure)
-    if out.resolve() in (Path(env).resolve(), figure.resolve()):
-        raise ValueError(f"--out {out} would overwrite the environment's file or the figure")
+    figure = options.figure_path(plot, out, Path(env), "the environment's file")
     with stopping_at_once():
         from jsparserl.common import checks
         from jsparserl.core.simulator import Simulator
@@ -77,20 +75,16 @@ def run(
         from jsparserl.studies.resuming import run_to_file
         from jsparserl.studies.runs import RunSpec
 
-        settings["first_seed"] = checks.count("first_seed", settings["first_seed"], least=0)
+        first = checks.count("first_seed", first_seed, least=0)
         learner = catalog.build(catalog.agent_factory(agent), agent_param, agent)
         built = options.make_environment(env, env_param, horizon)
-        if settings["num_seeds"] is None:  # a simulator's seed can take a thousand times as long
-            settings["num_seeds"] = 32 if isinstance(built, Simulator) else 4096
-        settings["num_seeds"] = checks.count("num_seeds", settings["num_seeds"])
-        spec = RunSpec(
-            built,
-            learner,
-            checkpoints=None if checkpoints is None else options.parse_value(checkpoints),
-            mark_exploration=checkpoints is None,
-            metric=metric or ("regret" if getattr(built, "has_optimum", True) else "return"),
-            **settings,
-        )
+        if num_seeds is None:  # a simulator's seed can take a thousand times as long
+            num_seeds = 32 if isinstance(built, Simulator) else 4096
+        seeds = checks.count("num_seeds", num_seeds)
+        settings["checkpoints"] = None if checkpoints is None else options.parse_value(checkpoints)
+        has_optimum = getattr(built, "has_optimum", True)
+        settings["metric"] = metric or ("regret" if has_optimum else "return")
+        spec = RunSpec(built, learner, episodes, seeds, seed, settings, first, checkpoints is None)
         result, counts = run_to_file(spec, out, scheduler)
         click.echo(json.dumps(result.summary()) if as_json else repr(result))
         if not no_plot:

@@ -11,7 +11,7 @@ from jsparserl.cli.shell import batches_text, stopping_at_once
 
 
 @click.command()
-@click.argument("study", type=click.Path(dir_okay=False, path_type=Path))
+@click.argument("study", type=options.FILE)
 @click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),

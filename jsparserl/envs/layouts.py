@@ -21,7 +21,7 @@ class Tables(NamedTuple):
 
 def standard_layout(transitions: Any, rewards: Any, successors: Any) -> Tables:
     """Reorders dense tables, and lists the successors of sparse ones. Entries are not checked."""
-    if successors is None and _holds_sparse(transitions):
+    if successors is None and (is_sparse(transitions) or _is_sparse_list(transitions)):
         pairs = _pair_rows("transitions", transitions)
         return _from_sparse(pairs, rewards, by_action=_is_sparse_list(transitions))
     if transitions is not None:
@@ -35,11 +35,14 @@ def standard_layout(transitions: Any, rewards: Any, successors: Any) -> Tables:
 
 def _state_action_state(table: Array) -> Array:
     """[S, A, S] from [A, S, S], the Python toolboxes' order, or from [S, S, A], MATLAB's."""
-    if table.ndim != 3 or table.shape[0] == table.shape[2]:
-        return table
-    if table.shape[1] == table.shape[2]:
-        return table.transpose(1, 0, 2).copy()
-    return table.transpose(0, 2, 1).copy() if table.shape[0] == table.shape[1] else table
+    order = _axis_order(table.shape)
+    return table if order in (None, (0, 1, 2)) else table.transpose(order).copy()
+
+
+def _axis_order(shape: tuple[int, ...]) -> Any:
+    """The places of a table's axes of states, actions and next states, or None if none fit."""
+    orders = [(0, 1, 2), (1, 0, 2), (0, 2, 1)] if len(shape) == 3 else []
+    return next((order for order in orders if shape[order[0]] == shape[order[2]]), None)
 
 
 def _dense_rewards(rewards: Any) -> Array:
@@ -55,10 +58,6 @@ def _is_sparse_list(table: Any) -> bool:
         isinstance(table, np.ndarray) and table.dtype == object and table.ndim == 1
     )
     return is_list and any(map(is_sparse, table))
-
-
-def _holds_sparse(table: Any) -> bool:
-    return is_sparse(table) or _is_sparse_list(table)
 
 
 def _pair_rows(name: str, table: Any) -> Any:
@@ -103,10 +102,8 @@ def _three_axes(name: str, shape: tuple[int, ...], places: tuple[Array, ...]) ->
                 stacklevel=6,
             )
         return *divmod(places[0], actions), places[1], states, actions
-    if len(shape) == 3 and min(shape) > 0:
-        for order in ((0, 1, 2), (1, 0, 2), (0, 2, 1)):
-            if shape[order[0]] == shape[order[2]]:
-                return *(places[axis] for axis in order), shape[order[0]], shape[order[1]]
+    if (order := _axis_order(shape)) and min(shape) > 0:
+        return *(places[axis] for axis in order), shape[order[0]], shape[order[1]]
     raise ValueError(f"sparse {name} must have shape [S, A, S] or [S·A, S], got {list(shape)}")
 
 

@@ -62,7 +62,7 @@ def load(path: PathLike, horizon: int | None = None) -> MDP:
     Returns:
         The MDP, named after the file.
     """
-    try:
+    with checks.about(path):
         arrays = _read(Path(path))
         if checks.count("format_version", arrays.pop("format_version", 1)) > FORMAT_VERSION:
             raise ValueError("a newer jsparserl wrote this file; upgrade to read it")
@@ -79,8 +79,6 @@ def load(path: PathLike, horizon: int | None = None) -> MDP:
         if noise is not None:
             mdp = with_unknown_rewards(mdp, noise, reward_range=reward_range)
         return mdp.named(Path(path).name)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
 
 
 def _read(path: Path) -> dict[str, Any]:

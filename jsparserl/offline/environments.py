@@ -58,10 +58,10 @@ def collect(
         legal = np.asarray(env.available)[played.states]
     live = np.cumsum(ends, axis=1) - ends == 0
     steps = states[:, :-1], played.actions, played.rewards, states[:, 1:], ends
-    now, then = legal[:, :-1], legal[:, 1:] | ends[..., None]
-    masks = _masks(played.actions[live], now[live], then[live])
-    numbers = np.nonzero(live)[0]
-    return from_arrays(*(x[live] for x in steps), numbers, names, autoreset=False, **masks)
+    states, actions, rewards, following, terminated = (x[live] for x in steps)
+    masks = _masks(actions, legal[:, :-1][live], legal[:, 1:][live] | terminated[:, None])
+    options: dict[str, Any] = {"episodes": np.nonzero(live)[0], "names": names, **masks}
+    return from_arrays(states, actions, rewards, following, terminated, autoreset=False, **options)
 
 
 def as_policy(fit: Fit, env: Any, state_features: Any = None) -> Any:

@@ -14,8 +14,8 @@ from jsparserl.common import checks
 from jsparserl.core.model import MDP
 from jsparserl.core.simulator import Simulator
 
-IRRELEVANT, REWARD_NOISE = "irrelevant_features", "reward_noise"
-DISTRACTORS = "distractors"
+_ADDED = "irrelevant_features", "reward_noise", "distractors"  # parameters of any environment
+IRRELEVANT, REWARD_NOISE, DISTRACTORS = _ADDED
 
 
 def _is_environment(name: str) -> bool:
@@ -98,8 +98,8 @@ def build(factory: Callable[..., Any], values: Mapping[str, Any], owner: str) ->
 def environment_parameters(factory: Callable[..., Any]) -> list[str] | None:
     """The names that `build_environment` takes, or None if it takes any."""
     names = parameters_of(factory)
-    added = IRRELEVANT, REWARD_NOISE, DISTRACTORS, "seed"
-    return None if names is None else list(dict.fromkeys([*names, *added]))
+
+    return None if names is None else list(dict.fromkeys([*names, *_ADDED, "seed"]))
 
 
 def build_environment(factory: Callable[..., Any], values: Mapping[str, Any], owner: str) -> Any:
@@ -110,24 +110,25 @@ def build_environment(factory: Callable[..., Any], values: Mapping[str, Any], ow
     """
     arguments = spelled(environment_parameters(factory), values, f"parameter of {owner}")
     own = parameters_of(factory) or []
-    if DISTRACTORS in arguments and DISTRACTORS not in own:
-        count = checks.count(DISTRACTORS, arguments.pop(DISTRACTORS), least=0)
-        return envs.with_distractors(build_environment(factory, arguments, owner), count)
-    if REWARD_NOISE in arguments and REWARD_NOISE not in own:
-        noise = arguments.pop(REWARD_NOISE)
-        env = build_environment(factory, arguments, owner)
+    added = {x: arguments.pop(x) for x in _ADDED if x in arguments and x not in own}
+    seed = arguments.get("seed", 0)
+    if IRRELEVANT in added and "seed" not in own:
+        arguments.pop("seed", None)
+    env = build(factory, arguments, owner)
+    if IRRELEVANT in added:
+        count = checks.count(IRRELEVANT, added[IRRELEVANT], least=0)
+        if not isinstance(env, MDP):
+            advice = ". Use distractors, or features.irrelevant" * isinstance(env, Simulator)
+            raise ValueError(f"{IRRELEVANT} needs a single MDP, which {owner} is not{advice}")
+        env = envs.with_irrelevant_features(env, count, seed=seed) if count else env
+    if REWARD_NOISE in added:
         if not isinstance(env, MDP) and not callable(env):
             raise ValueError(f"{REWARD_NOISE} needs an MDP or a family, which {owner} is not")
-        return envs.with_unknown_rewards(env, checks.number(REWARD_NOISE, noise, least=0))
-    if IRRELEVANT in own or IRRELEVANT not in arguments:
-        return build(factory, arguments, owner)
-    count = checks.count(IRRELEVANT, arguments.pop(IRRELEVANT), least=0)
-    seed = arguments.get("seed", 0) if "seed" in own else arguments.pop("seed", 0)
-    env = build(factory, arguments, owner)
-    if not isinstance(env, MDP):
-        advice = ". Use distractors, or features.irrelevant" * isinstance(env, Simulator)
-        raise ValueError(f"{IRRELEVANT} needs a single MDP, which {owner} is not{advice}")
-    return envs.with_irrelevant_features(env, count, seed=seed) if count else env
+        noise = checks.number(REWARD_NOISE, added[REWARD_NOISE], least=0)
+        env = envs.with_unknown_rewards(env, noise)
+    if DISTRACTORS in added:
+        env = envs.with_distractors(env, checks.count(DISTRACTORS, added[DISTRACTORS], least=0))
+    return env
 
 
 def constant(value: Any) -> Callable[..., Any]:

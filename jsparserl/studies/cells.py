@@ -83,6 +83,10 @@ class Cells:
         settings = next(filter(None, map(self.settings, self)), {})
         return metrics.environment_title(self.layout["environment"], settings)
 
+    def per_episode(self, wanted: bool | None) -> bool:
+        """Whether to divide totals by their episodes, as is the default for a return."""
+        return self.metric == "return" if wanted is None else wanted
+
     def settings(self, index: Index) -> dict[str, Any]:
         """Those of the cell's first instance; none if it failed or was made elsewhere."""
         if OUTSIDE in index:
@@ -91,9 +95,7 @@ class Cells:
 
     def estimator(self, index: Index) -> Any:
         """The interval for a mean of this cell's numbers."""
-        return metrics.mean_estimator(
-            self.metric == "return" or metrics.is_signed(self.settings(index))
-        )
+        return metrics.mean_estimator(self.settings(index) | {"metric": self.metric})
 
     def mean(self, index: Index, level: float = 0.95) -> statistics.Estimate:
         """The mean of `finals`."""
@@ -118,10 +120,6 @@ class Cells:
         agent = self.agents[index["agent"]]
         return {"agent": agent, **dict.fromkeys(self.columns), **self.point(index)}
 
-    def samples(self, regret: Any) -> np.ndarray:
-        """An array [instance, seed, ...] as `statistics` takes it for `self.over`."""
-        return np.asarray(regret) if self.over == "instances" else np.asarray(regret)[0]
-
     def interval(self, regret: Any, level: float = 0.95) -> statistics.Estimate:
         """The mean of an array of exact regrets [instance, seed]."""
         return self._estimate(statistics.mean_regret, level, regret)
@@ -140,7 +138,8 @@ class Cells:
         self, x: Any, regret: Any, warn: bool = False, **options: Any
     ) -> statistics.Estimate:
         """The exponent of an array [instance, seed, x]."""
-        return statistics.exponent(x, self.samples(regret), over=self.over, warn=warn, **options)
+        samples = regret if self.over == "instances" else regret[0]
+        return statistics.exponent(x, samples, over=self.over, warn=warn, **options)
 
     def line_exponent(self, x: str, line: list[Index], **options: Any) -> statistics.Estimate:
         """The exponent of one of `lines`."""

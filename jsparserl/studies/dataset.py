@@ -50,9 +50,9 @@ class DatasetBuilder:
     def add(self, cell: Cell, instance: int, result: Result) -> None:
         """Keeps each seed's final value, and of the curves their mean and its band."""
         simultaneous = self._spec.band == "simultaneous"
-        signed = metrics.is_signed(result.settings)
+
         band, steps = (
-            metrics.mean_estimator(signed)(curve, simultaneous=simultaneous, warn=False)
+            metrics.mean_estimator(result.settings)(curve, simultaneous=simultaneous, warn=False)
             for curve in (result.curve, result.per_episode)
         )
         if arrays := [name for name, values in result.records.items() if values.ndim > 1]:

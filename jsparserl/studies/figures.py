@@ -27,10 +27,10 @@ class StudyPlot:
         log: Any,
         bands: bool,
         notes: bool,
-        per_episode: bool,
+        per_episode: bool | None,
     ) -> None:
         self._cells, self._log, self._bands, self._notes = cells, log, bands, notes
-        self._per_episode = per_episode
+        self._per_episode = cells.per_episode(per_episode)
         self._fixed = {cells.column(name, "agent"): value for name, value in fixed.items()}
         free = [name for name in cells.axes if name not in self._fixed]
         first = min(free, key=lambda name: not cells.is_numeric(name), default=CURVES)

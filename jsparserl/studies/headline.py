@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jsparserl.runs.results.statistics import DOUBT_MARK, DOUBT_NOTE, is_doubt
+from jsparserl.studies import writing
 from jsparserl.studies.cells import Cells, Index
 from jsparserl.studies.edges import EDGE_MARK, EDGE_NOTE, edges
 from jsparserl.studies.rounding import Rounded
@@ -23,8 +24,8 @@ class Headline:
         groups: the rows at which another value of those other axes starts.
     """
 
-    def __init__(self, cells: Cells, x: str | None, per_episode: bool) -> None:
-        self._cells, self._per_episode = cells, per_episode
+    def __init__(self, cells: Cells, x: str | None = None, per_episode: bool | None = None) -> None:
+        self._cells, self._per_episode = cells, cells.per_episode(per_episode)
         shared = [name for name in cells.axes if name in cells.layout["shared"]]
         x = next(iter(shared + cells.axes), None) if x is None else cells.along(cells.column(x))
         others = [name for name in shared if name != x]
@@ -54,6 +55,14 @@ class Headline:
         heads = [cells.metric if x is None else f"{self._name(x)} = {_text(v)}" for v in values]
         names = [self._name(str(x)), *labels] if turned else ["learner", *heads]
         self.frame = pd.DataFrame(rows, columns=[*map(self._name, others), *names], dtype=object)
+
+    def latex(self) -> str:
+        """With its notes."""
+        return writing.as_latex(self.frame, self.notes("Bold"), self.groups)
+
+    def markdown(self) -> str:
+        """With its notes."""
+        return writing.as_markdown(self.frame, self.notes("Bold"))
 
     def notes(self, bold: str) -> list[str]:
         """What a reader needs to know of the table. `bold` is how the best are shown."""

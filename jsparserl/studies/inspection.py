@@ -4,7 +4,6 @@ It is meant to be quick: a fact that would be slow, or that does not exist, is N
 "skipped" says why.
 """
 
-from collections.abc import Callable
 from typing import Any, cast
 
 import jax
@@ -20,6 +19,7 @@ from jsparserl.core.planning import optimal_value, policy_value
 from jsparserl.core.simulator import Simulator
 from jsparserl.runs.evaluation.optimum import checked_optimal_value
 from jsparserl.runs.setup import takes_a_key
+from jsparserl.studies.values import describe
 from jsparserl.theory import covariances, formulas, restricted
 from jsparserl.theory.linear_fit import linearity
 
@@ -50,7 +50,7 @@ def inspect_environment(env: Any, episodes: Any = 20_000, delta: float = 0.05) -
     if isinstance(env, MDP):
         mdp, name, kind = jax.device_get(env), env.name, "MDP"
     elif takes_a_key(env):
-        mdp, name, kind = in_float64(lambda: env(bits.as_key(0))), _family_name(env), "family"
+        mdp, name, kind = in_float64(lambda: env(bits.as_key(0))), describe(env), "family"
         facts["notes"].append("Each seed draws its own MDP. These are the facts of one of them.")
     else:
         mdp = env
@@ -66,10 +66,6 @@ def inspect_environment(env: Any, episodes: Any = 20_000, delta: float = 0.05) -
     _add_conditioning(facts, mdp)
     _add_prescriptions(facts, episodes, delta, stated_psi=mdp.psi is not None)
     return facts
-
-
-def _family_name(family: Callable[..., Any]) -> str:
-    return getattr(family, "__name__", None) or repr(family)
 
 
 def _skip(facts: Facts, reason: str, *names: str) -> None:
@@ -170,11 +166,10 @@ def _add_conditioning(facts: Facts, mdp: MDP) -> None:
         return _skip(facts, reason, *names)
     uniform, explores = mdp.known.actions.uniform(), mdp.exploratory
     try:
-        facts["sigma_min"] = facts["sigma_min_uniform"] = float(
-            covariances.sigma_min(mdp, explores)
-        )
+        smallest = float(covariances.sigma_min(mdp, explores))
     except ValueError as too_large:
         return _skip(facts, str(too_large), *names)
+    facts |= {"sigma_min": smallest, "sigma_min_uniform": smallest}
     if not np.array_equal(uniform, explores):
         facts["sigma_min_uniform"] = float(covariances.sigma_min(mdp, uniform))
     if mdp.known.is_tabular:

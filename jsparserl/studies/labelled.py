@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from jsparserl.common import checks
 from jsparserl.core.bandit.model import Bandit
 from jsparserl.envs.bandit_data import from_labels
 from jsparserl.offline.columns import Feature, listed
@@ -19,15 +20,13 @@ def load_labelled(
     decimal: str | None = None,
 ) -> Bandit:
     """`from_labels` on a CSV or Parquet file. The last three arguments are `offline.load`'s."""
-    try:
+    with checks.about(path):
         table = read_table(path, [str(label)], [str(label), *listed(categories)], decimal)
-        try:
+        with checks.about(
+            "it is read as labelled rows, so name the column of classes as `label` (an MDP needs "
+            "an .npz or a .mat file)"
+        ):
             label = table.find(str(label))
-        except ValueError as error:
-            raise ValueError(
-                "it is read as labelled rows, so name the column of classes as `label` (an MDP "
-                f"needs an .npz or a .mat file): {error}"
-            ) from None
         skipped, grouped = [label, *table.find_all(ignore)], table.find_all(categories)
         features = []
         for name in table.frame.columns.drop(skipped):
@@ -36,5 +35,3 @@ def load_labelled(
             features += [Feature(name, str(kind)) for kind in kinds]
         rows = table.matrix(features, np.arange(len(table.frame)))
         return from_labels(rows, table.labels(label)).named(path.name)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None

@@ -11,7 +11,7 @@ import pandas as pd
 from jsparserl.common import checks
 from jsparserl.offline.columns import Table
 from jsparserl.offline.reading.sources import read_table
-from jsparserl.studies.cells import OUTSIDE
+from jsparserl.studies.cells import OUTSIDE, Cells
 from jsparserl.studies.values import settings_text
 
 Place = tuple[dict[str, Any], np.ndarray]  # values on the shared axes, and the checkpoints there
@@ -30,20 +30,16 @@ class Outside(NamedTuple):
 
 
 def read(
-    source: Any,
-    label: str | None,
-    cumulative: bool | None,
-    decimal: str | None,
-    places: Sequence[Place],
-    axes: Sequence[str],
-    taken: Sequence[str],
+    cells: Cells, source: Any, label: str | None, cumulative: bool | None, decimal: str | None
 ) -> list[Outside]:
-    """A file's results at those of a study's places that it has. See `Study.with_outside`.
-
-    `axes` are the dimensions that tell the places apart, and `taken` the labels in use.
-    """
-    is_file = isinstance(source, str | Path)
-    try:
+    """A file's results at those of a study's places that it has. See `Study.with_outside`."""
+    is_file, shared = isinstance(source, str | Path), cells.layout["shared"]
+    axes = [name for name in cells.dimensions if name in shared]
+    places = [
+        ({k: x for k, x in cells.point(index).items() if k in shared}, cells.episodes(index))
+        for index in cells
+    ]
+    with checks.about(source if is_file else "the table"):
         if not isinstance(cumulative, bool):  # noise can make either kind look like the other
             raise ValueError(
                 "say what its values are: set `cumulative` to true if each is the total so far, "
@@ -54,11 +50,9 @@ def read(
             raise ValueError("its column 'agent' names several learners, so leave `label` out")
         if label is not None or "agent" not in rows:
             rows["agent"] = str(label or (Path(source).stem if is_file else "outside"))
-        if clash := set(rows["agent"]).intersection(taken):
+        if clash := set(rows["agent"]).intersection(cells.agents):
             raise ValueError(f"two agents are called {min(clash)!r}; give each its own label")
         return list(_results(rows, places, axes, cumulative))
-    except ValueError as error:
-        raise ValueError(f"{source if is_file else 'the table'}: {error}") from None
 
 
 def attached(dataset: Any, results: Sequence[Outside]) -> Any:
@@ -112,12 +106,10 @@ def _results(
     for label, own in rows.groupby("agent", sort=False):
         for text, (point, checkpoints) in distinct.items():
             runs = own[(own[given] == [point[axis] for axis in given]).all(axis=1)]
-            if runs.empty:
-                continue
-            try:
-                yield Outside(str(label), point, *_totals(runs, checkpoints, lengths, cumulative))
-            except ValueError as error:
-                raise ValueError(f"{label}{f' at {text}' * bool(text)}: {error}") from None
+            if not runs.empty:
+                with checks.about(str(label) + f" at {text}" * bool(text)):
+                    episodes, totals = _totals(runs, checkpoints, lengths, cumulative)
+                yield Outside(str(label), point, episodes, totals)
 
 
 def _totals(

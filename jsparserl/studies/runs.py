@@ -31,44 +31,29 @@ class RunSpec:
     episodes: int
     num_seeds: int
     seed: int
+    options: dict[str, Any]  # the keywords of `Job.create`
     first_seed: int = 0
-    checkpoints: Any = None
-    record: Any = ()
-    sampler: str = "auto"
-    precision: str = "auto"
-    batch_size: int | None = None
-    metric: str = "regret"
-    rollouts: int | None = None
     mark_exploration: bool = False  # whether to add a checkpoint where exploring ends
 
     def job(self, **choices: Any) -> Job:
         """The job, which makes these choices as an earlier one did."""
-        names = (
-            "checkpoints",
-            "record",
-            "sampler",
-            "precision",
-            "batch_size",
-            "metric",
-            "rollouts",
-        )
-        options = {name: getattr(self, name) for name in names} | choices
+        options = self.options | choices
         job = Job.create(self.env, self.agent, self.episodes, self.num_seeds, self.seed, **options)
         return _with_end_of_exploring(job) if self.mark_exploration else job
 
     @functools.cached_property
     def code(self) -> Digest:
         """Of the environment, the agent and the recorders, with the code that they name."""
-        return Digest(self.env, self.agent, *as_recorders(self.record))
+        return Digest(self.env, self.agent, *as_recorders(self.options["record"]))
 
     def digest(self, job: Job) -> str:
         """Of all that determines a seed's numbers; which seeds are wanted is no part of it."""
         settled = [job.settings[name] for name in ("fingerprint", "episodes", "seed")]
-        settled += [self.metric, self.rollouts]
-        options = job.checkpoints, self.sampler, self.precision, self.batch_size
+        # The checkpoints count as the job has them, and the recorders by their code.
+        options = self.options | {"checkpoints": job.checkpoints, "record": None}
         library = versions(), edit_since_import()
         # The traced program also holds what the code read from files, or imported as it ran.
-        return Digest(self.code.text, job.digest, settled, options, library).text
+        return Digest(self.code.text, job.digest, settled, sorted(options.items()), library).text
 
 
 def _with_end_of_exploring(job: Job) -> Job:

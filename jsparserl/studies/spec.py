@@ -87,12 +87,14 @@ class StudySpec:
         reached = [x for x in wanted if x <= episodes] if isinstance(wanted, list) else wanted
         return choose_checkpoints(reached, episodes)
 
-    def run(self, cell: Cell, instance: int, env: Any, **changes: Any) -> RunSpec:
+    def run(
+        self, cell: Cell, instance: int, env: Any, seeds: range | None = None, **changes: Any
+    ) -> RunSpec:
         """A cell's runs on an instance's environment. Each instance has its own root seed."""
         agent, seed = cell.agent.build(cell.parameters), self.seed + (instance << 32)
-        options: dict[str, Any] = self.options | {"checkpoints": self.checkpoints_of(cell.episodes)}
-        run = RunSpec(env, agent, cell.episodes, self.num_seeds, seed, **options)
-        return dataclasses.replace(run, **changes)
+        options = self.options | {"checkpoints": self.checkpoints_of(cell.episodes)} | changes
+        seeds = seeds or range(self.num_seeds)
+        return RunSpec(env, agent, cell.episodes, len(seeds), seed, options, seeds.start)
 
 
 def _given(parameters: Mapping[str, Any]) -> dict[str, Any]:

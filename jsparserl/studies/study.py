@@ -55,13 +55,11 @@ class Study:
             x: by default the first axis that all agents share, or else the first axis.
             per_episode: divide the totals by N. That is the default for a return.
         """
-        table = self._headline(x, per_episode)
-        return writing.as_latex(table.frame, table.notes("Bold"), table.groups)
+        return Headline(self._cells, x, per_episode).latex()
 
     def to_markdown(self, x: str | None = None, *, per_episode: bool | None = None) -> str:
         """The table of `to_latex`, as Markdown."""
-        table = self._headline(x, per_episode)
-        return writing.as_markdown(table.frame, table.notes("Bold"))
+        return Headline(self._cells, x, per_episode).markdown()
 
     def with_outside(
         self,
@@ -83,14 +81,7 @@ class Study:
                 mean of the episodes since the row before. It must be given.
             decimal: "." or ","; by default what the first rows show.
         """
-        cells = self._cells
-        shared = cells.layout["shared"]
-        places = [
-            ({k: x for k, x in cells.point(index).items() if k in shared}, cells.episodes(index))
-            for index in cells
-        ]
-        axes = [name for name in cells.dimensions if name in shared]
-        found = outside.read(source, label, cumulative, decimal, places, axes, cells.agents)
+        found = outside.read(self._cells, source, label, cumulative, decimal)
         return Study(outside.attached(self.dataset, found))
 
     def table(self) -> Any:
@@ -184,7 +175,6 @@ class Study:
                 otherwise the total divided by N. That is the default for a return.
             fixed: such as `dim=64` or `agent="Lasso"`. Other axes give a line for each value.
         """
-        per_episode = self._per_episode(per_episode)
         return StudyPlot(self._cells, x, fixed, log, bands, notes, per_episode).on_axes(ax)
 
     def figure(
@@ -207,9 +197,7 @@ class Study:
         wanted = cells.layout["plot"]
         log = wanted.get("log") if log is None else log
         x = wanted.get("x") if x is None and wanted.get("x") not in fixed else x
-        return StudyPlot(
-            cells, x, fixed, log, bands, notes, self._per_episode(per_episode)
-        ).as_panels()
+        return StudyPlot(cells, x, fixed, log, bands, notes, per_episode).as_panels()
 
     def save(self, folder: PathLike, *, figure: bool = True) -> None:
         """Writes study.nc, the tables, and the `figure` as PNG and PDF."""
@@ -235,12 +223,9 @@ class Study:
                 (folder / name).unlink(missing_ok=True)
             else:
                 writing.write_table(folder / name, table)
-        table = self._headline()
-        notes = table.notes("Bold")
-        writing.write_text(
-            folder / "summary.tex", writing.as_latex(table.frame, notes, table.groups)
-        )
-        writing.write_text(folder / "summary.md", writing.as_markdown(table.frame, notes))
+        headline = Headline(cells)
+        writing.write_text(folder / "summary.tex", headline.latex())
+        writing.write_text(folder / "summary.md", headline.markdown())
         if figure:
             drawn = self.figure()
             for metric, suffix in itertools.product(metrics.METRICS, (".png", ".pdf")):
@@ -252,12 +237,6 @@ class Study:
     @property
     def _cells(self) -> Cells:
         return Cells(self.dataset)
-
-    def _per_episode(self, wanted: bool | None) -> bool:
-        return self._cells.metric == "return" if wanted is None else wanted
-
-    def _headline(self, x: str | None = None, per_episode: bool | None = None) -> Headline:
-        return Headline(self._cells, x, self._per_episode(per_episode))
 
     def _summary(self) -> Any:
         return tables.summary(self._cells, 0.95, _QUANTILES)
@@ -297,12 +276,12 @@ class Study:
         return "; ".join(filter(None, (self.dataset.attrs["title"], self._cells.environment)))
 
     def __repr__(self) -> str:
-        table = self._headline()
+        table = Headline(self._cells)
         text = writing.as_text(table.frame, _SHOWN_ROWS)
         return "\n".join([self._heading(), text, *table.notes("*"), *self._notes()])
 
     def _repr_html_(self) -> str:
-        table = self._headline()
+        table = Headline(self._cells)
         heading, *notes = map(html.escape, [self._heading(), *table.notes("Bold"), *self._notes()])
         return (
             f'<div class="tex2jax_ignore mathjax_ignore"><b>{heading}</b>'

@@ -15,6 +15,7 @@ from jsparserl.runs.progress import progress_bar
 from jsparserl.runs.results.result import Result
 from jsparserl.studies import cluster, outside, tuning
 from jsparserl.studies.cache import CannotStore, locked, writing_to
+from jsparserl.studies.cells import Cells
 from jsparserl.studies.dataset import DatasetBuilder
 from jsparserl.studies.grid import check_jobs, make_grid
 from jsparserl.studies.reading import read_spec
@@ -99,7 +100,7 @@ def run_study(
     ):
         runner = Runner(batches, client, bar)
         work.report(runner, work.tune(runner))
-        finished = Study(outside.attached(work.builder.dataset(runner.batches), work.outside))
+        finished = Study(work.dataset(runner.batches))
         if out is not None:
             with writing_to(Path(out)):
                 finished.save(out, figure=figure)
@@ -139,7 +140,9 @@ class _Sweep:
         self._failures: list[str] = []
         self._said: set[str] = set()
         self._built: tuple[Any, Any] = None, None
-        self.outside = self._read_outside()
+        self.outside: list[outside.Outside] = []
+        for arguments in spec.outside:  # before any work, so that a mistake in a file costs nothing
+            self.outside += outside.read(Cells(self.dataset({})), **arguments)
         for agent in spec.agents:
             own = (cell.parameters for cell in cells if cell.agent is agent)
             extras = self.candidates.get(agent.label, [{}])
@@ -149,19 +152,9 @@ class _Sweep:
         if spec.options["record"]:
             self._check_records()
 
-    def _read_outside(self) -> list[outside.Outside]:
-        """Before any work, so that a mistake in a file costs nothing."""
-        spec, shared = self.spec, self.grid.shared
-        found: list[outside.Outside] = []
-        axes = [name for name in self.grid.dimensions if name in shared]
-        for arguments in spec.outside:
-            places = [
-                ({k: describe(cell.point[k]) for k in shared}, spec.checkpoints_of(cell.episodes))
-                for cell in self.grid.cells
-            ]
-            taken = [agent.label for agent in spec.agents] + [x.label for x in found]
-            found += outside.read(**arguments, places=places, axes=axes, taken=taken)
-        return found
+    def dataset(self, batches: dict[str, int]) -> Any:
+        """All that is known so far."""
+        return outside.attached(self.builder.dataset(batches), self.outside)
 
     def _check_records(self) -> None:
         """Refuses records that no agent has. Only its program tells what an agent reports."""
@@ -236,8 +229,8 @@ class _Sweep:
         wanted = instance, [id(value) for value in cell.environment.values()]
         if self._built[0] != wanted:
             self._built = wanted, self.spec.build_environment(cell.environment, instance)
-        trial = {"num_seeds": self.spec.tuning_seeds, "checkpoints": [], "record": ()}
-        changes = trial if instance >= tuning.FIRST_INSTANCE else {}
+        trial = {"seeds": range(self.spec.tuning_seeds), "checkpoints": [], "record": ()}
+        changes: dict[str, Any] = trial if instance >= tuning.FIRST_INSTANCE else {}
         return self.spec.run(cell, instance, self._built[1], **changes)
 
     @contextlib.contextmanager

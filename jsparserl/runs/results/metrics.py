@@ -45,9 +45,9 @@ def is_signed(settings: Mapping[str, Any]) -> bool:
     return metric(settings) == "return" or settings.get("evaluation") == "returns"
 
 
-def mean_estimator(signed: bool) -> Callable[..., statistics.Estimate]:
+def mean_estimator(settings: Mapping[str, Any]) -> Callable[..., statistics.Estimate]:
     """`statistics.interval`, cut at 0 unless the numbers can be negative."""
-    return statistics.interval if signed else statistics.mean_regret
+    return statistics.interval if is_signed(settings) else statistics.mean_regret
 
 
 def evaluation_share(units: np.ndarray, variances: np.ndarray) -> float:

@@ -10,15 +10,8 @@ import numpy as np
 from jsparserl.common.files import PathLike, replacing
 from jsparserl.runs.results.statistics import DOUBT_MARK, DOUBT_NOTE
 
-_COLOURS = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#56B4E9",
-    "#000000",
-)  # Okabe-Ito
+# Okabe-Ito
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = ("-", "--", "-.", ":")
 _MARKERS = "os^vDPX<>"
 _LETTER_WIDTH = 0.52  # on average, in units of the font's size
@@ -80,9 +73,8 @@ def ticks_at(ax: Any, values: Any, scale: str = "log") -> None:
 
 def set_title(ax: Any, text: str) -> None:
     """A title that is no wider than its axes."""
-    ax.set_title(
-        literal(textwrap.fill(text, _letters(ax, 8))), fontsize=8, y=1
-    )  # finding y is slow
+    wrapped = literal(textwrap.fill(text, _letters(ax, 8)))
+    ax.set_title(wrapped, fontsize=8, y=1)  # finding y is slow
 
 
 def legend_below(axes: Sequence[Any], note: str) -> None:

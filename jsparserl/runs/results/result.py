@@ -84,7 +84,7 @@ class Result:
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """A confidence interval for `mean`, over seeds. It warns if they are too few for it."""
-        estimate = self._estimator(self.final, level)
+        estimate = metrics.mean_estimator(self.settings)(self.final, level)
         return estimate.low, estimate.high
 
     def difference(self, other: "Result", level: float = 0.95) -> statistics.Estimate:
@@ -124,7 +124,7 @@ class Result:
     def summary(self) -> dict[str, Any]:
         """The headline numbers and the settings, as JSON values."""
         levels = (0.05, 0.25, 0.5, 0.75, 0.95)
-        estimate = self._estimator(self.final, warn=False)
+        estimate = metrics.mean_estimator(self.settings)(self.final, warn=False)
         return {
             "metric": self.metric,
             "mean": self.mean,
@@ -204,12 +204,9 @@ class Result:
         """
         netcdf.write(path, self.to_xarray())
 
-    @property
-    def _estimator(self) -> Any:
-        return metrics.mean_estimator(metrics.is_signed(self.settings))
-
     def _rows(self) -> dict[str, str]:
-        settings, estimate = self.settings, self._estimator(self.final, warn=False)
+        settings = self.settings
+        estimate = metrics.mean_estimator(settings)(self.final, warn=False)
         ends = f"{_figure(estimate.low)} to {_figure(estimate.high)}, over seeds"
         evaluation, last = metrics.method(settings), self.episodes - [0, *self.checkpoints][-2]
         if evaluation and self.num_seeds > 1:

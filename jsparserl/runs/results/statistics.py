@@ -96,18 +96,10 @@ def interval(
     return _mean("mean", _units("samples", samples, over), level, over, simultaneous, warn)
 
 
-def mean_regret(
-    samples: Any,
-    level: float = 0.95,
-    *,
-    over: str = "seeds",
-    simultaneous: bool = False,
-    warn: bool = True,
-) -> Estimate:
+def mean_regret(samples: Any, level: float = 0.95, over: str = "seeds", **options: Any) -> Estimate:
     """`interval` for a regret, whose mean cannot be negative: the lower end is cut at 0."""
-    units = _units("samples", samples, over)
-    found = _mean("mean", units, level, over, simultaneous, warn)
-    low = intervals.not_below_zero(found.low, units)
+    found = interval(samples, level, over=over, **options)
+    low = intervals.not_below_zero(found.low, _units("samples", samples, over))
     return _estimate((found.value, low, found.high), found.quantity, found.kind, found.caveat)
 
 
@@ -221,11 +213,8 @@ def exponent(
     Returns:
         An `Estimate` of the slope.
     """
-    units, x, tail = (
-        _units("samples", samples, over),
-        np.asarray(to_numpy("x", x), float),
-        _tail(level),
-    )
+    units, tail = _units("samples", samples, over), _tail(level)
+    x = np.asarray(to_numpy("x", x), float)
     resamples = checks.count("resamples", resamples, least=100, most=10**6)
     checks.finite("x", x)
     if x.ndim != 1 or units.shape[1:] != x.shape:

@@ -51,12 +51,12 @@ class Experiment(Cells):
     def fresh_regret(self, cell: Cell) -> np.ndarray:
         """A cell's final regret [instance, seed], on seeds that the sweep never ran."""
         spec, seeds, finals = self.spec, _FRESH_SEEDS_PER_SEED * self.spec.num_seeds, []
-        fresh = {"num_seeds": seeds, "first_seed": spec.num_seeds, "checkpoints": []}
+        fresh = range(spec.num_seeds, spec.num_seeds + seeds)
         with locked(self._batches), progress_bar(seeds * spec.instances, None) as bar:
             runner = Runner(self._batches, None, bar)
             for instance in range(spec.instances):
                 env = spec.build_environment(cell.environment, instance)
-                run = spec.run(cell, instance, env, **fresh)
+                run = spec.run(cell, instance, env, fresh, checkpoints=[])
                 result = runner.start(run, *runner.prepare(run))()
                 self.unconverged += int(result.unconverged.sum())
                 finals.append(result.final)
