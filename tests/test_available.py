@@ -122,6 +122,13 @@ def test_without_features_the_learner_sees_the_states_numbers_by_name():
     assert seen == board | {"on": 1, "speed": 0.5}
 
 
+def test_distractors_that_are_added_twice_are_no_copies():
+    env = jsr.envs.with_distractors(jsr.envs.with_distractors(lure(), 200), 200)
+    states = jsr.rollout(jax.random.key(0), env, env.exploratory).states
+    for first, second in zip(states.inner.distractors, states.distractors, strict=True):
+        assert abs(np.corrcoef(first, second)[0, 1]) < 0.25
+
+
 def test_distractors_drift_and_change_nothing_else():
     plain = jsr.envs.noisy_chain(horizon=30, noise_features=0)
     env, key = jsr.envs.with_distractors(plain, 500, 0.8, disguise=True), jax.random.key(0)

@@ -301,6 +301,11 @@ def test_a_tables_log_says_which_actions_its_states_lack():
     value = evaluate(log, "uniform", horizon=2)
     low, high = value.interval()
     assert low < jsr.policy_value(mdp, mdp.exploratory) < high < low + 0.3
+    value = evaluate(log, "uniform", horizon=2, start=np.eye(30)[poor])
+    true = jsr.policy_value(mdp.replace(initial=poor / poor.sum()), mdp.exploratory)
+    assert value.mean == pytest.approx(float(true), abs=0.01)
+    with pytest.raises(ValueError, match="does not show which actions start 0 has"):
+        evaluate(log, "uniform", horizon=2, start=np.ones(30))
 
 
 def test_a_bandits_log_says_which_arms_were_offered(log):

@@ -259,3 +259,14 @@ def test_an_interval_leans_to_the_side_of_rare_rewards():
 def test_intervals_cover(name):
     found = offline_coverage.measure(kinds.KINDS[name](), range(1000, 1040))
     assert min(found["fixed"], found["learned"]) >= 0.85 and found["false claim"] <= 0.075
+
+
+def test_a_fit_is_judged_on_new_episodes_that_lack_an_action():
+    random = np.random.default_rng(0)
+    x, actions = random.normal(size=(600, 70)), random.integers(3, size=600)
+    actions[400:] %= 2
+    rewards = x[:, 0] * (actions == 1) - (actions == 2) + 0.1 * random.normal(size=600)
+    fit = fitted_q(one_step(x[:400], actions[:400], rewards[:400]), basis="linear", resamples=0)
+    value = evaluate(one_step(x, actions, rewards), fit, basis="linear")
+    assert "are left out" in value.settings["own log"]
+    assert holds(value, (2 * np.pi) ** -0.5)

@@ -69,7 +69,9 @@ def with_distractors(
     if support is not None:
         support = np.pad(np.reshape(support, (env.num_actions, -1)), ((0, 0), (0, count)))
         support = support[:, np.append(0, 1 + order)].ravel()
-    reset = Function(Partial(_reset, env.first_state, np.zeros(count)))
+    stream = np.uint32(_STREAM + taken + count)  # apart from that of any earlier distractors
+    draw = Partial(_draw, np.asarray(stream), np.zeros(count))
+    reset = Function(Partial(_reset, env.first_state, draw))
     actions = inner.replace(
         function=Function(shown),
         example=reset,
@@ -82,25 +84,26 @@ def with_distractors(
     return env.replace(
         known=env.known.replace(actions=actions),
         first_state=reset,
-        transition=Function(Partial(_step, env.transition, np.asarray(persistence))),
+        transition=Function(Partial(_step, env.transition, draw, np.asarray(persistence))),
         exploratory=_on_inner(env.exploratory),
         optimal_q=_on_inner(env.optimal_q),
         support=support,
     ).named(f"{env.name} with {call_text('distractors', added)}")
 
 
-def _draw(key: Array, like: Array) -> Array:
-    return jax.random.normal(jax.random.fold_in(key, _STREAM + len(like)), like.shape)
+def _draw(stream: Array, like: Array, key: Array) -> Array:
+    return jax.random.normal(jax.random.fold_in(key, stream), like.shape)
 
 
-def _reset(reset: Function, like: Array, key: Array) -> Distracted:
-    return Distracted(reset(key), _draw(key, like))
+def _reset(reset: Function, draw: Partial, key: Array) -> Distracted:
+    return Distracted(reset(key), draw(key))
 
 
-def _step(step: Function, persistence: Array, key: Array, state: Distracted, action: Array) -> Any:
+def _step(
+    step: Function, draw: Partial, persistence: Array, key: Array, state: Distracted, action: Array
+) -> Any:
     inner, reward, terminated = step(key, state.inner, action)
-    drifted = persistence * state.distractors
-    drifted += jnp.sqrt(1 - persistence**2) * _draw(key, drifted)
+    drifted = persistence * state.distractors + jnp.sqrt(1 - persistence**2) * draw(key)
     return Distracted(inner, drifted), reward, terminated
 
 

@@ -43,7 +43,7 @@ def check_order(log: Any) -> None:
     some = np.unique(log.episodes[above[broken]])[:_SAMPLE]
     own = np.isin(log.episodes, some)
     held, led_to = (
-        pd.Series(_prints(x[rows], log.episodes[rows])).value_counts()
+        pd.Series(fingerprints(x[rows], log.episodes[rows])).value_counts()
         for x, rows in [(log.states, own), (log.next_states, own & ~log.terminated)]
     )
     gaps = held.sub(led_to, fill_value=0).clip(lower=0).sum() - len(some)
@@ -68,9 +68,9 @@ def resets(log: Any, autoreset: bool | None) -> dict[str, np.ndarray]:
     first, last = log.first_rows, log.last_rows
     if autoreset is False or len(first) < 2 or np.mean(first == last) > 0.5:
         return {}
-    finals = _prints(log.next_states[last])
+    finals = fingerprints(log.next_states[last])
     earliest = pd.Series(last).groupby(finals).min()
-    follows = earliest.reindex(_prints(log.states[first])).to_numpy() < first
+    follows = earliest.reindex(fingerprints(log.states[first])).to_numpy() < first
     idle = (log.rewards[first] == 0) & ~log.terminated[first]
     is_chain = follows.mean() >= 0.5
     is_no_chance = is_chain and len(np.unique(finals)) > max(10, len(last) / 2)
@@ -86,7 +86,7 @@ def resets(log: Any, autoreset: bool | None) -> dict[str, np.ndarray]:
     if autoreset:
         marks[first[suspects & idle]] = True
         return {"that a reset took": marks}
-    restarts = np.isin(finals, _prints(log.states[first]))
+    restarts = np.isin(finals, fingerprints(log.states[first]))
     ended = log.terminated[last]
     if is_no_chance and ended.sum() >= 10 and restarts[ended].mean() > 0.8:
         marks[last[restarts & ~ended]] = True
@@ -133,7 +133,7 @@ def meet(these: np.ndarray, rows: np.ndarray, those: np.ndarray, others: np.ndar
     return equal
 
 
-def _prints(states: np.ndarray, episodes: Any = 0) -> np.ndarray:
+def fingerprints(states: np.ndarray, episodes: Any = 0) -> np.ndarray:
     """A number for each row, which equal rows of one episode share."""
     mixers = np.random.default_rng(0).integers(2**63, size=states.shape[1], dtype=np.uint64)
     bits = (states.astype(np.float32) + np.float32(0)).view(np.uint32)

@@ -6,8 +6,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from jsparserl.offline.episodes import meet
+from jsparserl.offline.episodes import fingerprints, meet
 from jsparserl.offline.log import Log
 
 
@@ -55,14 +56,24 @@ class Points:
 
     @cached_property
     def available(self) -> np.ndarray:
-        """[P, A]. At given starts, only flags that are part of the state can say no."""
-        mask, log = np.ones((len(self), len(self.log.labels)), bool), self.log
-        if log.available is not None and log.next_available is not None:
-            known = np.concatenate([log.available, log.next_available[self._following[1]]])
-            mask[: len(known)] = known
-            if self.given is not None and (flags := log.flag_places) is not None:
-                mask[self.starts] = (self.given[:, flags] != 0) | (flags < 0)[None]
-        return mask
+        """[P, A]."""
+        log = self.log
+        if log.available is None or log.next_available is None:
+            return np.ones((len(self), len(log.labels)), bool)
+        known = np.concatenate([log.available, log.next_available[self._following[1]]])
+        if self.given is None:
+            return known
+        if (flags := log.flag_places) is not None:
+            return np.concatenate([known, (self.given[:, flags] != 0) | (flags < 0)[None]])
+        # Without flags in the state, a given start has the actions of the first one like it.
+        kinds = pd.factorize(fingerprints(self.states()))[0]
+        like = np.unique(kinds, return_index=True)[1][kinds[len(known) :]]
+        if (is_new := like >= len(known)).any() and not known.all():
+            raise ValueError(
+                f"the log does not show which actions start {is_new.argmax()} has. Start from "
+                "logged states, or make the flags columns and name them in `load`'s `available`"
+            )
+        return np.concatenate([known, known[like * ~is_new]])
 
     @cached_property
     def own_stages(self) -> np.ndarray:

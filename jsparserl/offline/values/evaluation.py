@@ -92,6 +92,7 @@ def evaluate(
         discount: γ. If neither it nor the horizon is given, a fit's own apply.
         horizon: the number of steps that count.
         start: the states to start from, [s, p] or a DataFrame; by default each episode's first.
+            If the log's `available` are arrays, they must be states that it holds.
         basis: "linear" keeps Q to the raw columns.
         stages: as for `fitted_q`.
         lam: as for `fitted_q`. It chooses the columns of a linear Q.
