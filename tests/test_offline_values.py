@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -270,3 +271,26 @@ def test_a_fit_is_judged_on_new_episodes_that_lack_an_action():
     value = evaluate(one_step(x, actions, rewards), fit, basis="linear")
     assert "are left out" in value.settings["own log"]
     assert holds(value, (2 * np.pi) ** -0.5)
+
+
+@pytest.mark.parametrize("paired", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_simulators_policy_reads_a_log_of_its_features_or_of_its_states(paired):
+    def draw(key):
+        return jax.random.normal(key, (2,))
+
+    def step(key, x, action):
+        return x, x[0] * (2 * action - 1), True
+
+    mirrored = {"features": lambda x, a: -x * (2 * a - 1)} if paired else {}
+    mirrored = mirrored or {"state_features": lambda x: -x}
+    env = jsr.envs.from_functions(
+        draw, step, num_actions=2, horizon=1, feature_names=["u", "v"], **mirrored
+    )
+    fit = jsr.estimate_return(env, jsr.agents.RidgeFQI(200), 201, 1, record="policy").policy(0)
+    log = jsr.offline.collect(env, ROWS)
+    states = log.states[:, :2] * (1 if paired else -1)
+    for same in log, one_step(states, log.actions, log.rewards, names=["x", "y"]):
+        assert evaluate(same, fit, basis="linear").mean == pytest.approx(0.8, abs=0.08)  # E|x|
+    if not paired:
+        with pytest.raises(ValueError, match="could be the simulator's states or"):
+            evaluate(one_step(states, log.actions, log.rewards), fit)

@@ -7,6 +7,7 @@ import numpy as np
 from jsparserl.common.arrays import distribution, real_array
 from jsparserl.offline.fit import Fit
 from jsparserl.offline.fitting.points import Points
+from jsparserl.offline.log import unnamed
 from jsparserl.offline.states import realign
 
 
@@ -61,14 +62,27 @@ def rules_of(policy: Any, points: Points, horizon: int | None) -> Rules:
 def _choices(fit: Fit, points: Points, horizon: int | None, available: np.ndarray) -> np.ndarray:
     if fit.settings.get("available") == "given" and points.log.available is None:
         raise ValueError("this fit's actions are not always available: give the log `available`")
-    if fit.function:
-        states = fit._encode(points.states())
-    elif fit.features == points.log.features:
-        states = points.states(fit._needed)
-    else:
-        states = realign(points.states(), points.log.features, fit.features, fit._needed)
+    states = _as_read_by(fit, points)
     available = available | ~available.any(axis=1, keepdims=True)
     if points.stages is not None:
         return points.by_stage(fit._rule, states, available)[None] > 0
     stages = range(horizon if fit.settings["horizon"] and horizon else 1)
     return np.array([rule > 0 for rule in fit._rules(states, stages, available)])
+
+
+def _as_read_by(fit: Fit, points: Points) -> np.ndarray:
+    """Its needed features. A simulator's log may hold states, or their features as in `collect`."""
+    log, actions = points.log, range(fit.settings.get("paired_actions", 0))
+    if actions and log.names == [f"{name}[{a}]" for a in actions for name in fit.names]:
+        return points.states().reshape(len(points), len(actions), -1)[..., fit._needed]
+    if log.features == fit.features and not actions:
+        return points.states(fit._needed)
+    if not fit.function:
+        return realign(points.states(), log.features, fit.features, fit._needed)
+    if log.features == unnamed(len(fit.features)) and not actions:
+        raise ValueError(
+            "the log's columns have no names, and could be the simulator's states or this policy's "
+            "features. Name features as in `fit.names`, which `collect` does if the simulator has "
+            "`feature_names`, and give states any other names"
+        )
+    return fit._encode(points.states())
