@@ -297,4 +297,4 @@ def test_memory_levels_off_over_many_edits():
         )
 
     first, second = after(range(100)), after(range(100, 200))
-    assert ((second - first) / 100 < [2, 2]).all()  # megabytes and mappings for each edit
+    assert ((second - first) / 100 < [0.5, 0.5]).all()  # megabytes and mappings for each edit

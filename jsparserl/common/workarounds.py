@@ -18,6 +18,7 @@ from jax.interpreters import mlir, xla
 # Runs on an accelerator use the CPU too, for their set-up.
 _REPLACEMENT = {"0.10.2": "0.10.1"}
 _SERIAL_WORK = 5000  # matrices·n³ that no LAPACK routine shares between threads
+_MOST_TRACES = 8000  # several times what the largest run makes
 # On a CPU its product of a matrix and one vector is scalar code, 18 times slower than a sum.
 SLOW_MATRIX_VECTOR = jax.__version_info__ >= (0, 12)
 
@@ -68,6 +69,16 @@ def keep_the_precision_of_literals() -> None:
         internals: Any = jax._src
         for kind in internals.literals.literal_scalar_types:
             internals.dtypes.canonicalize_value_handlers.setdefault(kind, lambda literal: literal)
+
+
+def forget_old_traces() -> None:
+    """From 0.8 on, JAX keeps every trace of a function that lives on, such as those of `jnp`.
+
+    Each version of a user's code adds a few megabytes of them. Compiled programs are not affected.
+    """
+    traces = jax._src.interpreters.partial_eval.trace_to_jaxpr
+    if hasattr(traces, "cache_info") and traces.cache_info().currsize > _MOST_TRACES:
+        traces.cache_clear()
 
 
 def embedding_constants() -> contextlib.AbstractContextManager[Any]:
