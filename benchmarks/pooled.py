@@ -2,8 +2,8 @@
 
 A point with momentum is pushed towards the origin for H = 60 steps. Both sides fit 9,000
 transitions on 200 bumps for each of 3 actions with the default λ, in float32, and evaluate two
-policies by 256 rollouts. The peer forms each action's Gram matrix once, and starts each fit from
-the last.
+policies by 256 rollouts. The peer forms each action's Gram matrix once, starts each fit from
+the last, and reads only the features that a fit uses.
 """
 
 import jax
@@ -64,7 +64,7 @@ def script(seed, tol, violations=None):
     """One seed's greedy return."""
     random = np.random.default_rng(seed)
     x, v, actions, next_x, next_v, rewards = play(random, EXPLORE)
-    ahead, size, groups = bumps(np, next_x[:, None], next_v[:, None]), len(x), []
+    ahead, size, groups = bumps(np, next_x[:, None], next_v[:, None]).T.copy(), len(x), []
     for own in actions == np.arange(3)[:, None]:
         X = bumps(np, x[own, None], v[own, None])
         centre, scale = X.mean(axis=0), X.std(axis=0)
@@ -76,8 +76,9 @@ def script(seed, tol, violations=None):
     weights = np.zeros((HORIZON + 1, 3, len(SHARPNESS)), np.float32)
     intercepts = np.zeros((HORIZON + 1, 3), np.float32)
     for stage in reversed(range(HORIZON)):
-        values = (weights[stage + 1] @ ahead.T + intercepts[stage + 1, :, None]).max(axis=0)
-        y = rewards + values.clip(0, HORIZON)
+        used = np.flatnonzero(weights[stage + 1].any(axis=0))
+        q = weights[stage + 1][:, used] @ ahead[used] + intercepts[stage + 1, :, None]
+        y = rewards + q.max(axis=0).clip(0, HORIZON)
         centred = [y[own] - y[own].mean() for own, *_ in groups]
         lam = 1.4 * np.concatenate(centred).std() * np.sqrt(2 * np.log(2 * 3 * 201) / size)
         for action, (own, X, centre, scale, model) in enumerate(groups):

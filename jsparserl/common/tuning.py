@@ -16,6 +16,7 @@ class Tuning(NamedTuple):
     free_weight: int  # how many times heavier than usual a step may be before a pass serves fewer
     steps_per_check: int  # FISTA's iterations between two looks at its stopping rule
     one_heavy_seed: bool  # whether seeds with large states run one by one, to stay in the cache
+    skips_zeros: bool  # whether a product loops over only the columns that have a weight
     largest_batch: int  # seeds on one device
     comfortable_bytes: float  # a batch grows until its seeds' own data is this large
     most_bytes: float
@@ -32,6 +33,7 @@ CPU = Tuning(
     free_weight=1,
     steps_per_check=1,
     one_heavy_seed=True,
+    skips_zeros=True,
     largest_batch=256,
     comfortable_bytes=28e6,  # glibc maps blocks of over 32 MB afresh at every call
     most_bytes=400e6,
@@ -42,6 +44,7 @@ ACCELERATOR = Tuning(
     free_weight=8,
     steps_per_check=32,
     one_heavy_seed=False,
+    skips_zeros=False,
     largest_batch=65_536,
     comfortable_bytes=float("inf"),
     most_bytes=float("inf"),

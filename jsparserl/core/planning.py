@@ -31,7 +31,7 @@ def exactly(function: Any, mdp: MDP, *arguments: Any) -> Any:
     if is_traced(mdp, arguments):
         return function(mdp, *arguments)
     if not mdp.known.is_tabular:
-        return in_float64(lambda *all_: call_cached(function, *all_), mdp, *arguments)
+        return in_float64(lambda *all_: call_cached(function, *all_, effort="low"), mdp, *arguments)
 
     def precise(leaf: Any) -> np.ndarray:
         array = np.asarray(leaf)

@@ -27,6 +27,20 @@ class SimulatorState(NamedTuple):
     terminated: Array
 
 
+class Code(NamedTuple):
+    """A simulator's lowered functions. A part is empty if none of it is a user's."""
+
+    problem: str
+    exploratory: str
+
+    def version(self) -> Hashable:
+        """As `common/user_code.py` describes it."""
+        code = self.problem + self.exploratory
+        if not cache.says_it_all(code):
+            return object()
+        return hashlib.sha256(code.encode()).hexdigest() if code else None
+
+
 class Simulator(Described):
     """An episodic MDP whose states need not be finitely many. `envs.from_functions` builds one."""
 
@@ -90,25 +104,25 @@ class Simulator(Described):
         """As for an MDP. Here a policy reads the features, so they stay."""
         return self
 
-    def code(self) -> str:
+    def code(self) -> Code:
         """What its users' functions compute now, with their constants."""
-        if not user_code.holds_users_code(self):
-            return ""
-        return traced_code(_call_everything, self, bits.key_bits(0), np.int32(0), np.int32(0))
+        problem, arguments = self.replace(exploratory=None), (bits.key_bits(0), np.int32(0))
+        is_users = map(user_code.holds_users_code, (problem, self.exploratory))
+        calls = (_call_problem, problem, *arguments, np.int32(0)), (_explore, self, *arguments)
+        pairs = zip(calls, is_users, strict=True)
+        return Code(*(traced_code(*call) if users else "" for call, users in pairs))
 
     def version(self) -> Hashable:
         """Tracing its few functions shows whether a whole run has to be traced again."""
-        code = self.code()
-        if not cache.says_it_all(code):
-            return object()
-        return hashlib.sha256(code.encode()).hexdigest() if code else None
+        return self.code().version()
 
     def snapshot(self) -> "Simulator":
         """A copy that later edits to its users' code do not reach, so that its parts stay alike."""
         if not user_code.holds_users_code(self):
             return self
         copy = map_functions(frozen, self)
-        jax.eval_shape(partial(_call_everything, copy), bits.key_bits(0), np.int32(0), np.int32(0))
+        jax.eval_shape(partial(_call_problem, copy), bits.key_bits(0), np.int32(0), np.int32(0))
+        jax.eval_shape(partial(_explore, copy), bits.key_bits(0), np.int32(0))
         return copy.named(self.name)
 
     def reset(self, key: Array) -> SimulatorState:
@@ -216,13 +230,17 @@ def _rollout(key: Array, env: Simulator, policy: Policy) -> Episode:
     return episode._replace(rewards=jnp.where(valid, episode.rewards, jnp.nan))
 
 
-def _call_everything(env: Simulator, key: Array, stage: Array, action: Array) -> Any:
+def _explore(env: Simulator, key: Array, stage: Array) -> Array:
+    return env.exploratory(stage, env.reset(key).state)
+
+
+def _call_problem(env: Simulator, key: Array, stage: Array, action: Array) -> Any:
     state = env.reset(key).state
-    rules = [rule and rule(stage, state) for rule in (env.optimal_q, env.exploratory)]
+    best = env.optimal_q and env.optimal_q(stage, state)
     return (
         env.transition(bits.as_key(key), state, action),
         env.actions.row(state, action),
-        rules,
+        [best],
         env.actions.available and env.actions.available(state),
         state,
     )

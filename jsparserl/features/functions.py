@@ -16,13 +16,13 @@ import numpy as np
 from jsparserl.common import ties
 from jsparserl.common.arrays import distribution, real_array
 from jsparserl.common.functions import Function
+from jsparserl.common.products import CHUNK, product, sparse_product, sum_over_used
 from jsparserl.common.pytree import Array, Node, static
 from jsparserl.features.base import Features, NextQ, Policy
 from jsparserl.features.columns import chosen_entries
 from jsparserl.regressors.rows import CentredRows, Rows
-from jsparserl.regressors.solvers.centred import Centred, product
+from jsparserl.regressors.solvers.centred import Centred
 
-_CHUNK = 8  # features that are computed together, of those that a sparse fit uses
 _FEW = 64  # so few features are always computed in full
 _ENTRIES_AT_ONCE = 2**20
 _SMALL_GRAM = 2**21  # entries
@@ -105,25 +105,18 @@ class FunctionFeatures(Features):
         weights = jnp.reshape(weights, (-1, self.width))
         if not self._computes_columns_apart(state):
             return jnp.sum(self._rows(self.row, state) * weights, axis=1)
-        used = jnp.any(weights != 0, axis=0)
-        order = jnp.flatnonzero(used, size=self.width + _CHUNK, fill_value=self.width)
-        weights = jnp.pad(weights, ((0, 0), (0, 1)))
 
-        def add_chunk(index: Array, total: Array) -> Array:
-            chosen = jax.lax.dynamic_slice_in_dim(order, index * _CHUNK, _CHUNK)
+        def term(chosen: Array, weights: Array) -> Array:
             rows = self._rows(lambda *pair: chosen_entries(self.row, chosen, *pair)[0], state)
-            return total + jnp.sum(rows * weights[:, chosen], axis=1)
+            return jnp.sum(rows * weights, axis=1)
 
-        zeros = jnp.zeros(self.num_actions)
-        return jax.lax.fori_loop(0, -(-used.sum() // _CHUNK), add_chunk, zeros)
+        return sum_over_used(weights, term, jnp.zeros(self.num_actions))
 
     def q_table(self, weights: Array, states: Any) -> jax.Array:
         """`q_values` of n states, [n, A]. It holds the features of only a few states at once."""
         size = len(jax.tree.leaves(states)[0])
         apart = self._computes_columns_apart(jax.tree.map(lambda leaf: leaf[0], states))
-        together = max(
-            1, _ENTRIES_AT_ONCE // (self.num_actions * (_CHUNK if apart else self.width))
-        )
+        together = max(1, _ENTRIES_AT_ONCE // (self.num_actions * (CHUNK if apart else self.width)))
         if together >= size:
             return jax.vmap(self.q_values, (None, 0))(weights, states)
         return jax.lax.map(lambda x: self.q_values(weights, x), states, batch_size=together)
@@ -135,7 +128,7 @@ class FunctionFeatures(Features):
             work.append(chosen_entries(self.row, chosen, state, action)[1])
 
         if self.width > _FEW:
-            jax.eval_shape(probe, np.arange(_CHUNK), state, np.int32(0))
+            jax.eval_shape(probe, np.arange(CHUNK), state, np.int32(0))
         return bool(work) and work[0] <= _FEW
 
     def score(self, weights: Array, fitted: Array | None = None) -> Array:
@@ -152,18 +145,26 @@ class FunctionFeatures(Features):
         if not pays:
             return rows, lambda fit: self.q_table(fit.weights, fold.next_states)
         rows = rows if regressor.reads_rows else rows.with_moments()
-        stored = self._stored_q(fold.next_states)
+        stored = self._stored_q(fold.next_states, regressor.selects)
         if self.available is None:
             return rows, stored
         legal = jax.vmap(self.allowed)(fold.next_states)
         return rows, lambda fit: jnp.where(legal, stored(fit), -jnp.inf)
 
-    def _stored_q(self, states: Any) -> NextQ:
+    def _stored_q(self, states: Any, sparse: bool) -> NextQ:
         """Q at these states, from their stored features unless many actions make those large."""
-        if self.num_actions > _STORED_ACTIONS:
+        if self.num_actions > _STORED_ACTIONS and self.dim == self.width:
             return lambda fit: self.q_table(fit.weights, states)
-        stored = jax.vmap(lambda state: self._rows(self.row, state))(states).reshape(-1, self.width)
-        return lambda fit: product(fit.weights[None], stored, True).reshape(-1, self.num_actions)
+        rows = jax.vmap(lambda state: self._rows(self.row, state))(states)
+        stored = rows.T.reshape(self.width, -1) if sparse else rows.reshape(-1, self.width)
+
+        def next_q(fit: Any) -> Array:
+            weights = fit.weights.reshape(-1, self.width)
+            if sparse:
+                return sparse_product(weights, stored).reshape(self.num_actions, -1).T
+            return product(weights, stored, True).T.reshape(-1, self.num_actions)
+
+        return next_q
 
     def greedy(self, score: Array, slack: Array | float = 0.0) -> Greedy:
         return Greedy(score)
@@ -289,10 +290,6 @@ class StateFeatures(FunctionFeatures):
 
     def _rows(self, entries: Any, state: Any) -> Array:
         return entries(state, jnp.int32(0))[None]
-
-    def _stored_q(self, states: Any) -> NextQ:
-        stored = jax.vmap(self.row, (0, None))(states, jnp.int32(0))
-        return lambda fit: product(fit.weights.reshape(-1, self.width), stored, True).T
 
     def design(self, fold: Any, regressor: Any = None) -> Centred:
         member = jnp.arange(self.num_actions)[:, None] == fold.actions[None]

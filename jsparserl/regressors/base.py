@@ -39,6 +39,8 @@ Solver = Callable[[Samples, Fitted], tuple[Array, Solution, Any]]
 class Regressor(Pytree):
     """A way to fit weights."""
 
+    selects = False  # whether most of its weights are usually 0
+
     @property
     def reads_rows(self) -> bool:
         """Whether Gram matrices cannot stand in for them. A user's code may expect rows."""

@@ -42,6 +42,8 @@ def tail_lam(noise: Array | float, kurtosis: Array, dim: int, size: Array | floa
 class L1Penalised(Penalised):
     """λ multiplies ‖w‖₁."""
 
+    selects = True
+
     def default_penalty(self, samples: Samples) -> Array:
         """`default_lam` times each column's root mean square, and `tail_lam` times its peak."""
         regression, variance = samples.regression, samples.variance()

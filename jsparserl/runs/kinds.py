@@ -136,11 +136,10 @@ class Simulated:
         self._needs_float64 = is_auto and works_in_float64
         with enable_x64(self._needs_float64 or request.precision == "float64"):
             self.env, self.name, self._request = in_callers_precision(env), env.name, request
-            self.version = self.env.version()
-            # Results pair by it, and the exploratory policy is no part of the problem.
-            code = self.env.replace(exploratory=None).code().encode()
-        sizes = env.horizon, env.num_actions
-        self.fingerprint = fingerprint((np.frombuffer(code, np.uint8), *sizes, env))
+            code = self.env.code()
+        # Results pair by the fingerprint, and the exploratory policy is no part of the problem.
+        problem, self.version = np.frombuffer(code.problem.encode(), np.uint8), code.version()
+        self.fingerprint = fingerprint((problem, env.horizon, env.num_actions, env))
 
     def plan(self, needs: Needs, policy: list[Any], asked: Any, history: int | None) -> Plan:
         """As for `Finite`."""

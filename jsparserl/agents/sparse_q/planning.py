@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 
 from jsparserl.agents.sparse_q.memory import Memory
+from jsparserl.common.products import product
 from jsparserl.common.pytree import Array, Node, matmul
 from jsparserl.core.bellman import Backup, bellman_step, fixed_point
 from jsparserl.core.data.transitions import Transitions
 from jsparserl.features.automatic import Basis
 from jsparserl.regressors.base import Fitted, Regress
 from jsparserl.regressors.rows import Targets
-from jsparserl.regressors.solvers.centred import product
 
 _NOISY_RIDGE = 10.0  # is added to a ridge of 1 where the noise is as large as the signal
 _FULL_OPTIMISM = 3.0  # the largest ridge at which the level is the upper bound

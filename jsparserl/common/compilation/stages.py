@@ -110,7 +110,8 @@ class Program:
         forms: Any = tuple(
             (x.form, x.per_seed) if isinstance(x, _Slot) else (x, type(x)) for x in leaves
         )
-        version = self._version if user_code.holds_users_code((function, arguments)) else None
+        is_users = self._version and user_code.holds_users_code((function, arguments))
+        version = self._version if is_users else None
         is_reusable = cache.folder() is not None and type(version) is not object
         stage = (_kept_stage if is_reusable else _Jitted)(
             function, structure, forms, self._devices, (version, self._settings)
@@ -124,6 +125,7 @@ class Program:
                 )
             outputs = [self._slot(x, i < stage.own) for i, x in enumerate(traced.jaxpr.out_avals)]
             size = sum(slot.form.size for slot in outputs)
+            light = light or (bool(self._seeds) and not stage.own)  # it runs once for all seeds
             effort = "low" if light and size <= _LIGHT_ENTRIES else self._effort
             key = traced.jaxpr, effort  # JAX gives a new one after `jax.clear_caches`
             if outputs and (key not in stage.compiled or _failed(stage.compiled[key])):
@@ -222,7 +224,7 @@ def placement(devices: tuple[Any, ...], per_seed: bool = False) -> Any:
     return jax.NamedSharding(_mesh(devices), PartitionSpec(*["seeds"] * per_seed))
 
 
-def call_cached(function: Any, *arguments: Any) -> Any:
+def call_cached(function: Any, *arguments: Any, effort: cache.Effort = "normal") -> Any:
     """`jax.jit(function)(*arguments)`, through the cache, and with users' code as it is now."""
     jitted, function = function, getattr(function, "__wrapped__", function)
     version, placed = user_code.version_of(function, arguments), jax.tree.leaves(arguments)
@@ -232,7 +234,9 @@ def call_cached(function: Any, *arguments: Any) -> Any:
     if is_plain and all(leaf.devices() == default.devices() for leaf in placed):
         with contextlib.suppress(_ClosesOverTracer):
             shared, devices = jax.device_put(arguments, default.device), (default.device,)
-            return Program(lambda stage, *x: stage(function, *x), shared, None, devices, version)()
+            return Program(
+                lambda stage, *x: stage(function, *x), shared, None, devices, version, effort
+            )()
     if version is not None or jitted is function:  # a new function, whose traces JAX lets go
         jitted = jax.jit(lambda *given: function(*given))
     with user_code.tracing(version):

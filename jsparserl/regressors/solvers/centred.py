@@ -6,6 +6,7 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 
+from jsparserl.common.products import product
 from jsparserl.common.pytree import Array, matmul
 from jsparserl.regressors.solvers.design import Design
 
@@ -109,36 +110,27 @@ class Centred(Design):
 
     def gram(self, weights: Array) -> Array:
         """XᵀWX of each group, [G, p, p], at a cost that does not grow with G."""
-        groups, length = self.member.shape
-        group = jnp.argmax(self.member, axis=0)
-        if groups == 1:
-            sources, owners, used = jnp.arange(length)[None], jnp.zeros(1, int), jnp.ones((1, 1))
-        else:  # the rows are put in blocks of one group each
-            size, ranks = max(8, length // (8 * groups)), jnp.cumsum(self.member > 0, axis=1)
-            owned = -(-ranks[:, -1] // size)
-            places = (
-                size * (jnp.cumsum(owned) - owned)[group] + ranks[group, jnp.arange(length)] - 1
-            )
-            slots = (
-                jnp.full((length // size + groups) * size, -1).at[places].set(jnp.arange(length))
-            )
-            sources = jnp.maximum(slots, 0).reshape(-1, size)
-            owners, used = group[sources[:, 0]], (slots >= 0).reshape(-1, size)
-        shifts, kept = (jnp.asarray(x)[owners][:, None] for x in (self.offsets, self.kept))
-        blocks = (jnp.asarray(self.rows)[sources] - shifts) * kept
-        weighted = blocks * (jnp.asarray(weights)[sources] * used)[..., None]
-        products = jnp.einsum("bij,bik->bjk", weighted, blocks, precision="highest")
-        return jnp.zeros((groups, *products.shape[1:]), products.dtype).at[owners].add(products)
+        (groups, length), width = self.member.shape, self.rows.shape[1]
+        # The rows are put in blocks of one group each, so only a block is ever copied.
+        group, ranks = jnp.argmax(self.member, axis=0), jnp.cumsum(self.member > 0, axis=1)
+        size = max(8, length // (8 * groups))
+        owned = -(-ranks[:, -1] // size)
+        places = size * (jnp.cumsum(owned) - owned)[group] + ranks[group, jnp.arange(length)] - 1
+        slots = jnp.full((length // size + groups) * size, -1).at[places].set(jnp.arange(length))
+        rows, offsets, kept = map(jnp.asarray, (self.rows, self.offsets, self.kept))
+
+        def add_block(gram: jax.Array, slots: Array) -> tuple[Array, None]:
+            sources = jnp.maximum(slots, 0)
+            owner, shares = group[sources[0]], jnp.asarray(weights)[sources] * (slots >= 0)
+            block = (rows[sources] - offsets[owner][None]) * kept[owner][None]
+            return gram.at[owner].add(matmul((block * shares[:, None]).T, block)), None
+
+        zeros = jnp.zeros((groups, width, width), rows.dtype)
+        return jax.lax.scan(add_block, zeros, slots.reshape(-1, size))[0]
 
     def dense(self) -> Array:
         blocks = (self.rows[:, None] - self.offsets[None]) * self.kept[None]
         return (blocks * self.member.T[:, :, None]).reshape(-1, self.dim)
-
-
-def product(few: Array, rows: Array, transpose: bool = False) -> Array:
-    """few·rows, or few·rowsᵀ. With one vector XLA on a CPU would use a ten times slower loop."""
-    padded = jnp.pad(few, ((0, int(len(few) == 1)), (0, 0)))
-    return (matmul(rows, padded.T).T if transpose else matmul(padded, rows))[: len(few)]
 
 
 def _stored(table: Array) -> Array:

@@ -103,10 +103,11 @@ def solve(
         for level, size in enumerate(set_sizes(regression)[: 1 if sparse_only else None]):
             step, room = _level(size, regression.dim, accelerate)
             if level == 0:
-                at = drain(partial(_is_pending, _BLOCKS * room), step, problem, at)
+                at = drain(partial(_is_pending, _BLOCKS * room, 1), step, problem, at)
             else:  # few fits come this far, so a pass takes few
                 at = at._replace(counters=at.counters.at[_Status._fields.index("rounds")].min(1))
-                at = drain(partial(_is_pending, room), step, problem, at, size // 4 if size else 2)
+                pending = partial(_is_pending, room, 4)
+                at = drain(pending, step, problem, at, size // 4 if size else 2)
         return Solution(*at[:3], at.status.iterations, at.status.uncertified == 0)
 
     dtype = regression.sums.dtype
@@ -145,10 +146,10 @@ def _level(size: int | None, dim: int, accelerate: bool) -> tuple[Callable[..., 
     return partial(_solve_on_set, size, accelerate), 2 * dim if size == dim else size
 
 
-def _is_pending(room: int, at: _Progress) -> Array:
-    """Whether there is work left, and room for the next round's newcomers."""
+def _is_pending(room: int, share: int, at: _Progress) -> Array:
+    """Whether there is work left, and room for newcomers: up to 1/`share` of the support."""
     _, rounds, active, _, violators = at.status
-    fits = active + jnp.minimum(violators, active) <= room
+    fits = active + jnp.minimum(violators, active // share) <= room
     return (violators > 0) & fits & (rounds < _ROUNDS_PER_SET)
 
 
