@@ -13,10 +13,10 @@ from .core.bandit.model import Bandit as Bandit
 from .core.bellman import bellman_step as bellman_step
 from .core.data.counts import Counts as Counts
 from .core.data.transitions import Transitions as Transitions
+from .core.episodes import State as State
 from .core.model import MDP as MDP
 from .core.planning import optimal_value as optimal_value
 from .core.planning import policy_value as policy_value
-from .core.simulate import State as State
 from .core.simulate import reset as reset
 from .core.simulate import rollout as rollout
 from .core.simulate import step as step

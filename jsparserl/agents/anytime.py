@@ -20,7 +20,7 @@ from jsparserl.agents.protocol import Agent, Needs, Oracles
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
 from jsparserl.core.bellman import FittedQ, backward_pass
-from jsparserl.core.model import Known
+from jsparserl.core.environment import Known
 from jsparserl.features.base import Policy
 from jsparserl.regressors.function import as_regressor
 from jsparserl.regressors.sparse import Lasso
@@ -99,10 +99,7 @@ class AnytimeLassoFQI(Agent):
 
     def init(self, key: Array, known: Known, oracles: Oracles, episodes: Array) -> AnytimeState:
         exploratory = known.per_stage(exploring_policy(self.explore, known, oracles))
-        nothing = FittedQ.nothing(known, exploratory)
-        if not known.is_finite:
-            nothing = nothing._replace(policy=known.actions.greedy(nothing.weights))
-        return AnytimeState(known, exploratory, nothing, jnp.int32(0), jnp.int32(0))
+        return AnytimeState(known, exploratory, FittedQ.nothing(known), jnp.int32(0), jnp.int32(0))
 
     def plan(self, key: Array, state: AnytimeState) -> tuple[Policy, Array]:
         explores = (state.phase % 2 == 0).astype(float)

@@ -11,7 +11,7 @@ from jsparserl.agents.protocol import Agent, Oracles
 from jsparserl.agents.rivals.ucbvi import UCBVI
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array
-from jsparserl.core.model import Known
+from jsparserl.core.environment import Known
 from jsparserl.features.base import Policy
 from jsparserl.theory import formulas
 

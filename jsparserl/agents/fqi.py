@@ -24,9 +24,9 @@ from jsparserl.agents.protocol import Needs, Oracles, Until
 from jsparserl.common.pytree import Array
 from jsparserl.core.bellman import FittedQ, backward_pass
 from jsparserl.core.data.base import Batch
-from jsparserl.core.model import Known
+from jsparserl.core.environment import Known
 from jsparserl.features.base import Policy
-from jsparserl.features.origins import Origins
+from jsparserl.features.origins import Origins, origins_of
 from jsparserl.regressors.base import Penalised, Regressor
 from jsparserl.regressors.function import as_regressor
 from jsparserl.regressors.sparse import Lasso
@@ -94,8 +94,8 @@ class FQI(Exploring):
     def init(self, key: Array, known: Known, oracles: Oracles, episodes: Array) -> FQIState:
         if self.explore != "optimistic":
             return FQIState(known, oracles, None)
-        first = FittedQ.nothing(known, known.per_stage(known.actions.uniform()).astype(float))
-        return FQIState(known, oracles, first, jnp.int32(0))
+        first = known.per_stage(known.actions.uniform()).astype(float)
+        return FQIState(known, oracles, FittedQ.nothing(known)._replace(policy=first), jnp.int32(0))
 
     def plan(self, key: Array, state: FQIState) -> tuple[Policy, Array | int | Until]:
         if state.learned is None:
@@ -160,4 +160,4 @@ class FQI(Exploring):
 def default_origins(known: Known, regressor: Regressor) -> Origins | None:
     """A λ that the user gave is about the raw columns, and only the default may move them."""
     is_default = isinstance(regressor, Penalised) and regressor.lam is None
-    return Origins.of(known.actions) if is_default else None
+    return origins_of(known.actions) if is_default else None

@@ -14,7 +14,7 @@ from jsparserl.common.pytree import enable_x64, is_traced
 from jsparserl.core.bellman import Backup, FittedQ, backward_pass
 from jsparserl.core.data.base import Batch
 from jsparserl.core.data.folds import as_folds
-from jsparserl.core.model import Known
+from jsparserl.core.environment import Known
 from jsparserl.regressors.base import Regressor
 from jsparserl.regressors.function import as_regressor
 from jsparserl.regressors.solvers.solve import ConvergenceWarning
@@ -53,7 +53,7 @@ def fitted_q(known: Any, data: Any, lam: Any = None, *, regressor: Any = None) -
     if not is_traced(learned) and not np.all(learned.converged):
         stages = (np.flatnonzero(~np.asarray(learned.converged)) + 1).tolist()
         warnings.warn(f"the fit did not converge at stages {stages}", ConvergenceWarning, 2)
-    return learned if known.is_finite else learned._replace(policy=known.playable(learned.policy))
+    return learned._replace(policy=known.actions.as_policy(learned.policy))
 
 
 def backup(known: Any, data: Any, lam: Any = None, *, regressor: Any = None) -> Backup:

@@ -2,7 +2,7 @@
 
 import math
 
-from jsparserl.core.model import Known
+from jsparserl.core.environment import Known
 from jsparserl.features.origins import Origins
 from jsparserl.regressors.base import Regressor
 from jsparserl.regressors.solvers.working_set import smallest_penalty

@@ -9,7 +9,7 @@ from jsparserl.agents.fqi import FQIState
 from jsparserl.agents.lasso_fqi import LassoFQI
 from jsparserl.agents.protocol import Needs, Oracles, Stop, Until
 from jsparserl.common.pytree import Array
-from jsparserl.core.model import Known
+from jsparserl.core.environment import Known
 from jsparserl.features.base import Policy
 from jsparserl.theory.hard_layout import INFORMATIVE, gates_of, through_gate
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 from jsparserl.agents.fqi import FQI
 from jsparserl.agents.protocol import Oracles
 from jsparserl.common import checks
-from jsparserl.core.model import Known
+from jsparserl.core.environment import Known
 from jsparserl.regressors.base import Regressor, stage_penalties
 from jsparserl.regressors.dense import Ridge
 from jsparserl.regressors.sparse import Lasso

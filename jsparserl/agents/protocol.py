@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, Self
 
 from jsparserl.common.pytree import Array, Pytree
-from jsparserl.core.model import Known
+from jsparserl.core.environment import Known
 from jsparserl.features.base import Policy
 
 Oracles = Mapping[str, Any]

@@ -5,7 +5,7 @@ from jsparserl.agents.protocol import Agent, Needs, Oracles
 from jsparserl.common.pytree import Array
 from jsparserl.core.bandit import model as bandit
 from jsparserl.core.bandit.policies import uniform
-from jsparserl.core.model import Known
+from jsparserl.core.environment import Known
 from jsparserl.features.base import Policy
 
 

@@ -18,7 +18,7 @@ def product(few: Array, rows: Array, transpose: bool = False) -> Array:
     return (matmul(rows, padded.T).T if transpose else matmul(padded, rows))[: len(few)]
 
 
-def sum_over_used(weights: Array, term: Callable[[Array, Array], Array], zeros: Array) -> Array:
+def sum_over_used(weights: Array, term: Callable[[Array, Array], Array], zeros: Array) -> Any:
     """Σ term(columns[CHUNK], their weights[G, CHUNK]), over those that `weights[G, p]` use."""
     used, width = jnp.any(weights != 0, axis=0), weights.shape[1]
     order = jnp.flatnonzero(used, size=width + CHUNK, fill_value=width)

@@ -4,6 +4,7 @@ Tables, simulators and logs all learn by this step, and policies are evaluated b
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import chex
@@ -12,7 +13,7 @@ import jax.numpy as jnp
 
 from jsparserl.common.pytree import Array
 from jsparserl.core.data.base import Batch
-from jsparserl.core.model import Known
+from jsparserl.core.environment import Known
 from jsparserl.core.units import Units
 from jsparserl.features.base import Features, Policy
 from jsparserl.features.origins import Origins
@@ -95,11 +96,16 @@ class FittedQ(NamedTuple):
     support: Array  # [H, d]: the features that were fitted, whatever a change of units adds
 
     @classmethod
-    def nothing(cls, known: Known, policy: Policy = None) -> "FittedQ":
-        """Before the first fit."""
-        weights = jnp.zeros((known.horizon, known.dim))
-        values = jnp.zeros((known.horizon, known.num_states)) if known.is_finite else weights
-        return cls(weights, values, policy, jnp.ones(known.horizon, bool), weights != 0)
+    def nothing(cls, known: Known) -> "FittedQ":
+        """The fit whose weights are all 0."""
+        zeros = jnp.zeros((known.horizon, known.dim))
+        return jax.vmap(partial(cls.of, known.actions))(zeros, None, jnp.ones(len(zeros), bool))
+
+    @classmethod
+    def of(cls, features: Features, weights: Array, fitted: Any, converged: Array) -> "FittedQ":
+        """One stage of it."""
+        score = features.score(weights, fitted)
+        return cls(weights, features.best(score), features.greedy(score), converged, weights != 0)
 
     def report(self, known: Known) -> dict[str, Array]:
         """What `record=` can keep of it."""
@@ -118,21 +124,14 @@ def backward_pass(
     With known rewards, stage H's targets are all 0. So are its weights, and it reads no fold.
     """
     if origins is not None:
-        learned = backward_pass(
-            known.replace(actions=origins.moved(known.actions)), data, regressor
-        )
-        weights = origins.restore(learned.weights)
-        if not known.is_finite:
-            learned = learned._replace(values=weights, policy=known.actions.greedy(weights))
-        return learned._replace(weights=weights, support=learned.support[:, : known.dim])
+        moved = known.replace(actions=origins.moved(known.actions))
+        return origins.restore(backward_pass(moved, data, regressor))
 
     known = known.replace(actions=known.actions.having_seen(data))  # for the rewards' range
     features, horizon, units = known.actions, known.horizon, Units.of(known, regressor, data)
     regressed = horizon - features.rewards_known  # the number of stages
     if not regressed:  # there may be no data
-        score = features.score(jnp.zeros(known.dim))
-        nothing = FittedQ.nothing(known, features.greedy(score)[None])
-        return nothing._replace(values=features.best(score)[None])
+        return FittedQ.nothing(known)
 
     def backup_on(fold: Array | int, steps: int = 1) -> Backup:
         options: dict[str, Any] = {"steps": steps, "origin": units.origin}
@@ -148,14 +147,7 @@ def backward_pass(
 
         # Stage H is in the scan even if it has no step, so that the policy is never copied.
         fit = jax.lax.cond(stage < regressed, step, lambda: following)
-        score = features.score(fit.weights, fit.solution.fitted)
-        return fit, FittedQ(
-            fit.weights,
-            features.best(score),
-            features.greedy(score),
-            fit.converged,
-            fit.weights != 0,
-        )
+        return fit, FittedQ.of(features, fit.weights, fit.solution.fitted, fit.converged)
 
     learned = jax.lax.scan(back_up, first.zero, jnp.arange(horizon), reverse=True)[1]
     return learned._replace(

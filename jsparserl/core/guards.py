@@ -3,20 +3,25 @@
 from typing import Any
 
 from jsparserl.common.pytree import is_traced
+from jsparserl.core.environment import Environment
 from jsparserl.core.model import MDP
-from jsparserl.core.simulator import Simulator
+
+
+def require_environment(env: Any) -> Any:
+    """Refuses a bandit, a family or anything else."""
+    if not isinstance(env, Environment):
+        hint = ": call the family with a seed for one of its members" * callable(env)
+        raise ValueError(f"expected an MDP from jsparserl.envs, got {type(env).__name__}{hint}")
+    return env
 
 
 def require_mdp(mdp: Any) -> MDP:
-    """Refuses a bandit, a family or anything else."""
-    if isinstance(mdp, Simulator):
+    """Refuses a simulator too."""
+    if not isinstance(require_environment(mdp), MDP):
         raise ValueError(
             "this needs finitely many states, and a simulator's cannot be listed. Estimate values "
             "with jsparserl.estimate_return, or from jsparserl.rollout."
         )
-    if not isinstance(mdp, MDP):
-        hint = ": call the family with a seed for one of its members" * callable(mdp)
-        raise ValueError(f"expected an MDP from jsparserl.envs, got {type(mdp).__name__}{hint}")
     return mdp
 
 

@@ -8,8 +8,8 @@ from jsparserl.common import checks
 from jsparserl.common.arrays import real_array
 from jsparserl.common.functions import Function
 from jsparserl.common.pytree import Array, is_traced
-from jsparserl.core.guards import require_mdp
-from jsparserl.core.model import MDP, Known
+from jsparserl.core.environment import Environment, Known
+from jsparserl.core.guards import require_environment, require_mdp
 from jsparserl.core.planning import exact_optimum
 from jsparserl.core.simulator import Simulator
 from jsparserl.features.base import Policy
@@ -18,7 +18,7 @@ from jsparserl.features.functions import uniform_over_best
 __all__ = ["exploratory", "greedy", "mix", "optimal", "uniform"]
 
 
-def uniform(mdp: MDP | Simulator | Known) -> Policy:
+def uniform(mdp: Environment | Known) -> Policy:
     """Uniform over each state's actions. An agent may pass its `known`.
 
     Args:
@@ -30,7 +30,7 @@ def uniform(mdp: MDP | Simulator | Known) -> Policy:
     return _known(mdp).actions.uniform()
 
 
-def exploratory(mdp: MDP | Simulator) -> Policy:
+def exploratory(mdp: Environment) -> Policy:
     """The policy that agents get as their `exploratory` oracle.
 
     Args:
@@ -39,10 +39,10 @@ def exploratory(mdp: MDP | Simulator) -> Policy:
     Returns:
         For a table, probabilities [S, A] or [H, S, A].
     """
-    return (mdp if isinstance(mdp, Simulator) else require_mdp(mdp)).exploratory
+    return require_environment(mdp).exploratory
 
 
-def optimal(mdp: MDP | Simulator) -> Policy:
+def optimal(mdp: Environment) -> Policy:
     """Uniform over the optimal actions of each stage and state.
 
     Args:
@@ -58,7 +58,7 @@ def optimal(mdp: MDP | Simulator) -> Policy:
     return jax.tree_util.Partial(_optimal, mdp.actions, mdp.optimal_q)
 
 
-def greedy(mdp: MDP | Simulator | Known, weights: Any) -> Policy:
+def greedy(mdp: Environment | Known, weights: Any) -> Policy:
     """The policy that a learner with these weights plays: uniform over the best actions.
 
     Args:
@@ -75,12 +75,11 @@ def greedy(mdp: MDP | Simulator | Known, weights: Any) -> Policy:
             f"got {list(weights.shape)}"
         )
     features, stages = known.actions, jax.numpy.broadcast_to(weights, (known.horizon, known.dim))
-    if not known.is_finite:
-        return features.checked(features.greedy(stages), known.horizon)
-    return jax.vmap(lambda stage: features.greedy(features.score(stage)))(stages)
+    rules = jax.vmap(lambda stage: features.greedy(features.score(stage)))(stages)
+    return features.as_policy(rules)
 
 
-def mix(mdp: MDP | Simulator | Known, share: Any, one: Policy, other: Policy) -> Policy:
+def mix(mdp: Environment | Known, share: Any, one: Policy, other: Policy) -> Policy:
     """At each step, `one` with probability `share`, and otherwise `other`.
 
     Args:
@@ -94,9 +93,7 @@ def mix(mdp: MDP | Simulator | Known, share: Any, one: Policy, other: Policy) ->
 
 
 def _known(mdp: Any) -> Known:
-    if isinstance(mdp, Known):
-        return mdp
-    return (mdp if isinstance(mdp, Simulator) else require_mdp(mdp)).known
+    return mdp if isinstance(mdp, Known) else require_environment(mdp).known
 
 
 def _optimal(features: Any, optimal_q: Function, stage: Array, state: Any) -> Array:

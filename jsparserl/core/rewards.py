@@ -3,6 +3,8 @@
 Each function may be given the key that drew the transitions: its noise is independent of them.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
@@ -10,12 +12,11 @@ from jsparserl.common import bits
 from jsparserl.common.gamma import log_gammas
 from jsparserl.common.pytree import Array
 from jsparserl.core.data.counts import Counts
-from jsparserl.core.model import MDP
 
 _STREAM = 2**31 - 1  # past those of the samplers
 
 
-def with_noise(key: Array, mdp: MDP, rewards: Array, visits: Array | int = 1) -> Array:
+def with_noise(key: Array, mdp: Any, rewards: Array, visits: Array | int = 1) -> Array:
     """The mean of what so many visits earn, given their rewards without noise."""
     if mdp.hidden_rewards is None:
         return rewards
@@ -23,14 +24,14 @@ def with_noise(key: Array, mdp: MDP, rewards: Array, visits: Array | int = 1) ->
     return rewards + mdp.hidden_rewards.noise * normals / jnp.sqrt(jnp.maximum(visits, 1))
 
 
-def cell_rewards(mdp: MDP) -> jax.Array:
+def cell_rewards(mdp: Any) -> jax.Array:
     """The reward of each outcome without noise, [K, S, A]."""
     table = mdp.outcomes
     rewards = mdp.rewards[..., None] if table.rewards is None else table.rewards
     return jnp.moveaxis(jnp.broadcast_to(rewards, table.probabilities.shape), -1, 0)
 
 
-def with_earnings(key: Array, mdp: MDP, counts: Counts) -> Counts:
+def with_earnings(key: Array, mdp: Any, counts: Counts) -> Counts:
     """Folds of counts, with exactly the distribution of rewards that playing them would give.
 
     The mean of n Gaussian rewards is N(r, σ²/n). Their squared deviations from it are independent

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,10 +13,9 @@ import numpy as np
 from jsparserl.common import bits, categorical, user_code
 from jsparserl.common.compilation import cache
 from jsparserl.common.compilation.stages import call_cached, traced_code
-from jsparserl.common.described import Described
 from jsparserl.common.functions import Function, frozen, map_functions
 from jsparserl.common.pytree import Array, static, total_bytes
-from jsparserl.core.model import Episode, Known
+from jsparserl.core.environment import Environment, Episode
 from jsparserl.features.base import Policy
 
 
@@ -41,10 +41,9 @@ class Code(NamedTuple):
         return hashlib.sha256(code.encode()).hexdigest() if code else None
 
 
-class Simulator(Described):
+class Simulator(Environment):
     """An episodic MDP whose states need not be finitely many. `envs.from_functions` builds one."""
 
-    known: Known
     first_state: Function  # key -> state
     transition: Function  # (key, state, action) -> (next state, reward, terminated)
     exploratory: Policy
@@ -54,21 +53,6 @@ class Simulator(Described):
     checks_optimum: bool = static(default=False)  # whether a run first tests it on the simulator
 
     kind, name = "simulator", "custom simulator"
-
-    @property
-    def horizon(self) -> int:
-        """H."""
-        return self.known.horizon
-
-    @property
-    def num_actions(self) -> int:
-        """A."""
-        return self.known.num_actions
-
-    @property
-    def dim(self) -> int:
-        """d, the length of a stage's weights."""
-        return self.known.dim
 
     @property
     def actions(self) -> Any:
@@ -85,10 +69,6 @@ class Simulator(Described):
         """Whether it states Q* or V*, without which there is no regret."""
         return self.optimal_q is not None or self.optimal_value is not None
 
-    def checked_policy(self, policy: Any, name: str = "policy") -> Policy:
-        """A user's policy as a callable pytree, or a ValueError."""
-        return self.actions.checked(policy, self.horizon, name)
-
     def sizes(self) -> dict[str, Any]:
         return {
             "actions": str(self.num_actions),
@@ -97,27 +77,22 @@ class Simulator(Described):
         }
 
     def state_bytes(self) -> int:
-        """The size of one state, in the current precision."""
         return total_bytes(jax.eval_shape(self.reset, bits.key_bits(0)))
-
-    def without_vectors(self) -> "Simulator":
-        """As for an MDP. Here a policy reads the features, so they stay."""
-        return self
 
     def code(self) -> Code:
         """What its users' functions compute now, with their constants."""
-        problem, arguments = self.replace(exploratory=None), (bits.key_bits(0), np.int32(0))
-        is_users = map(user_code.holds_users_code, (problem, self.exploratory))
-        calls = (_call_problem, problem, *arguments, np.int32(0)), (_explore, self, *arguments)
-        pairs = zip(calls, is_users, strict=True)
-        return Code(*(traced_code(*call) if users else "" for call, users in pairs))
+        problem, key, zero = self.replace(exploratory=None), bits.key_bits(0), np.int32(0)
+        holds = user_code.holds_users_code
+        return Code(
+            traced_code(_call_problem, problem, key, zero, zero) if holds(problem) else "",
+            traced_code(_explore, self, key, zero) if holds(self.exploratory) else "",
+        )
 
     def version(self) -> Hashable:
         """Tracing its few functions shows whether a whole run has to be traced again."""
         return self.code().version()
 
     def snapshot(self) -> "Simulator":
-        """A copy that later edits to its users' code do not reach, so that its parts stay alike."""
         if not user_code.holds_users_code(self):
             return self
         copy = map_functions(frozen, self)
@@ -126,7 +101,6 @@ class Simulator(Described):
         return copy.named(self.name)
 
     def reset(self, key: Array) -> SimulatorState:
-        """`jsparserl.reset`."""
         state = jax.tree.map(jnp.asarray, self.first_state(bits.as_key(key)))
         state = jax.tree.map(lambda x: x.astype(x.dtype) if jax.typeof(x).weak_type else x, state)
         return SimulatorState(state, jnp.int32(0), self._is_stuck(state))
@@ -160,8 +134,13 @@ class Simulator(Described):
         available = self.actions.available
         return jnp.bool_(False) if available is None else ~jnp.any(available(state))
 
+    def take_step(self, key: Array, state: Any, action: Any) -> tuple[Any, Array, Array]:
+        return call_cached(_step, bits.key_bits(key), self, state, action)
+
+    def episode(self, key: Array, policy: Policy) -> Episode:
+        return play_episode(key, self, policy)[0]  # a run's evaluator says what went wrong
+
     def rollout(self, key: Array, policy: Policy) -> Episode:
-        """`jsparserl.rollout`."""
         return call_cached(_rollout, bits.key_bits(key), self, self.checked_policy(policy))
 
     def play(self, key: Array, policy: Policy, keep: Callable[["Move"], Any]) -> Any:
@@ -222,6 +201,13 @@ def play_episode(key: Array, env: Simulator, policy: Policy) -> tuple[Episode, A
     last, (steps, valid) = env.walk(key, policy, keep)
     states = jax.tree.map(lambda x, y: jnp.concatenate([x, y[None]]), steps.states, last.state)
     return steps._replace(states=states), valid
+
+
+@jax.jit
+def _step(key: Array, env: Simulator, state: Any, action: Array) -> tuple[Any, ...]:
+    chex.assert_shape([state.time, action], ())
+    state, reward = env.step(key, state, action)
+    return state, reward, state.terminated | (state.time >= env.horizon)
 
 
 @jax.jit

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jsparserl.common.pytree import Array, namespace
-from jsparserl.core.model import Known
+from jsparserl.core.environment import Known
 from jsparserl.regressors.base import Regressor
 
 

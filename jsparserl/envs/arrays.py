@@ -10,7 +10,8 @@ from jsparserl.common import checks
 from jsparserl.common.arrays import distribution, mask, real_array, shaped
 from jsparserl.common.pytree import Array, is_traced, namespace, xp_matmul
 from jsparserl.core.dynamics import Outcomes
-from jsparserl.core.model import MDP, Known
+from jsparserl.core.environment import Known
+from jsparserl.core.model import MDP
 from jsparserl.envs.layouts import standard_layout
 from jsparserl.features.constant_weights import constant_weights
 from jsparserl.features.table import TableFeatures

@@ -10,7 +10,7 @@ from jsparserl.common import bits, checks
 from jsparserl.common.cosine import cos_of_turns
 from jsparserl.common.functions import Function
 from jsparserl.common.pytree import Array
-from jsparserl.core.model import Known
+from jsparserl.core.environment import Known
 from jsparserl.core.simulator import Simulator
 from jsparserl.features.functions import PairFeatures
 

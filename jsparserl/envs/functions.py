@@ -12,7 +12,7 @@ from jax.extend.core import Literal
 from jsparserl.common import bits, checks, user_code
 from jsparserl.common.functions import Function
 from jsparserl.common.pytree import is_traced
-from jsparserl.core.model import Known
+from jsparserl.core.environment import Known
 from jsparserl.core.simulator import Simulator
 from jsparserl.features.functions import FunctionFeatures, PairFeatures, StateFeatures, same
 from jsparserl.features.maps import FeatureMap

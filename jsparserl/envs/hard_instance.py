@@ -10,7 +10,8 @@ from jsparserl.common.arrays import real_array
 from jsparserl.common.pytree import Array, is_traced, namespace
 from jsparserl.common.tables import call_text
 from jsparserl.core.dynamics import LinearDynamics
-from jsparserl.core.model import MDP, Known
+from jsparserl.core.environment import Known
+from jsparserl.core.model import MDP
 from jsparserl.envs.arrays import checked_horizon
 from jsparserl.features.action_sets import cube, fixed, product, sparse_signs, units
 from jsparserl.features.structured.blocks import Layout

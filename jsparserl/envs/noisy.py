@@ -9,7 +9,7 @@ import numpy as np
 from jsparserl.common import bits, checks
 from jsparserl.common.functions import Function
 from jsparserl.common.pytree import Array
-from jsparserl.core.model import Known
+from jsparserl.core.environment import Known
 from jsparserl.core.simulator import Simulator
 from jsparserl.features import maps
 from jsparserl.features.functions import StateFeatures

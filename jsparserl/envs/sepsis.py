@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jsparserl.core.model import MDP, Known
+from jsparserl.core.environment import Known
+from jsparserl.core.model import MDP
 from jsparserl.envs.arrays import checked_horizon, from_arrays
 from jsparserl.features.per_action import PerAction, PerActionTable
 

@@ -10,7 +10,8 @@ from jsparserl.common import checks
 from jsparserl.common.arrays import shaped
 from jsparserl.common.pytree import Array, is_traced
 from jsparserl.core.dynamics import LinearDynamics
-from jsparserl.core.model import MDP, Known
+from jsparserl.core.environment import Known
+from jsparserl.core.model import MDP
 from jsparserl.envs.arrays import checked_horizon, checked_initial
 from jsparserl.features.action_sets import ActionSet
 from jsparserl.features.structured.blocks import Layout

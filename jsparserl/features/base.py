@@ -13,7 +13,10 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
-from jsparserl.common.pytree import Array, Node
+import jax
+import jax.numpy as jnp
+
+from jsparserl.common.pytree import Array, Node, array_module
 from jsparserl.regressors.base import Fitted
 from jsparserl.regressors.rows import Rows
 from jsparserl.regressors.solvers.design import Design
@@ -60,6 +63,22 @@ class Features(Node, abc.ABC):
     @abc.abstractmethod
     def uniform(self) -> Rule:
         """The rule that is uniform over all actions."""
+
+    def as_policy(self, rules: Any) -> Policy:
+        """Rules from `greedy`, in the form that is played."""
+        return rules
+
+    def playable(self, policy: Any, horizon: int) -> Policy:
+        """What an agent's `plan` gave, with its shape checked."""
+        return self.checked(policy, horizon)
+
+    def per_stage(self, policy: Policy, horizon: int) -> Policy:
+        """The policy in a form that has the same shapes whether or not it is stationary."""
+        return policy
+
+    @abc.abstractmethod
+    def table(self, user: str, reason: str = "") -> Any:
+        """Itself if it is a table, or a ValueError that says who needs one, and why."""
 
     def mixed(self, share: Array, one: Policy, other: Policy) -> Policy:
         """At each step `one` with probability `share`, and otherwise `other`."""
@@ -153,6 +172,14 @@ class FiniteFeatures(Features):
     @abc.abstractmethod
     def feature_sizes(self) -> Array:
         """The sizes that the features have, to judge the precision that a fit needs."""
+
+    def playable(self, policy: Any, horizon: int) -> Policy:
+        return self.checked(jax.tree.map(jnp.asarray, policy), horizon)
+
+    def per_stage(self, policy: Policy, horizon: int) -> Policy:
+        if not self.is_stationary(policy):
+            return policy
+        return array_module(policy).broadcast_to(policy, (horizon, *policy.shape))
 
     def is_stationary(self, policy: Policy) -> bool:
         """Whether a policy is a single rule."""

@@ -15,6 +15,7 @@ import numpy as np
 
 from jsparserl.common import ties
 from jsparserl.common.arrays import distribution, real_array
+from jsparserl.common.chunks import map_in_chunks
 from jsparserl.common.functions import Function
 from jsparserl.common.products import CHUNK, product, sparse_product, sum_over_used
 from jsparserl.common.pytree import Array, Node, static
@@ -24,7 +25,7 @@ from jsparserl.regressors.rows import CentredRows, Rows
 from jsparserl.regressors.solvers.centred import Centred
 
 _FEW = 64  # so few features are always computed in full
-_ENTRIES_AT_ONCE = 2**20
+_AT_ONCE = 2**20  # entries
 _SMALL_GRAM = 2**21  # entries
 _STORED_ACTIONS = 8
 
@@ -51,6 +52,18 @@ class FunctionFeatures(Features):
     @property
     def rewards_known(self) -> bool:
         return False
+
+    @property
+    def num_states(self) -> int:
+        """There is no such number."""
+        raise ValueError("a simulator's states cannot be counted, so it has no num_states")
+
+    def table(self, user: str, reason: str = "") -> Any:
+        raise ValueError(
+            f"{user} needs a tabular MDP, and cannot be used on a simulator, whose states "
+            "cannot be listed. LassoFQI, RidgeFQI, FQI, AnytimeLassoFQI, LSVIUCB and RLSVI "
+            "run on both."
+        )
 
     @abc.abstractmethod
     def row(self, state: Any, action: Array) -> Array:
@@ -114,12 +127,10 @@ class FunctionFeatures(Features):
 
     def q_table(self, weights: Array, states: Any) -> jax.Array:
         """`q_values` of n states, [n, A]. It holds the features of only a few states at once."""
-        size = len(jax.tree.leaves(states)[0])
-        apart = self._computes_columns_apart(jax.tree.map(lambda leaf: leaf[0], states))
-        together = max(1, _ENTRIES_AT_ONCE // (self.num_actions * (CHUNK if apart else self.width)))
-        if together >= size:
-            return jax.vmap(self.q_values, (None, 0))(weights, states)
-        return jax.lax.map(lambda x: self.q_values(weights, x), states, batch_size=together)
+        first = jax.tree.map(lambda leaf: leaf[0], states)
+        entries = self.num_actions * (CHUNK if self._computes_columns_apart(first) else self.width)
+        entries = max(entries, sum(map(np.size, jax.tree.leaves(first))))
+        return map_in_chunks(lambda x: self.q_values(weights, x), states, _AT_ONCE // entries)
 
     def _computes_columns_apart(self, state: Any) -> bool:
         work = []
@@ -211,6 +222,9 @@ class FunctionFeatures(Features):
                 "jsparserl.policies.greedy(env, weights) makes one from weights."
             )
         return self._constant_policy(distribution(name, table))
+
+    def as_policy(self, rules: Greedy) -> Policy:
+        return self._callable(rules)
 
     def _callable(self, policy: Any) -> Policy:
         if isinstance(policy, Greedy):

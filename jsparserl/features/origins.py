@@ -1,7 +1,8 @@
 """Columns measured from origins of their own, so that a default penalty ignores the user's."""
 
-from typing import Any, Self, cast
+from typing import Any, cast
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -17,53 +18,59 @@ _FLOAT32_SHIFT = 256  # of a column's range
 
 
 class Origins(Node):
-    """How a fit sees the features: shifted, and with a column of ones if they hold no constant.
+    """How a fit sees a simulator's features: with a column of ones. It centres its own rows."""
 
-    A simulator's fit centres its own rows, so it needs only the ones.
-    """
-
-    shifts: Array | None = None  # [d], for a table
-    constant: Array | None = None  # the weights that give the moved columns a score of 1
-    users_constant: Array | None = None  # [d]: and the user's columns; or zeros
-    float64: bool = static(default=False)  # whether a shift would cancel float32's digits
-
-    @classmethod
-    def of(cls, features: Any) -> Self | None:
-        """Worked out on the host. None if the features need no change."""
-        if isinstance(features, PairFeatures):
-            return cls()
-        if type(features) is not TableFeatures or features.one_hot:
-            return None
-        rows, used = np.asarray(cast(Matrix, features.matrix).transposed).T, features.available
-        used = np.asarray(used).reshape(-1)
-        shifts = _shifts(rows if used.all() else rows[used])
-        users: Array = np.asarray(features.constant_weights())
-        users = users if users.any() else constant_weights(rows, used)
-        if users.any() and not shifts.any():
-            return None
-        constant = constant_weights(rows - shifts, used) if shifts.any() else users
-        ones = np.eye(1, len(shifts) + 1, len(shifts))[0]
-        is_far = np.any(abs(shifts) > _FLOAT32_SHIFT * np.ptp(rows[used], axis=0))
-        return cls(shifts, constant if constant.any() else ones, users, bool(is_far))
+    float64: bool = static()  # whether a shift would cancel float32's digits
 
     def moved(self, features: Any) -> Any:
         """The features as the fit sees them."""
-        if self.shifts is None:
-            return _WithOnes(**vars(features) | {"width": features.width + 1})
+        return _WithOnes(**vars(features) | {"width": features.width + 1})
+
+    def restore(self, learned: Any) -> Any:
+        """A `FittedQ` on the user's columns. An intercept that none can hold is left out."""
+        parts = learned._replace(converged=None)
+        return jax.tree.map(lambda x: x[:, :-1], parts)._replace(converged=learned.converged)
+
+
+class TableOrigins(Origins):
+    """A table's features are shifted, and get a column of ones if they hold no constant."""
+
+    shifts: Array  # [d]
+    constant: Array  # the weights that give the moved columns a score of 1
+    users_constant: Array  # [d]: and the user's columns; or zeros
+
+    def moved(self, features: Any) -> Any:
         columns, used = features.matrix.transposed, features.available.reshape(1, -1)
-        ones = jnp.ones((len(cast(Array, self.constant)) - len(columns), used.size))
+        ones = jnp.ones((len(self.constant) - len(columns), used.size))
         columns = jnp.concatenate([columns - self.shifts[:, None], ones]) * used
         scales = jnp.sqrt(jnp.sum(columns**2, axis=1) / used.sum())
         means = columns.sum(axis=1) / used.sum()
         return features.replace(matrix=Matrix(columns, scales), means=means, constant=self.constant)
 
-    def restore(self, weights: Array) -> Array:
-        """Weights [H, d] of the user's columns. An intercept that none can hold is left out."""
-        if self.shifts is None:
-            return weights[:, :-1]
-        weights, ones = jnp.split(weights, [len(self.shifts)], axis=1)
+    def restore(self, learned: Any) -> Any:
+        weights, ones = jnp.split(learned.weights, [len(self.shifts)], axis=1)
         intercepts = ones.sum(axis=1) - matmul(weights, self.shifts)
-        return weights + jnp.outer(intercepts, jnp.asarray(self.users_constant))
+        weights += jnp.outer(intercepts, jnp.asarray(self.users_constant))
+        return learned._replace(weights=weights, support=learned.support[:, : len(self.shifts)])
+
+
+def origins_of(features: Any) -> Origins | None:
+    """Worked out on the host. None if the features need no change."""
+    if isinstance(features, PairFeatures):
+        return Origins(False)
+    if type(features) is not TableFeatures or features.one_hot:
+        return None
+    rows, used = np.asarray(cast(Matrix, features.matrix).transposed).T, features.available
+    used = np.asarray(used).reshape(-1)
+    shifts = _shifts(rows if used.all() else rows[used])
+    users: Array = np.asarray(features.constant_weights())
+    users = users if users.any() else constant_weights(rows, used)
+    if users.any() and not shifts.any():
+        return None
+    constant = constant_weights(rows - shifts, used) if shifts.any() else users
+    ones = np.eye(1, len(shifts) + 1, len(shifts))[0]
+    is_far = np.any(abs(shifts) > _FLOAT32_SHIFT * np.ptp(rows[used], axis=0))
+    return TableOrigins(bool(is_far), shifts, constant if constant.any() else ones, users)
 
 
 def _shifts(rows: np.ndarray) -> np.ndarray:

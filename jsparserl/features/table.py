@@ -58,6 +58,9 @@ class TableFeatures(FiniteFeatures):
         rows = np.eye(self.dim) if self.matrix is None else self.matrix.transposed.T
         return rows.reshape(self.num_states, self.num_actions, self.dim)
 
+    def table(self, user: str, reason: str = "") -> "TableFeatures":
+        return self
+
     def reward_range(self) -> tuple[Array, Array]:
         if self.reward_bounds is not None:
             return self.reward_bounds[:2]

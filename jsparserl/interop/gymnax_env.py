@@ -8,6 +8,7 @@ from gymnax.environments import environment, spaces
 
 from jsparserl.common.pytree import Array, Node
 from jsparserl.core import simulate
+from jsparserl.core.episodes import State
 from jsparserl.interop.observations import observer_for
 
 
@@ -66,9 +67,7 @@ class MDPEnvironment(environment.Environment):
         lacking = (jnp.arange(mdp.num_actions) == action) & ~mdp.available[state.index]
         substitute = mdp.known.actions.sample(choosing, mdp.known.actions.uniform(), state.index)
         played = jnp.where(lacking.any(), substitute, action)
-        moved, reward, _ = simulate.step(
-            moving, mdp, simulate.State(state.index, state.time), played
-        )
+        moved, reward, _ = simulate.step(moving, mdp, State(state.index, state.time), played)
         return EnvState(*moved), reward
 
     def get_obs(self, state: Any, params: Any = None, key: Array | None = None) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 from jsparserl.agents.protocol import Needs
 from jsparserl.common import bits
 from jsparserl.common.categorical import LARGEST_TABLE
+from jsparserl.common.chunks import map_in_chunks
 from jsparserl.common.compilation.stages import Stage, inline
 from jsparserl.common.pytree import Array, Node, static
 from jsparserl.core import count_sampling, sampling
@@ -16,11 +17,11 @@ from jsparserl.core.data.base import Batch
 from jsparserl.core.data.counts import Counts
 from jsparserl.core.data.transitions import Episodes
 from jsparserl.core.model import MDP
-from jsparserl.core.simulate import rollout
-from jsparserl.core.simulator import Simulator, play_episode
 from jsparserl.features.base import Policy
 from jsparserl.runs.evaluation import single_episodes
 from jsparserl.runs.simulation import Request
+
+_BYTES_AT_ONCE = 2**25  # of states; playing copies them several times
 
 
 class History(Node):
@@ -87,26 +88,32 @@ class PlayedEpisodes(Collector):
     sampler = "episodes"
 
     def draw(self, key: Array, mdp: Any, policy: Policy, lengths: Array) -> Any:
-        def play(key: Array) -> Any:
-            is_simulator = isinstance(mdp, Simulator)  # its evaluator says what went wrong
-            return play_episode(key, mdp, policy)[0] if is_simulator else rollout(key, mdp, policy)
+        def play(given: tuple[Array, Array]) -> Any:
+            steps, known = mdp.episode(given[0], policy)._asdict(), mdp.known.rewards_known
+            return self._kept(Episodes(**steps, played=given[1], rewards_known=known))
 
         # Each episode has its own counter, so its draws do not depend on how many are played.
         counters = np.indices((self.drawn_folds, self.width), np.uint32)
-        keys = jnp.stack(bits.threefry(bits.key_bits(key), *counters), axis=-1)
-        played = jnp.arange(self.width)[None] < lengths[:, None]
-        return Episodes(
-            **jax.vmap(jax.vmap(play))(keys)._asdict(),
-            played=played,
-            rewards_known=mdp.known.rewards_known,
-        )
+        keys = jnp.stack(bits.threefry(bits.key_bits(key), *counters), axis=-1).reshape(-1, 2)
+        played = (jnp.arange(self.width)[None] < lengths[:, None]).reshape(-1)
+        at_once = _BYTES_AT_ONCE // (mdp.horizon * mdp.state_bytes())
+        return jax.tree.map(self._by_fold, map_in_chunks(play, (keys, played), at_once))
+
+    def _kept(self, episode: Episodes) -> Any:
+        return episode
+
+    def _by_fold(self, leaf: Array) -> Array:
+        return leaf.reshape(self.drawn_folds, self.width, *leaf.shape[1:])
 
 
 class PlayedTransitions(PlayedEpisodes):
     """The same as a list of steps."""
 
-    def draw(self, key: Array, mdp: Any, policy: Policy, lengths: Array) -> Batch:
-        return super().draw(key, mdp, policy, lengths).transitions()
+    def _kept(self, episode: Episodes) -> Batch:
+        return jax.tree.map(lambda leaf: leaf[None, None], episode).transitions()
+
+    def _by_fold(self, leaf: Array) -> Array:
+        return leaf.reshape(self.drawn_folds, self.width * leaf.shape[2], *leaf.shape[3:])
 
 
 class OneEpisode(PlayedEpisodes):

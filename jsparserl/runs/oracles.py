@@ -11,10 +11,8 @@ from jsparserl.theory import covariances, linear_fit, restricted
 
 def active_set(mdp: MDP) -> Array | None:
     """The support that the MDP states, or else the one that Definition 2.1 identifies, if any."""
-    if mdp.support is not None:
+    if mdp.support is not None or not mdp.known.is_finite:
         return mdp.support
-    if not mdp.known.is_finite:
-        return None
     if covariances.has_own_indicators(mdp):
         return mdp.available.reshape(-1)
     if is_traced(mdp):

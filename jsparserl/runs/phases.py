@@ -155,8 +155,8 @@ class PhaseLoop(Loop):
         keys = _Keys(*jnp.stack(pairs, axis=-1))
         policy, asked = self.agent.plan(bits.as_key(keys.planning), state)
         policy = mdp.known.playable(policy)
-        if mdp.known.is_tabular and user_code.holds_users_code(self.agent):  # ours fill them
-            policy = mdp.with_empty_rows_filled(policy)
+        if user_code.holds_users_code(self.agent):  # ours leave nothing out
+            policy = mdp.completed(policy)
         left = self.checkpoints[-1] - account.regret.played
         if not isinstance(asked, Until):
             return keys, policy, left if last else jnp.clip(asked, 0, left).astype(left.dtype)

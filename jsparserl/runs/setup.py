@@ -11,7 +11,7 @@ from jsparserl.agents.protocol import Agent, Needs, Until
 from jsparserl.common import bits, checks, user_code
 from jsparserl.common.pytree import enable_x64, total_bytes
 from jsparserl.core.bandit.model import Bandit
-from jsparserl.core.model import MDP
+from jsparserl.core.environment import Environment
 from jsparserl.core.simulator import Simulator
 from jsparserl.runs.kinds import Finite, Simulated
 from jsparserl.runs.oracles import consult
@@ -93,7 +93,7 @@ def _set_up(kind: Finite | Simulated, agent: Agent, request: Request) -> Simulat
 
 
 def _check_kinds(env: Any, agent: Any) -> None:
-    if not isinstance(env, MDP | Simulator) and not takes_a_key(env):
+    if not isinstance(env, Environment) and not takes_a_key(env):
         raise ValueError(
             "the environment must come from jsparserl.envs, or be a function from a key to an MDP; "
             f"got {type(env).__name__}. To run your own reset and step, pass them to "

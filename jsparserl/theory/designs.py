@@ -11,8 +11,9 @@ from jsparserl.common import checks
 from jsparserl.common.arrays import distribution, real_array, shaped
 from jsparserl.common.pytree import Array, in_float64
 from jsparserl.core.dynamics import Outcomes
+from jsparserl.core.environment import Known
 from jsparserl.core.guards import require_concrete, require_mdp
-from jsparserl.core.model import MDP, Known
+from jsparserl.core.model import MDP
 from jsparserl.features.table import TableFeatures
 from jsparserl.regressors.solvers.solve import ConvergenceWarning
 from jsparserl.theory import ascent, covariances

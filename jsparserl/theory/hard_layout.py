@@ -7,7 +7,7 @@ import numpy as np
 from jsparserl.common import checks
 from jsparserl.common.arrays import real_array
 from jsparserl.common.pytree import Array, is_traced, namespace
-from jsparserl.core.model import Known
+from jsparserl.core.environment import Known
 from jsparserl.features.base import Policy
 from jsparserl.features.structured.sets import StructuredFeatures
 from jsparserl.features.structured.sparse_sets import SparseSigns, Units

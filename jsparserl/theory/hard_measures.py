@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparserl.common.pytree import Array, matmul
-from jsparserl.core.model import MDP, Known
+from jsparserl.core.environment import Known
+from jsparserl.core.model import MDP
 from jsparserl.features.base import Policy
 from jsparserl.features.structured.sets import StructuredFeatures
 from jsparserl.features.structured.sparse_sets import SparseSigns

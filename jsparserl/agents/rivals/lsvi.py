@@ -15,7 +15,7 @@ from jsparserl.agents.rivals.online_ridge import DenseRidge, DiagonalRidge, Line
 from jsparserl.agents.rivals.stored_steps import StoredSteps, greedy_rule, sampled_columns
 from jsparserl.common import checks
 from jsparserl.common.pytree import Array, in_float64, matmul
-from jsparserl.core.model import Known
+from jsparserl.core.environment import Known
 from jsparserl.features.base import Policy
 from jsparserl.features.units import ColumnUnits, with_levels
 

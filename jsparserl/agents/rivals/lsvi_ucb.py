@@ -5,7 +5,7 @@ import math
 
 from jsparserl.agents.rivals.lsvi import LSVI, Exploration
 from jsparserl.agents.rivals.optimistic import Optimistic
-from jsparserl.core.model import Known
+from jsparserl.core.environment import Known
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -6,7 +6,7 @@ from typing import Any
 from jsparserl.agents.protocol import Agent, Needs
 from jsparserl.agents.rivals import value_iteration as vi
 from jsparserl.common import checks
-from jsparserl.core.model import Known
+from jsparserl.core.environment import Known
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

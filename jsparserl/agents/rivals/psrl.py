@@ -11,7 +11,7 @@ from jsparserl.agents.rivals import value_iteration as vi
 from jsparserl.common import bits, checks, gamma
 from jsparserl.common.pytree import Array
 from jsparserl.core.data.transitions import Episodes
-from jsparserl.core.model import Known
+from jsparserl.core.environment import Known
 from jsparserl.features.base import Policy
 
 _REWARD_STREAM = 1000  # past those of the transitions' draws

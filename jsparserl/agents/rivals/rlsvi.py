@@ -11,7 +11,7 @@ from jsparserl.agents.rivals.lsvi import LSVI, Exploration
 from jsparserl.agents.rivals.online_ridge import LinearModel
 from jsparserl.common import gamma
 from jsparserl.common.pytree import Array
-from jsparserl.core.model import Known
+from jsparserl.core.environment import Known
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

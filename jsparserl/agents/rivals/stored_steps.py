@@ -13,7 +13,7 @@ from jsparserl.agents.rivals import value_iteration as vi
 from jsparserl.agents.rivals.online_ridge import DenseRidge, LinearModel, Totals, leverages
 from jsparserl.common import bits
 from jsparserl.common.pytree import Array, matmul
-from jsparserl.core.model import Known
+from jsparserl.core.environment import Known
 from jsparserl.features.functions import FunctionFeatures, uniform_over_best
 from jsparserl.features.units import ColumnUnits
 

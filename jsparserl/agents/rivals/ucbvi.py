@@ -12,7 +12,7 @@ from jsparserl.agents.rivals import value_iteration as vi
 from jsparserl.agents.rivals.optimistic import Optimistic
 from jsparserl.common.pytree import Array
 from jsparserl.core.data.transitions import Episodes
-from jsparserl.core.model import Known
+from jsparserl.core.environment import Known
 from jsparserl.features.base import Policy
 
 

@@ -14,7 +14,7 @@ from jsparserl.common import checks, lanes, ties
 from jsparserl.common.pytree import Array, namespace
 from jsparserl.core.data.counts import Counts
 from jsparserl.core.data.transitions import Episodes, Transitions
-from jsparserl.core.model import Known
+from jsparserl.core.environment import Known
 from jsparserl.core.units import reward_units
 from jsparserl.features.base import Policy
 

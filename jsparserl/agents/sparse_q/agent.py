@@ -13,7 +13,7 @@ from jsparserl.agents.sparse_q.memory import Memory
 from jsparserl.agents.sparse_q.planning import FADING, QFunction, refit
 from jsparserl.common import checks, tuning
 from jsparserl.common.pytree import Array, matmul
-from jsparserl.core.model import Known
+from jsparserl.core.environment import Known
 from jsparserl.features.automatic import Basis
 from jsparserl.features.base import Policy
 from jsparserl.features.functions import StateFeatures, uniform_over_best

@@ -13,7 +13,7 @@ from jsparserl.common.pytree import Array, is_traced, namespace
 from jsparserl.core.data.base import Batch
 from jsparserl.core.data.counts import Counts, Visits
 from jsparserl.core.data.transitions import Episodes, Transitions
-from jsparserl.core.model import Episode, Known
+from jsparserl.core.environment import Episode, Known
 
 
 def as_folds(known: Known, data: Any) -> Batch:

@@ -49,6 +49,17 @@ class StructuredFeatures(FiniteFeatures):
     def dim(self) -> int:
         return self.layout.dim
 
+    @property
+    def num_actions(self) -> int:
+        """There are too many to number."""
+        return self.table("num_actions")
+
+    def table(self, user: str, reason: str = "") -> Any:
+        raise ValueError(
+            f"{user} needs tabular actions{reason and f', because {reason}'}, and this MDP's "
+            "are structured. jsparserl.envs.to_table enumerates those of a small one."
+        )
+
     def highest(self, weights: Array) -> Array:
         """max φᵀw in each state, without the reward; in NumPy for concrete arguments."""
         total = self.layout.constant_score(weights)

@@ -119,7 +119,7 @@ class Centred(Design):
         slots = jnp.full((length // size + groups) * size, -1).at[places].set(jnp.arange(length))
         rows, offsets, kept = map(jnp.asarray, (self.rows, self.offsets, self.kept))
 
-        def add_block(gram: jax.Array, slots: Array) -> tuple[Array, None]:
+        def add_block(gram: jax.Array, slots: jax.Array) -> tuple[jax.Array, None]:
             sources = jnp.maximum(slots, 0)
             owner, shares = group[sources[0]], jnp.asarray(weights)[sources] * (slots >= 0)
             block = (rows[sources] - offsets[owner][None]) * kept[owner][None]

@@ -8,6 +8,7 @@ import numpy as np
 import scipy  # it loads scipy.special on first use
 
 from jsparserl.common import bits
+from jsparserl.common.chunks import map_in_chunks
 from jsparserl.common.compilation.stages import call_cached
 from jsparserl.common.pytree import Array
 from jsparserl.core.policies import optimal
@@ -140,9 +141,4 @@ def _sample(keys: Array, env: Simulator) -> tuple[Array, ...]:
         return *played, optimal_q(env, move.stage, move.before), following
 
     play = partial(env.play, policy=policy, keep=keep)
-    at_once = max(1, _CHEAP_BYTES // env.state_bytes())
-    return (
-        jax.vmap(play)(keys)
-        if at_once >= len(keys)
-        else jax.lax.map(play, keys, batch_size=at_once)
-    )
+    return map_in_chunks(play, keys, _CHEAP_BYTES // env.state_bytes())
