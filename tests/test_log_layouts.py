@@ -271,5 +271,34 @@ def test_a_time_limit_that_cut_the_longest_episodes_is_no_ending_on_the_clock():
     steps = np.tile(np.arange(5), 200)
     frame = pd.DataFrame({"episode": np.arange(1000) // 5, "x": 0.0, "action": 0, "reward": 1})
     ends = (steps == 4) & (frame.episode < 20)
-    assert unforeseen_ending(load(frame.assign(terminated=ends)), np.arange(1)) is None
+    with pytest.warns(match="at step 5, 20 episodes terminate and 180 are cut off"):
+        assert unforeseen_ending(load(frame.assign(terminated=ends)), np.arange(1)) is None
     assert unforeseen_ending(load(frame, terminated=True), np.arange(1)) == 5
+
+
+def customers(months, leaving=(0.2,) * 6):
+    """4,000 episodes that end with a chance in each month, and are watched for so many months."""
+    random = np.random.default_rng(0)
+    leaves = random.random((4000, 6)) < np.array([leaving])
+    there = (leaves.cumsum(axis=1) == leaves) & (leaves.cumsum(axis=1).cumsum(axis=1) <= 1)
+    episode, step = np.nonzero(there & (np.arange(6)[None] < np.resize(months, (4000, 1))))
+    rows = {"episode": episode, "step": step, "terminated": leaves[episode, step]}
+    return pd.DataFrame(rows).assign(x=episode, action=0, reward=1.0)
+
+
+@pytest.mark.parametrize("months", [2, 3, [1, 2, 3, 4, 5, 6]])
+def test_cutting_episodes_off_does_not_make_endings_more_common(months):
+    frame = customers(months)
+    log = load(frame)
+    assert log.terminated.mean() == pytest.approx(0.2, abs=0.012)
+    assert len(log.rewards) + sum(log.left_out.values()) == len(frame)
+    shuffled = load(frame.sample(frac=1, random_state=0))
+    assert set(log.states[log.terminated, 0]) == set(shuffled.states[shuffled.terminated, 0])
+
+
+def test_endings_stay_where_they_come_on_the_clock_or_no_outcome_was_lost():
+    trial = customers(3, leaving=(0.1, 0.1, 0.98, 0, 0, 0))
+    assert load(trial).terminated.sum() == trial.terminated.sum()
+    frame = customers(3)
+    waiting = frame[(frame.step == 2) & ~frame.terminated].assign(step=3, reward=np.nan)
+    assert load(pd.concat([frame, waiting])).terminated.sum() == frame.terminated.sum()

@@ -12,6 +12,7 @@ from jsparserl.common import checks
 from jsparserl.offline.arrays import from_arrays
 from jsparserl.offline.columns import MISSING, Feature, Table, listed, spelling
 from jsparserl.offline.log import Log, some
+from jsparserl.offline.reading.censoring import surplus_endings
 from jsparserl.offline.reading.layouts import Layout, arrange
 from jsparserl.offline.reading.roles import (
     USUAL,
@@ -52,6 +53,11 @@ def load(
     If every feature `x` has a column `next_x` or `x_next`, those hold the next state. Otherwise it
     is the episode's next row, and a last row that did not terminate is only a next state. Names
     match in any letter case, and a column that is called as its argument need not be named.
+
+    Losing only the last rows that did not terminate would make endings look too common. So at each
+    step the same share of the endings is left out, unless episodes end on the clock there. This
+    assumes that the state does not decide who is cut off. A last row whose action or reward is
+    empty counts as no loss.
 
     It also reads these layouts:
 
@@ -186,13 +192,15 @@ def _assemble(
     leads_on = ~layout.last
     if has_next:
         leads_on |= ~np.all([table.missing(x) for x in following.values()], axis=0)
-    kept = layout.acted & (leads_on | layout.ends)
+    lost = layout.acted & ~leads_on & ~layout.ends
+    surplus = surplus_endings(layout, roles, lost)
+    kept = layout.acted & ~lost & ~surplus
     if not kept.any():
         raise ValueError(
             "every episode is one row with no next state. If each ends there, set terminated=True"
         )
     if not is_told:
-        _warn_of_lost_rewards(table, roles["reward"], layout.acted & ~kept)
+        _warn_of_lost_rewards(table, roles["reward"], lost)
 
     rows, onward = np.flatnonzero(kept), ~layout.ends[kept]
     successors = rows[onward] + (not has_next)
@@ -230,7 +238,8 @@ def _assemble(
     log.next_states[log.terminated] = log.states[log.terminated]
     left_out = {
         "that hold only a last state": int(np.sum(~layout.acted)),
-        "that were cut off with no next state": int(np.sum(layout.acted & ~kept)),
+        "that were cut off with no next state": int(lost.sum()),
+        "that terminated, to keep endings in proportion": int(surplus.sum()),
     }
     places = {str(label): place for place, label in enumerate(log.labels)}
     log = dataclasses.replace(
