@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -106,7 +107,11 @@ def test_a_dry_run_notices_a_record_that_no_agent_has():
         def report(self, state):
             return {"chance": state}
 
-    assert len(jsr.studies.list_cells(**keys, agents=["uniform", Telling], record="chance")) == 2
+    # The agent without that record is still compared.
+    study = jsr.sweep(**keys, agents=["uniform", Telling], record="chance").dataset
+    chances = study["record_chance"].values.reshape(2, 2)
+    assert np.isnan(chances[0]).all() and (chances[1] >= 0.25).all()
+    assert np.isfinite(study["regret"]).all()
 
 
 def test_a_vast_grid_is_refused_without_being_listed():

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from jsparserl.common import checks
 from jsparserl.runs.estimate import assemble
 from jsparserl.runs.evaluation.cumulative import padded
 from jsparserl.runs.job import Job
-from jsparserl.runs.recorders import as_recorders
+from jsparserl.runs.recorders import Ending, Named, Recorder, as_recorders
 from jsparserl.runs.results.result import Result
 from jsparserl.runs.simulation import Outcome
 from jsparserl.studies import cluster
@@ -54,6 +55,18 @@ class RunSpec:
         library = versions(), edit_since_import()
         # The traced program also holds what the code read from files, or imported as it ran.
         return Digest(self.code.text, job.digest, settled, sorted(options.items()), library).text
+
+
+@dataclasses.dataclass(frozen=True)
+class _WhereGiven(Named):
+    def finish(self, notes: Any, ending: Ending) -> dict[str, Any]:
+        given = map(checks.plain, [*ending.report, *ending.measures])
+        return super().finish(notes, ending) if checks.plain(self.name) in given else {}
+
+
+def where_given(record: Any) -> list[Recorder]:
+    """Recorders that pass over an agent without their name, so that it can still be compared."""
+    return [_WhereGiven(x.name) if type(x) is Named else x for x in as_recorders(record)]
 
 
 def _with_end_of_exploring(job: Job) -> Job:

@@ -19,7 +19,7 @@ from jsparserl.studies.cells import Cells
 from jsparserl.studies.dataset import DatasetBuilder
 from jsparserl.studies.grid import check_jobs, make_grid
 from jsparserl.studies.reading import read_spec
-from jsparserl.studies.runs import Runner, RunSpec
+from jsparserl.studies.runs import Runner, RunSpec, where_given
 from jsparserl.studies.spec import Cell, StudySpec
 from jsparserl.studies.study import Study
 from jsparserl.studies.values import describe, settings_text
@@ -45,8 +45,9 @@ def sweep(
       inside a `tune` table that has all of its names.
     - `outside`: tables of `file`, `label`, `cumulative` and `decimal`, as for `Study.with_outside`.
     - `checkpoints`: a number of even ones, or a list. A cell keeps those up to its own N.
-    - `record`: diagnostics that are one number for each seed, such as "gap". Checking them compiles
-      one program, even in a dry run.
+    - `record`: diagnostics that are one number for each seed, such as "gap" or an entry of an
+      agent's `report`. `study.dataset` holds them as `record_NAME`, with NaN for an agent that has
+      none. Checking each compiles one program, even in a dry run.
     - `band`: "pointwise" or "simultaneous", around curves.
     - `title` and `plot`, such as `{x = "dim", log = true}`. `x = "episode"` draws curves.
     - `sampler`, `precision`, `batch_size` and `rollouts`, as for `estimate_regret`.
@@ -149,21 +150,21 @@ class _Sweep:
             _try_every_value(agent.label, agent.build, (x | y for x in own for y in extras))
         environments = (cell.environment for cell in cells)
         _try_every_value("environment", spec.build_environment, environments)
-        if spec.options["record"]:
-            self._check_records()
+        for record in spec.options["record"]:
+            self._check_record(record)
 
     def dataset(self, batches: dict[str, int]) -> Any:
         """All that is known so far."""
         return outside.attached(self.builder.dataset(batches), self.outside)
 
-    def _check_records(self) -> None:
-        """Refuses records that no agent has. Only its program tells what an agent reports."""
+    def _check_record(self, record: Any) -> None:
+        """Refuses a record that no agent has. Only its program tells what an agent reports."""
         unknown = []
         for cell in {cell.agent.label: cell for cell in self.grid.cells}.values():
             cell = cell.tuned(self.candidates.get(cell.agent.label, [{}])[0])
             try:
                 with warnings.catch_warnings(action="ignore"):  # the cell will give them
-                    self._run_spec(cell, 0).job().compile()
+                    self._run_spec(cell, 0).job(record=record).compile()
                 return
             except Exception as error:  # any other is this cell's own failure
                 unknown += [error] * str(error).startswith("unknown record")
@@ -230,7 +231,8 @@ class _Sweep:
         if self._built[0] != wanted:
             self._built = wanted, self.spec.build_environment(cell.environment, instance)
         trial = {"seeds": range(self.spec.tuning_seeds), "checkpoints": [], "record": ()}
-        changes: dict[str, Any] = trial if instance >= tuning.FIRST_INSTANCE else {}
+        report = {"record": where_given(self.spec.options["record"])}
+        changes: dict[str, Any] = trial if instance >= tuning.FIRST_INSTANCE else report
         return self.spec.run(cell, instance, self._built[1], **changes)
 
     @contextlib.contextmanager
