@@ -294,3 +294,50 @@ def test_a_simulators_policy_reads_a_log_of_its_features_or_of_its_states(paired
     if not paired:
         with pytest.raises(ValueError, match="could be the simulator's states or"):
             evaluate(one_step(states, log.actions, log.rewards), fit)
+
+
+@pytest.mark.parametrize("effects", [{"a": 0, "b": 10}, {"a": 0, "b": 10, "c": -20}])
+def test_a_categorys_slope_compares_two_states_that_exist(effects):
+    random, states, noise = normal(0)
+    chances = [0.55, 0.45] if len(effects) == 2 else [0.4, 0.35, 0.25]
+    plans = pd.Series(random.choice(list(effects), ROWS, p=chances))
+    frame = pd.DataFrame({"x": states[:, 0], "plan": plans, "action": states[:, 1] > 0})
+    rewards = plans.map(effects) + 5 * abs(frame.x) + frame.x + noise
+    fit = fitted_q(load(frame.assign(reward=rewards), terminated=True), horizon=1, resamples=0)
+    true = {"plan=a": -10, "plan=b": 10, "plan=c": -20}
+    slopes = fit.table().drop("x")
+    assert fit.basis and len(slopes) >= len(effects) - 1
+    for name, row in slopes.iterrows():
+        np.testing.assert_allclose(row, true[name], atol=1)
+
+    np.testing.assert_array_equal(fit.q_values(frame[:3].to_dict("list")), fit.q_values(frame[:3]))
+    assert fit.q_values({"plan": "b", "x": 1.0}) == pytest.approx(16, abs=1)
+    with pytest.raises(ValueError, match=r"one value or n .* plan \[1\], x \[2\]"):
+        fit.act({"plan": "b", "x": [1.0, 2.0]})
+
+
+def test_a_policy_may_name_its_actions():
+    _, states, noise = normal(0)
+    actions = np.where(states[:, 1] > 0, "wait", "call")
+    log = one_step(states, actions, (actions == "call") * states[:, 0] + noise)
+    named, numbered = (
+        evaluate(log, policy, horizon=1, basis="linear")
+        for policy in (
+            lambda x: np.where(x[:, 1] > 0, "wait", "call"),
+            lambda x: np.eye(2)[(x[:, 1] > 0).astype(int)],
+        )
+    )
+    assert named.mean == numbered.mean and holds(named, 0)
+    with pytest.raises(ValueError, match=r"actions \(call, wait\), got 'Call'"):
+        evaluate(log, lambda x: ["Call"] * len(x), horizon=1)
+
+
+def test_a_fit_acts_on_a_dictionary_that_holds_a_vector():
+    _, states, noise = normal(0)
+    states, actions = states[:, :3], states[:, 3] > 0
+    rewards = actions * (states @ [1, 2, 3]) + noise
+    log = one_step(states, actions, rewards, names=["at[0]", "at[1]", "speed"])
+    fit = fitted_q(log, horizon=1, basis="linear", resamples=0)
+    for rows in states[:2], states[0]:
+        named = {"speed": rows[..., 2], "at": rows[..., :2]}
+        np.testing.assert_array_equal(fit.q_values(named), fit.q_values(rows))

@@ -31,8 +31,8 @@ class Fit:
 
     A cautious fit takes penalty·√leverage(x, a) off that. With a horizon there are H stages,
     counted from 0, and with a discount alone there is one. The weights are in the log's own units.
-    `states` is always an array [n, p] in the order of `names`, or a DataFrame or a file, whose
-    columns are found by name.
+    `states` is always an array [n, p] in the order of `names`, or a DataFrame, a dictionary or a
+    file. Their columns are found by name, and only those that the fit reads are needed.
     """
 
     weights: np.ndarray  # [stages, A, p]
@@ -92,7 +92,9 @@ class Fit:
     def table(self, stage: int = 0) -> pd.DataFrame:
         """The weights of the selected features, with a column for each action.
 
-        With a basis they are the mean slopes of the curves that `plot` draws.
+        With a basis they are the mean slopes of the curves that `plot` draws, so a category's is
+        what it adds to Q in place of another: that of most rows, or else one that was not selected,
+        or else the commonest.
         """
         weights = self.weights[self._stage(stage)][:, self._ranked].T
         if self.basis:
@@ -116,8 +118,7 @@ class Fit:
         """Draws how the gaps between actions change with each of up to 12 selected features.
 
         The others stay at their middle values, and a line is faint where the log hardly shows its
-        action. The panels take the place of `ax`, and the first
-        one is returned.
+        action. The panels take the place of `ax`, and the first one is returned.
         """
         shown = self._ranked[: fit_plots.MOST_PANELS]
         profiles, stage = [], self._stage(stage)
@@ -183,6 +184,15 @@ class Fit:
         columns = {self.features[place].column for place in read}
         return np.flatnonzero([feature.column in columns for feature in self.features])
 
+    @cached_property
+    def _categories(self) -> list[list[int]]:
+        """The `_needed` indicators of each column of text."""
+        groups: dict[str, list[int]] = {}
+        for place in self._needed:
+            if self.features[place].category:
+                groups.setdefault(self.features[place].column, []).append(place)
+        return [group for group in groups.values() if len(group) > 1]
+
     def _profile(self, place: int, stage: int) -> tuple[np.ndarray, ...]:
         """One feature's values over its range, Q[values, A], and the states, which are middling."""
         middle, spread = np.zeros(len(self.features)), self.scales.copy()
@@ -195,9 +205,11 @@ class Fit:
         is_flag = (low, high) == (0, 1) and ranges[1, place] in (0, 1)
         values = np.linspace(low, high, 2 if is_flag else _POINTS)
         rows = np.tile(ranges[1, self._needed], (len(values), 1))
-        if self.features[place].category:  # the column's other categories give way
-            own = [self.features[x].column == self.features[place].column for x in self._needed]
-            rows[-1, own & np.array([bool(self.features[x].category) for x in self._needed])] = 0
+        for group in self._categories:  # a state is in exactly one of a column's categories
+            others = [x for x in group if x != place]
+            usual = max(others, key=lambda x: (ranges[1, x], x not in self._kept, self.scales[x]))
+            rows[:, np.searchsorted(self._needed, others)] = 0
+            rows[:, np.searchsorted(self._needed, usual)] = 1 - values if place in group else 1
         rows[:, np.searchsorted(self._needed, place)] = values
         return values, next(self._q_values(rows, [stage])), rows
 

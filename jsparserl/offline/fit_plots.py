@@ -42,7 +42,11 @@ def draw_gaps(
             panel.plot(values, gaps, color=line.get_color(), alpha=0.2, linewidth=0.8)
             if len(values) == 2:
                 line.set_marker("o")
-                panel.set_xticks(values)
+        if len(values) == 2:
+            panel.set_xticks(values)
+        else:  # long numbers would run together
+            panel.locator_params(axis="x", nbins=4)
+            panel.xaxis.get_offset_text().set_fontsize(8)
         kept = "" if np.isnan(share) else f"\nselected in {share:.0%} of resamples"
         panel.set_xlabel(plots.literal(name) + kept, fontsize=8)
         panel.tick_params(labelsize=8)

@@ -1,6 +1,6 @@
 """New rows in the features that a fit or a log already has, whatever their columns' order."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,10 @@ from jsparserl.offline.reading.sources import plain_columns, read_table
 
 
 def encode(rows: Any, features: Sequence[Feature], needed: np.ndarray) -> np.ndarray:
-    """The `needed` features of an array [n, p], a DataFrame or a file, as [n, len(needed)]."""
+    """The `needed` features of an array [n, p] or of named columns, as [n, len(needed)]."""
     wanted = [features[place] for place in needed]
+    if isinstance(rows, Mapping):
+        rows = _as_frame(rows, {feature.column for feature in features})
     if isinstance(rows, pd.Series) and rows.index.dtype.kind == "O":  # one row of a frame
         rows = rows.to_frame().T.infer_objects()
     if isinstance(rows, str | Path):
@@ -44,6 +46,21 @@ def encode(rows: Any, features: Sequence[Feature], needed: np.ndarray) -> np.nda
         if (blank := table.missing(column)).any():
             table.refuse(column, blank, "the value is missing, and the log had none missing there")
     return table.matrix(wanted, np.arange(len(table.frame)))
+
+
+def _as_frame(columns: Mapping[Any, Any], names: set[str]) -> pd.DataFrame:
+    """From a value or n values for each name. A simulator's vector `x` is `x[0]`, `x[1]`, …"""
+    arrays: dict[Any, np.ndarray] = {}
+    for name, values in columns.items():
+        array = np.atleast_1d(np.asarray(values))
+        if f"{name}[0]" in names and name not in names:
+            arrays |= {f"{name}[{place}]": x for place, x in enumerate(np.atleast_2d(array).T)}
+        else:
+            arrays[name] = array
+    if len({x.shape for x in arrays.values()}) != 1 or any(x.ndim > 1 for x in arrays.values()):
+        shapes = ", ".join(f"{name} {list(x.shape)}" for name, x in arrays.items())
+        raise ValueError(f"states need one value or n for each of the fit's `names`, got {shapes}")
+    return pd.DataFrame(arrays)
 
 
 def for_many(function: Any, settings: dict[str, Any]) -> Any:

@@ -87,8 +87,9 @@ def evaluate(
 
     Args:
         log: it may hold episodes that the policy was fitted on.
-        policy: a `Fit`, "logged" for the policy that wrote the log, "uniform", or a function from
-            states [n, p] to probabilities [n, A], with the actions in the order of `log.labels`.
+        policy: a `Fit`, "logged" for the policy that wrote the log, "uniform", or a function of
+            states [n, p], whose columns are `log.names`. It returns n actions, or probabilities
+            [n, A] in the order of `log.labels`.
         discount: γ. If neither it nor the horizon is given, a fit's own apply.
         horizon: the number of steps that count.
         start: the states to start from, [s, p] or a DataFrame; by default each episode's first.
@@ -170,7 +171,8 @@ def _logged(problem: Problem, starts: Any, options: Any, random: Any) -> Value:
         return Value(mean, _by_method(mean, mean, mean), influences, shocks, skews)
     blind: dict[str, Any] = dict.fromkeys(("propensities", "available", "next_available"))
     log = dataclasses.replace(log, actions=0 * log.actions, labels=np.array(["logged"]), **blind)
-    return _estimate(dataclasses.replace(problem, log=log), "uniform", starts, options, random)
+    value = _estimate(dataclasses.replace(problem, log=log), "uniform", starts, options, random)
+    return dataclasses.replace(value, settings=value.settings | {"propensities": "not needed"})
 
 
 def _on_some(problem: Problem, episodes: np.ndarray, *arguments: Any) -> Value:

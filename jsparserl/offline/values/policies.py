@@ -7,7 +7,7 @@ import numpy as np
 from jsparserl.common.arrays import distribution, real_array
 from jsparserl.offline.fit import Fit
 from jsparserl.offline.fitting.points import Points
-from jsparserl.offline.log import unnamed
+from jsparserl.offline.log import some, unnamed
 from jsparserl.offline.states import realign
 
 
@@ -30,7 +30,7 @@ def rules_of(policy: Any, points: Points, horizon: int | None) -> Rules:
     elif isinstance(policy, str) and policy == "uniform":
         choices, table = labels, np.ones((1, len(points), len(labels)), bool)
     elif callable(policy):
-        rule = real_array("policy(states)", policy(points.states()))
+        rule = real_array("policy(states)", _as_probabilities(policy(points.states()), labels))
         # Actions that are numbered from 0 may go on past those that were logged.
         numbered = labels.dtype.kind in "iu" and 0 == labels[0] <= labels[-1] < rule.shape[-1]
         choices = np.arange(rule.shape[-1]) if numbered else labels
@@ -57,6 +57,20 @@ def rules_of(policy: Any, points: Points, horizon: int | None) -> Rules:
     stages, lost = np.nonzero(~table.any(axis=-1))
     table[stages, lost, :-1] = points.available[lost]
     return Rules(table)
+
+
+def _as_probabilities(answer: Any, labels: np.ndarray) -> Any:
+    """A function may name an action for each state, as `Fit.act` does."""
+    if np.ndim(answer) != 1:
+        return answer
+    actions = np.asarray(answer)
+    taken = actions.astype(object)[:, None] == labels.astype(object)[None]
+    if (stray := ~taken.any(axis=1)).any():
+        raise ValueError(
+            "policy(states) must be probabilities [n, A], or n of the log's actions "
+            f"({some(labels)}), got {actions[stray].tolist()[0]!r}"
+        )
+    return taken.astype(float)
 
 
 def _choices(fit: Fit, points: Points, horizon: int | None, available: np.ndarray) -> np.ndarray:
