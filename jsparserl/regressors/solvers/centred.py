@@ -46,6 +46,7 @@ class Centred(Design):
         references = _stored(references)
         # Padding may hold a terminal state, whose features need not exist.
         rows = jnp.where(weights[:, None] > 0, rows - _for_rows(references, member), 0)
+        rows = jax.lax.optimization_barrier(rows)  # or XLA keeps the raw rows, and two copies
         shares = member * weights[None]
         totals = shares.sum(axis=1, keepdims=True)
         shifts = product(shares, rows) / jnp.where(totals > 0, totals, 1)

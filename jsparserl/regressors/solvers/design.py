@@ -1,8 +1,10 @@
 """Regressions and their solutions. A matrix is an operator, so one solver serves every kind."""
 
 import abc
+import dataclasses
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 
 from jsparserl.common.pytree import Array, Node, matmul, static
@@ -40,6 +42,10 @@ class Design(Node, abc.ABC):
         """The columns' largest absolute entries, or for even columns a cheaper figure, [dim]."""
         return self.magnitudes(weights)
 
+    def for_many_products(self) -> "Design":
+        """A copy in the form in which `predict` is fastest."""
+        return self
+
     def dense(self) -> Array:
         """X itself, [rows, dim]."""
         return self.columns(jnp.arange(self.dim)).T
@@ -75,6 +81,20 @@ class Matrix(Design):
 
     def dense(self) -> Array:
         return jnp.asarray(self.transposed).T
+
+    def for_many_products(self) -> Design:
+        return _BothWays(
+            self.transposed, self.scales, rows=jax.lax.optimization_barrier(self.dense())
+        )
+
+
+class _BothWays(Matrix):
+    """On a CPU a product is twice as fast with the matrix on the left. Barriers keep it there."""
+
+    rows: Array = dataclasses.field(kw_only=True)
+
+    def predict(self, coef: Array) -> Array:
+        return jax.lax.optimization_barrier(matmul(self.rows, coef))
 
 
 class Identity(Design):

@@ -107,7 +107,7 @@ def solve(
             else:  # few fits come this far, so a pass takes few
                 at = at._replace(counters=at.counters.at[_Status._fields.index("rounds")].min(1))
                 pending = partial(_is_pending, room, 4)
-                at = drain(pending, step, problem, at, size // 4 if size else 2)
+                at = drain(pending, step, problem, at, size // 4 if size else 1)
         return Solution(*at[:3], at.status.iterations, at.status.uncertified == 0)
 
     dtype = regression.sums.dtype
@@ -206,6 +206,8 @@ def _solve_on_all(accelerate: bool, problem: _Problem, at: _Progress) -> _Progre
     """FISTA on every coordinate, for solutions too dense for a Gram matrix to pay."""
     # Without the barrier XLA squares the matrix ahead of a loop that seldom runs.
     regression = jax.lax.optimization_barrier(problem.regression)
+    if isinstance(regression, Regression):
+        regression = regression._replace(design=regression.design.for_many_products())
     allowed, rounding = problem.limits()
     # Steps on a Gram matrix are cheap, so they aim as far inside the rule as a working set's do.
     aim = allowed / 4 if isinstance(regression, Moments) else 0.9 * allowed - rounding
