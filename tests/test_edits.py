@@ -285,6 +285,13 @@ def test_batched_lapack_keeps_its_values(name):
         np.testing.assert_allclose(found, getattr(np.linalg, name)(matrices), rtol=1e-4, atol=1e-5)
 
 
+def test_edits_are_seen_while_old_traces_are_dropped(monkeypatch):
+    monkeypatch.setattr("jsparserl.common.workarounds._MOST_TRACING_SECONDS", -1)
+    for value in 1, 2:
+        turn(value)
+        assert jsr.estimate_return(PAYS_KNOB, Uniform(), 1, 1).mean == value
+
+
 @pytest.mark.slow
 def test_memory_levels_off_over_many_edits():
     def after(values):

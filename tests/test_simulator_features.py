@@ -7,6 +7,8 @@ import pytest
 from sklearn.linear_model import Lasso
 
 import jsparserl as jsr
+from jsparserl.common.chunks import map_in_chunks
+from jsparserl.common.products import sparse_product
 from jsparserl.features.columns import chosen_entries
 from jsparserl.regressors.solvers.centred import Centred
 
@@ -110,3 +112,18 @@ def test_columns_have_their_groups_variance_over_several_blocks_of_rows():
 def test_whole_numbers_light_their_own_tiles(size):
     tiles = jsr.features.tiles(0, size, size=size, tilings=1)
     np.testing.assert_array_equal(jax.vmap(tiles)(jnp.arange(size + 1)), np.eye(size + 1))
+
+
+@pytest.mark.parametrize("used", [0, 3, 8, 21])
+def test_a_product_that_skips_unused_columns_has_the_whole_value_and_slope(used):
+    weights, columns = RANDOM.normal(size=(2, 21)), RANDOM.normal(size=(21, 5))
+    weights[:, RANDOM.permutation(21)[used:]] = 0
+    np.testing.assert_allclose(sparse_product(weights, columns), weights @ columns, atol=1e-5)
+    slope = jax.grad(lambda w: sparse_product(w, columns).sum())(weights)
+    np.testing.assert_allclose(slope, np.tile(columns.sum(axis=1), (2, 1)), atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [0, 3, 7])
+def test_chunks_give_every_result_once_and_in_order(size):
+    found = map_in_chunks(lambda x: {"sum": x[0] + x[1]}, (jnp.arange(7), jnp.ones(7)), size)
+    np.testing.assert_array_equal(found["sum"], np.arange(1, 8))

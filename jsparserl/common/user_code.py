@@ -42,9 +42,9 @@ def tracing(version: Hashable) -> Iterator[None]:
     workarounds.convert_arrays_afresh()
     workarounds.keep_lapack_from_hanging()
     workarounds.keep_the_precision_of_literals()
-    if version is not None and current_version() is None:
-        workarounds.forget_old_traces()
-    with _version(version), workarounds.embedding_constants():
+    is_outermost = version is not None and current_version() is None
+    bounded = workarounds.forgetting_old_traces() if is_outermost else contextlib.nullcontext()
+    with bounded, _version(version), workarounds.embedding_constants():
         yield
 
 

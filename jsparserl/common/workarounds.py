@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import os
+import time
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -18,7 +19,8 @@ from jax.interpreters import mlir, xla
 # Runs on an accelerator use the CPU too, for their set-up.
 _REPLACEMENT = {"0.10.2": "0.10.1"}
 _SERIAL_WORK = 5000  # matrices·n³ that no LAPACK routine shares between threads
-_MOST_TRACES = 8000  # several times what the largest run makes
+_MOST_TRACING_SECONDS = 25  # so that tracing a run again adds little
+_tracing_seconds = 0.0
 # On a CPU its product of a matrix and one vector is scalar code, 18 times slower than a sum.
 SLOW_MATRIX_VECTOR = jax.__version_info__ >= (0, 12)
 
@@ -71,14 +73,22 @@ def keep_the_precision_of_literals() -> None:
             internals.dtypes.canonicalize_value_handlers.setdefault(kind, lambda literal: literal)
 
 
-def forget_old_traces() -> None:
-    """From 0.8 on, JAX keeps every trace of a function that lives on, such as those of `jnp`.
+@contextlib.contextmanager
+def forgetting_old_traces() -> Iterator[None]:
+    """Drops JAX's traces once so much time has passed inside. Compiled programs stay.
 
-    Each version of a user's code adds a few megabytes of them. Compiled programs are not affected.
+    JAX keeps every trace of a function that lives on, such as those of `jnp`, and each version of
+    a user's code adds some. Their memory grows with the time that it took to make them.
     """
-    traces = jax._src.interpreters.partial_eval.trace_to_jaxpr
-    if hasattr(traces, "cache_info") and traces.cache_info().currsize > _MOST_TRACES:
-        traces.cache_clear()
+    global _tracing_seconds
+    if _tracing_seconds > _MOST_TRACING_SECONDS:
+        internals: Any = jax._src
+        _tracing_seconds = 0.0
+        older = getattr(internals.pjit, "_create_pjit_jaxpr", None)
+        (older or internals.interpreters.partial_eval.trace_to_jaxpr).cache_clear()
+    start = time.thread_time()
+    yield
+    _tracing_seconds += time.thread_time() - start
 
 
 def embedding_constants() -> contextlib.AbstractContextManager[Any]:
