@@ -6,7 +6,7 @@ A learner's `choose` gives the probabilities of round t's arms [K, d], with t fr
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_solve, solve_triangular
+from scipy.linalg.blas import dger
 from sklearn.linear_model import Lasso
 
 
@@ -160,27 +160,35 @@ class LassoBandit:
 
 
 class LinTS:
-    """Factors V each round. `multivariate_normal` on its inverse would take far longer."""
+    """Keeps a root of V⁻¹ and changes it by rank one in place, as jsparserl does."""
 
     def __init__(self, shape, tol, v: float, ridge: float = 1.0) -> None:
-        self.v, self.gram, self.moments = v, ridge * np.eye(shape[2]), np.zeros(shape[2])
+        self.v, self.weights = v, np.zeros(shape[2])
+        self.root = np.eye(shape[2], order="F") / np.sqrt(ridge)
 
     def choose(self, t, arms, available, normals):
-        lower = np.linalg.cholesky(self.gram)
-        mean = cho_solve((lower, True), self.moments, check_finite=False)
-        error = solve_triangular(lower.T, normals, check_finite=False)
-        return greedy(arms @ (mean + self.v * error), available)
+        return greedy(arms @ (self.weights + self.v * (self.root @ normals)), available)
 
     def learn(self, t, arms, arm, reward):
-        self.gram += np.outer(arms[arm], arms[arm])
-        self.moments += reward * arms[arm]
+        whitened = arms[arm] @ self.root
+        direction, variance = self.root @ whitened, 1 + whitened @ whitened
+        self.weights += (reward - arms[arm] @ self.weights) / variance * direction
+        dger(-1 / (variance + variance**0.5), direction, whitened, a=self.root, overwrite_a=True)
 
 
-class LinUCB(LinTS):
+class LinUCB:
+    """Keeps V⁻¹ itself, by the formula of Sherman and Morrison."""
+
     def __init__(self, shape, tol, bonus: float, ridge: float = 1.0) -> None:
-        super().__init__(shape, tol, bonus, ridge)
+        self.bonus, self.moments = bonus, np.zeros(shape[2])
+        self.inverse = np.eye(shape[2], order="F") / ridge
 
     def choose(self, t, arms, available, normals):
-        solved = np.linalg.solve(self.gram, arms.T).T
-        widths = np.sqrt((arms * solved).sum(axis=1))
-        return greedy(solved @ self.moments + self.v * widths, available)
+        self.solved = arms @ self.inverse
+        self.squares = np.vecdot(arms, self.solved)
+        return greedy(self.solved @ self.moments + self.bonus * np.sqrt(self.squares), available)
+
+    def learn(self, t, arms, arm, reward):
+        direction = self.solved[arm]
+        dger(-1 / (1 + self.squares[arm]), direction, direction, a=self.inverse, overwrite_a=True)
+        self.moments += reward * arms[arm]

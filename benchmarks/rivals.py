@@ -3,7 +3,7 @@
 The MDPs are `envs.chain()`, with 5 states, 2 actions and H = 10, and a random table of 30 states
 and 8 actions. Their features are one-hot, so both sides keep a diagonal Λ, in float32. One row
 rotates the chain's features, so that both need the d×d matrices and float64. NumPy is
-vectorised over seeds, at the fastest of a few batch sizes.
+vectorised over seeds, at the fastest of a few batch sizes and layouts.
 """
 
 from functools import partial
@@ -41,7 +41,7 @@ def rotated_chain():
 def contest(name, build, seeds, episodes):
     mdp, (agent, parameters), dtype = build(), LEARNERS[name], np.float32
     if not mdp.known.actions.one_hot:
-        parameters, dtype = (*parameters, mdp.features), np.float64
+        name, parameters, dtype = f"Recursive{name}", (*parameters, mdp.features), np.float64
     learner = partial(
         getattr(rivals_numpy, name), mdp.rewards, mdp.horizon, *parameters, dtype=dtype
     )
@@ -51,16 +51,17 @@ def contest(name, build, seeds, episodes):
         results.append(jsr.estimate_regret(mdp, agent(), episodes, seeds, progress=False).mean)
         return seeds * episodes
 
-    def theirs(batch):
+    def theirs(batch, layout):
         length = max(8, 16 * seeds // batch)  # all episodes cost the same
-        rivals_numpy.regret(learner(seeds=batch), *arrays, length, 0)
+        rivals_numpy.regret(learner(seeds=batch, **layout), *arrays, length, 0)
         return batch * length
 
     def agreement():
         found = rivals_numpy.regret(learner(seeds=16), *arrays, episodes, 0).mean()
         return f"regrets of {results[-1]:.1f} and {found:.1f}"
 
-    batches = [partial(theirs, factor * seeds) for factor in (1, 4, 16)]
+    layouts = [{}] if name == "QLearningUCB" else [{}, {"apart": True}]
+    batches = [partial(theirs, factor * seeds, x) for factor in (1, 4, 16) for x in layouts]
     fastest = max(batches, key=lambda batch: rate(batch, 0.2))
     return Contest(ours, fastest, "episodes", "NumPy, vectorised over seeds", agreement)
 

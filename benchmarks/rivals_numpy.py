@@ -14,7 +14,11 @@ def value_iteration(model, gains):
     q = np.empty((horizon, states, pairs // states, seeds), model.dtype)
     values = np.zeros((states, seeds), model.dtype)
     for h in reversed(range(horizon)):
-        stage = np.einsum("yin,yn->in", model, values, out=q[h].reshape(pairs, seeds))
+        stage = q[h].reshape(pairs, seeds)
+        if model.flags.c_contiguous:
+            np.einsum("yin,yn->in", model, values, out=stage)
+        else:
+            stage[:] = (values.T.copy()[:, None] @ model.transpose(2, 0, 1))[:, 0].T
         stage += gains[h]
         np.clip(stage, 0, horizon - h, out=stage)
         values = q[h].max(axis=1)
@@ -22,18 +26,24 @@ def value_iteration(model, gains):
 
 
 class Tabular:
-    """Counts of the transitions of all stages, [S, S·A, seeds]."""
+    """Counts of the transitions of all stages, [S, S·A, seeds].
 
-    def __init__(self, rewards, horizon, seeds=1, dtype=float):
+    With `apart`, each seed's lie together in memory, which suits a large table.
+    """
+
+    def __init__(self, rewards, horizon, seeds=1, dtype=float, apart=False):
         self.states, self.actions = rewards.shape
         self.rewards, self.seeds = rewards.reshape(-1, 1).astype(dtype), np.arange(seeds)
         self.after = np.arange(horizon - 1, -1, -1, dtype=dtype)[:, None, None]
         self.counts = np.zeros((self.states, rewards.size, seeds), dtype)
+        if apart:
+            self.counts = self.counts.transpose(2, 0, 1).copy().transpose(1, 2, 0)
 
     def learn(self, states, actions):
         cells = (states[1:] * self.states + states[:-1]) * self.actions + actions
-        places = (cells * len(self.seeds) + self.seeds).ravel()
-        np.add.at(self.counts.reshape(-1), places, np.ones(len(places), self.counts.dtype))
+        _, cell_step, seed_step = np.array(self.counts.strides) // self.counts.itemsize
+        places = (cells * cell_step + self.seeds * seed_step).ravel()
+        np.add.at(self.counts.ravel("K"), places, np.ones(len(places), self.counts.dtype))
 
 
 class UCBVI(Tabular):
@@ -46,9 +56,10 @@ class UCBVI(Tabular):
     def q(self, rng=None):
         visits = self.counts.sum(axis=0)
         share = 1 / np.maximum(visits, 1)
+        model, share = self.counts * share, np.ascontiguousarray(share)
         gains = self.slow * np.sqrt(share) + self.fast * share
         gains += np.where(visits > 0, self.rewards, np.inf)
-        return value_iteration(self.counts * share, gains)
+        return value_iteration(model, gains)
 
 
 class PSRL(Tabular):
@@ -80,7 +91,7 @@ class LSVIUCB(Tabular):
         """The linear model of the transitions [S, S·A, seeds], and √(φᵀΛ⁻¹φ)."""
         if self.features is None:
             share = 1 / (self.ridge + self.counts.sum(axis=0))
-            return self.counts * share, np.sqrt(share)
+            return self.counts * share, np.sqrt(share, order="C")
         kernel = self.features @ np.linalg.solve(self.gram(), self.features.T[None])
         model = np.ascontiguousarray((kernel @ np.ascontiguousarray(self.counts.T)).T)
         return model, np.sqrt(np.einsum("nii->in", kernel), order="C")
@@ -88,6 +99,29 @@ class LSVIUCB(Tabular):
     def q(self, rng=None):
         model, widths = self.fit()
         return value_iteration(model, self.rewards + self.scales * widths)
+
+
+class RecursiveLSVIUCB(LSVIUCB):
+    """Changes Λ⁻¹ and the next states' weights by rank one at each step, as jsparserl does."""
+
+    def __init__(self, *arguments, **batch):
+        super().__init__(*arguments, **batch)
+        self.dim = dim = self.features.shape[1]
+        start = np.eye(dim + self.states, dim) / self.ridge
+        self.stacked = np.repeat(start[..., None], len(self.seeds), axis=2)
+        self.squares = np.einsum("ia,ib->iab", self.features, self.features).reshape(-1, dim**2)
+
+    def learn(self, states, actions):
+        for pairs, following in zip(states[:-1] * self.actions + actions, states[1:], strict=True):
+            feature = self.features.T.take(pairs, axis=1)
+            errors = np.einsum("ijn,jn->in", self.stacked, feature)
+            gain = errors[: self.dim] / (1 + np.einsum("in,in->n", errors[: self.dim], feature))
+            errors[self.dim + following, self.seeds] -= 1
+            self.stacked -= errors[:, None] * gain
+
+    def fit(self):
+        inverse, weights = self.stacked[: self.dim], self.stacked[self.dim :]
+        return self.features @ weights, np.sqrt(self.squares @ inverse.reshape(self.dim**2, -1))
 
 
 class RLSVI(LSVIUCB):
