@@ -70,7 +70,7 @@ def test_every_round_matches_numpy(seeds, name, kind):
 
 
 def test_lin_ts_has_the_regret_of_numpys():
-    # The two take different roots of V⁻¹, so they agree only in distribution.
+    # The two draw different normal numbers, so they agree only in distribution.
     rng = np.random.default_rng(1)
     seeds = draws(BANDITS["gaussian"], ROUNDS, 256)[1]
     seeds = [seed._replace(normals=rng.normal(size=(ROUNDS, 12))) for seed in seeds]

@@ -77,7 +77,7 @@ def masked(states):
     return mdp, policies / policies.sum(axis=-1, keepdims=True), rewards
 
 
-@pytest.mark.parametrize("states", [3, 9, 12])
+@pytest.mark.parametrize("states", [3, 12, 20])
 def test_the_fast_gap_is_exact_and_nan_for_a_bad_policy(states):
     mdp, policies, _ = masked(states)
     policies[1, 1, 0] = [1.5, -0.5, 0]
@@ -96,7 +96,7 @@ def test_the_fast_gap_is_exact_and_nan_for_a_bad_policy(states):
     assert np.isnan(gaps[1:]).all()
 
 
-@pytest.mark.parametrize("states", [pytest.param(3, marks=pytest.mark.slow), 12])
+@pytest.mark.parametrize("states", [pytest.param(3, marks=pytest.mark.slow), 12, 17])
 def test_the_fast_rollout_draws_whole_paths_with_their_probabilities(states):
     (mdp, policies, rewards), draws = masked(states), 60_000
     keys = np.random.default_rng(0).integers(2**32, size=(draws, 2), dtype=np.uint32)

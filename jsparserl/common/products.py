@@ -1,6 +1,7 @@
 """Products of a large matrix with a few vectors, in the forms that a CPU runs well."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,6 +11,15 @@ from jsparserl.common import tuning
 from jsparserl.common.pytree import Array, matmul
 
 CHUNK = 8  # columns that are read together, of those that a sparse fit uses
+
+
+def einsum(order: str, *arrays: Array) -> jax.Array:
+    """A product at full precision, which a CPU always has.
+
+    If JAX 0.12 is asked for it there, it multiplies a matrix and a vector 25 times more slowly.
+    """
+    usual, highest = (partial(jnp.einsum, order, precision=x) for x in ("default", "highest"))
+    return jax.lax.platform_dependent(*arrays, cpu=usual, default=highest)
 
 
 def product(few: Array, rows: Array, transpose: bool = False) -> Array:

@@ -21,8 +21,8 @@ _REPLACEMENT = {"0.10.2": "0.10.1"}
 _SERIAL_WORK = 5000  # matrices·n³ that no LAPACK routine shares between threads
 _MOST_TRACING_SECONDS = 25  # so that tracing a run again adds little
 _tracing_seconds = 0.0
-# On a CPU its product of a matrix and one vector is scalar code, 18 times slower than a sum.
-SLOW_MATRIX_VECTOR = jax.__version_info__ >= (0, 12)
+# Earlier ones drop an `optimization_barrier` before they fuse kernels for a CPU.
+BARRIERS_HOLD = jax.__version_info__ >= (0, 11, 2)
 
 
 def refuse_faulty_jax() -> None:

@@ -40,5 +40,5 @@ class LinTS(RoundRidge):
         v = self.scale * _WIDTH * self._uncertainty(state) if self.v is None else self.v
         # Drawn at the padded size: XLA would fuse the padding, and draw ten times more slowly.
         normals = bits.normals(key, padded(state.fit.weights).shape)
-        error = state.fit.root.times(normals, transpose=True)[:, : state.fit.weights.shape[1]]
+        error = state.fit.root.times(normals)[:, : state.fit.weights.shape[1]]
         return greedy(context, state.fit.weights + v * error)

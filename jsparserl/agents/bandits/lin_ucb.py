@@ -41,5 +41,5 @@ class LinUCB(RoundRidge):
 
     def act(self, key: Array, state: RoundState, context: Context) -> Array:
         bonus = self.scale * _WIDTH * self._uncertainty(state) if self.bonus is None else self.bonus
-        widths = jnp.sqrt(row_sums(state.fit.root.times(context.vectors) ** 2))
+        widths = jnp.sqrt(row_sums(state.fit.root.times(context.vectors, transpose=True) ** 2))
         return greedy(context, state.fit.weights, bonus * widths)

@@ -13,7 +13,6 @@ from jsparserl.common import checks
 from jsparserl.common.pytree import Array
 from jsparserl.core.bandit.matrices import BlockMatrix, identity_times, locate, rounds_to_store
 from jsparserl.core.bandit.model import Contexts
-from jsparserl.regressors.solvers.recursive import ridge_step
 
 _SMALLEST_RIDGE, _FLOAT32_RIDGE = 1e-12, 1e-3  # of an arm's squared length
 
@@ -21,7 +20,7 @@ _SMALLEST_RIDGE, _FLOAT32_RIDGE = 1e-12, 1e-3  # of an arm's squared length
 class RidgeFit(NamedTuple):
     """A ridge regression of the rewards."""
 
-    root: BlockMatrix  # V⁻¹ = rootᵀ·root
+    root: BlockMatrix  # V⁻¹ = root·rootᵀ, which rounding cannot make indefinite
     weights: jax.Array  # [B, p]
     level: jax.Array  # [B, p]: the weights for a reward that is always 1
     squares: Array  # Σ ‖φ‖²
@@ -72,15 +71,20 @@ class RoundRidge(RoundLearner):
         return RidgeFit(root, zeros, zeros, jnp.zeros(()))
 
     def _learn(self, fit: RidgeFit, seen: SeenRewards, features: Array, reward: Array) -> RidgeFit:
+        """Recursive least squares in Potter's form."""
         block, row = locate(features, len(fit.weights))
         root = fit.root.block(block)
-        whitened = root.times(row)
-        direction = root.times(whitened, transpose=True)
-        step = ridge_step(row, whitened, direction)
+        whitened = root.times(row, transpose=True)
+        direction, variance = root.times(whitened), 1 + jnp.sum(whitened**2)
+
+        def updated(weights: jax.Array, target: Array | float) -> jax.Array:
+            error = target - jnp.sum(weights[block] * row)
+            return weights.at[block].set(weights[block] + error / variance * direction)
+
         return RidgeFit(
-            fit.root.add(block, step.root_change, direction),
-            fit.weights.at[block].set(step.updated(fit.weights[block], reward)),
-            fit.level.at[block].set(step.updated(fit.level[block], jnp.ones(()))),
+            fit.root.add(block, direction, -whitened / (variance + jnp.sqrt(variance))),
+            updated(fit.weights, reward),
+            updated(fit.level, 1.0),
             fit.squares + jnp.sum(row**2),
         )
 

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
 from jsparserl.agents.rivals.value_iteration import UnitRewards
+from jsparserl.common import checks, lanes
 from jsparserl.common.pytree import Array, Node, matmul
 from jsparserl.features.units import ColumnUnits
-from jsparserl.regressors.solvers.recursive import ridge_step
 
 
 class DiagonalRidge(Node):
@@ -60,6 +60,12 @@ class Totals(NamedTuple):
         )
 
 
+def check_matrices(learner: Any, dim: int, number: int) -> None:
+    """Refuses features for which so many d×d matrices would not fit in memory."""
+    what = f"{type(learner).__name__}'s d×d matrices for one seed, with d = {dim:,},"
+    checks.fits_memory(what, number * 8 * dim**2, "The Lasso-FQI agents need none.")
+
+
 def leverages(root: Array, columns: Array) -> jax.Array:
     """φᵀΛ⁻¹φ for each of the `columns[d, n]`."""
     return jnp.square(matmul(root, columns)).sum(axis=0)
@@ -94,24 +100,40 @@ class DenseRidge(Node):
 
         The steps have the features `rows[n, d]`, and lead to the states `following[n]`.
         """
-
-        def include(carry: Any, row: Any) -> tuple[Any, Array]:
-            (root, psi, theta), (feature, following, reward) = carry, row
-            whitened = jnp.sum(root * feature[None], axis=1)
-            direction = jnp.sum(root * whitened[:, None], axis=0)  # Λ⁻¹φ
-            step = ridge_step(feature, whitened, direction)
-            psi = step.updated(psi, jnp.arange(len(psi)) == following)
-            theta = None if theta is None else step.updated(theta, reward)
-            return (root + jnp.outer(step.root_change, direction), psi, theta), step.drop
-
-        start = self.root, self.psi, self.theta
-        (root, psi, theta), drops = jax.lax.scan(include, start, (rows, following, rewards))
-        leverage = self.leverage - jnp.square(matmul(drops, columns)).sum(axis=0)
-        return type(self)(root, psi, theta, jnp.maximum(leverage, 0))
+        size, targets = len(self.psi), jax.nn.one_hot(following, len(self.psi), dtype=float)
+        weights = self.psi
+        if self.theta is not None:
+            weights = jnp.vstack([weights, self.theta])
+            targets = jnp.column_stack([targets, rewards])
+        layout = lanes.seeds_last if lanes.is_small(*self.root.shape) else lanes.one_lane
+        root, weights, drop = layout(_included)(self.root, weights, columns, rows, targets)
+        theta = None if self.theta is None else weights[size]
+        return type(self)(root, weights[:size], theta, jnp.maximum(self.leverage - drop, 0))
 
     def spread(self, normals: Array) -> Array:
         """Standard normals [H, d] as draws from N(0, Λ⁻¹)."""
         return matmul(normals, self.root)
+
+
+def _included(root: Array, weights: Array, columns: Array, rows: Array, targets: Array) -> Any:
+    """The root and `weights[m, d]` after the steps, and what they take from each leverage."""
+
+    def include(carry: Any, step: Any) -> tuple[Any, Array]:
+        (root, weights), (feature, target) = carry, step
+        whitened, fitted = (lanes.times(x.swapaxes(0, 1))(feature) for x in (root, weights))
+        deviation = jnp.sqrt(1 + lanes.total(whitened**2))[None]
+        direction = lanes.times(root)(whitened) / deviation  # Λ⁻¹ loses its outer product
+        shrinking, error, direction = jax.lax.optimization_barrier(
+            (whitened / (1 + deviation), (target - fitted) / deviation, direction)
+        )
+        root -= shrinking[:, None] * direction[None]
+        weights += error[:, None] * direction[None]
+        return (root, weights), direction
+
+    seeds = lanes.width(root, weights, rows, targets)
+    start = tuple(jnp.broadcast_to(x, (*x.shape[:-1], seeds)) for x in (root, weights))
+    last, directions = lanes.scan(include, start, (rows, targets))
+    return *last, lanes.total(jax.vmap(lanes.times(columns))(directions) ** 2)
 
 
 class LinearModel(NamedTuple):

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jsparserl.agents.protocol import Needs, Oracles
 from jsparserl.agents.rivals import value_iteration as vi
 from jsparserl.agents.rivals.optimistic import Optimistic
-from jsparserl.common.pytree import Array
+from jsparserl.common import lanes
+from jsparserl.common.pytree import Array, add_at, look_up
 from jsparserl.core.data.transitions import Episodes
 from jsparserl.core.environment import Known
 from jsparserl.features.base import Policy
@@ -22,7 +24,7 @@ class QLearningState(NamedTuple):
 
     rewards: vi.UnitRewards
     episodes: Array
-    q: jax.Array  # [H, S, A], not clipped
+    q: jax.Array  # [H, S, A], not clipped; −∞ for an action that is not available
     visits: jax.Array  # [H, S, A]
 
 
@@ -61,21 +63,22 @@ class QLearningUCB(Optimistic):
     def init(self, key: Array, known: Known, oracles: Oracles, episodes: Array) -> QLearningState:
         visits = jnp.zeros((known.horizon, *known.available.shape), int)
         rewards = vi.UnitRewards.of(known)
-        q = visits + rewards.upper_bounds[:, None, None]
+        q = jnp.where(known.available[None], rewards.upper_bounds[:, None, None], -jnp.inf)
         return QLearningState(rewards, episodes, q, visits)
 
     def plan(self, key: Array, state: QLearningState) -> tuple[Policy, int]:
         return vi.greedy(state.rewards, state.q).policy, 1
 
     def update(self, key: Array, state: QLearningState, data: Episodes) -> QLearningState:
-        rewards, horizon = state.rewards, len(state.q)
+        rewards, (horizon, size, choices) = state.rewards, state.q.shape
         states, actions = data.states[0, 0], data.actions[0, 0]
         # Stage h reads V_{h+1} before stage h + 1 changes it, so all H steps can go at once.
-        place = (jnp.arange(horizon), states[:-1], actions)
-        reached = states[1:-1]
-        next_q = jnp.where(rewards.available[reached], state.q[place[0][1:], reached], -jnp.inf)
-        following = jnp.append(jnp.minimum(next_q.max(axis=1), rewards.upper_bounds[1:]), 0)
-        t = state.visits[place] + 1
+        rows = (np.arange(horizon, dtype=np.int32) * size + states[:-1]) * choices
+        place, ahead = rows + actions, rows[None] + np.arange(choices, dtype=np.int32)[:, None]
+        q, next_q, t = jax.lax.optimization_barrier(
+            (look_up(state.q, place), look_up(state.q, ahead), look_up(state.visits, place) + 1)
+        )
+        following = jnp.append(jnp.minimum(lanes.largest(next_q), rewards.upper_bounds)[1:], 0)
         if isinstance(self.bonus, str):
             cells = float(state.q.size)
             bonus = horizon**1.5 * jnp.sqrt(jnp.log(cells * state.episodes / self.delta) / t)
@@ -83,12 +86,15 @@ class QLearningUCB(Optimistic):
             slow, fast = rewards.bonus_scales()
             noise = rewards.noise if self.bonus is None else 0
             bonus = (self._scale() * slow + noise) / jnp.sqrt(t) + self._scale() * fast / t
-        paid = (
-            rewards.table[place[1:]] if data.rewards_known else rewards.scaled(data.rewards[0, 0])
+        paid = look_up(rewards.table, states[:-1] * choices + actions)
+        paid = paid if data.rewards_known else rewards.scaled(data.rewards[0, 0])
+        change = (horizon + 1) / (horizon + t) * (paid + following + bonus - q)
+        return state._replace(
+            q=add_at(state.q.ravel(), place, jax.lax.optimization_barrier(change)).reshape(
+                state.q.shape
+            ),
+            visits=add_at(state.visits.ravel(), place, 1).reshape(state.q.shape),
         )
-        error = paid + following + bonus - state.q[place]
-        q = state.q.at[place].add((horizon + 1) / (horizon + t) * error)
-        return state._replace(q=q, visits=state.visits.at[place].set(t))
 
     def report(self, state: QLearningState) -> dict[str, Array]:
         rewards, best = state.rewards, vi.greedy(state.rewards, state.q).values

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsparserl.common import checks, lanes, ties
-from jsparserl.common.pytree import Array, namespace
+from jsparserl.common.pytree import Array, add_at, namespace
 from jsparserl.core.data.counts import Counts
 from jsparserl.core.data.transitions import Episodes, Transitions
 from jsparserl.core.environment import Known
@@ -130,44 +130,44 @@ def value_iteration(
 def _value_iteration(
     rewards: Array, available: Array, bounds: Any, factors: Any, extras: Any, bernstein: Any
 ) -> Greedy:
+    products = [lanes.times(factor) for factor in factors]
+
     def expected(values: jax.Array) -> jax.Array:
-        for factor in factors:
-            values = lanes.product(factor, values)
+        for product in products:
+            values = product(values)
         return values
 
-    def back_up(following: jax.Array, h: Array) -> tuple[jax.Array, tuple[Array, Array]]:
+    def back_up(following: jax.Array, stage: Any) -> tuple[Array, Greedy]:
+        (lowest, highest), scales, own = stage
         values = expected(following)
         if bernstein is not None:
-            (slow, fast, noise), best = bernstein, following.max(axis=0, keepdims=True)
+            (slow, fast, noise), best = bernstein, lanes.largest(following)[None]
             variance = jnp.maximum(expected((best - following) ** 2) - (best - values) ** 2, 0)
             values += jnp.sqrt(slow * (noise + variance)) + fast * (best - values)
-        for scales, table in extras:
-            values += scales[h][None] * (table if table.ndim == 2 else table[h])
+        for scale, (_, table), staged in zip(scales, extras, own, strict=True):
+            values += scale[None] * (table if staged is None else staged)
         q = rewards + values.reshape(*rewards.shape[:2], -1)
-        q = jnp.where(available, jnp.clip(q, *(end[h][None, None] for end in bounds)), -jnp.inf)
-        return q.max(axis=1), (q, q.max(axis=1))
+        q = jnp.where(q > highest[None, None], highest[None, None], q)  # `clip` is slower
+        q = jnp.where(q < lowest[None, None], lowest[None, None], q)
+        rule = _greedy(jax.lax.optimization_barrier(jnp.where(available, q, -jnp.inf)), rewards)
+        return rule.values, rule
 
     seeds = lanes.width(rewards, available, bounds, factors, extras, bernstein)
-    last = jnp.zeros((len(rewards), seeds))
-    q, values = jax.lax.scan(back_up, last, jnp.arange(len(bounds[0])), reverse=True)[1]
-    return _greedy(q, values, rewards)
+    stages = bounds, [x for x, _ in extras], [x if x.ndim == 3 else None for _, x in extras]
+    return lanes.scan(back_up, jnp.zeros((len(rewards), seeds)), stages, reverse=True)[1]
 
 
-def _greedy(q: Array, values: Array, rewards: Array) -> Greedy:
-    best = values[:, :, None]
-    tied = ties.is_tied(best - q, 2 * (jnp.abs(best) + jnp.abs(rewards)[None]))
-    return Greedy(ties.uniform_over(tied.astype(q.dtype), axis=2), values)
+def _greedy(q: Array, rewards: Array) -> Greedy:
+    """For arrays that end in [S, A, seeds]."""
+    best = jax.lax.optimization_barrier(lanes.largest(q, axis=-2))[..., None, :]
+    tied = ties.is_tied(best - q, 2 * (jnp.abs(best) + jnp.abs(rewards))).astype(q.dtype)
+    share = jax.lax.optimization_barrier(1 / lanes.total(tied, axis=-2))
+    return Greedy(tied * share[..., None, :], best[..., 0, :])
 
 
 def greedy(rewards: UnitRewards, q: Array) -> Greedy:
-    """Uniform over the available maximisers of `q[H, S, A]`."""
-
-    @lanes.seeds_last
-    def conclude(q: Array, available: Array, table: Array) -> Greedy:
-        q = jnp.where(available[None], q, -jnp.inf)
-        return _greedy(q, q.max(axis=2), table)
-
-    return conclude(q, rewards.available, rewards.table)
+    """Uniform over the maximisers of `q[H, S, A]`, which is −∞ for unavailable actions."""
+    return lanes.seeds_last(_greedy)(q, rewards.table[None])
 
 
 def no_counts(known: Known) -> jax.Array:
@@ -197,4 +197,5 @@ def counted(counts: jax.Array, data: Episodes | Counts) -> jax.Array:
         return counts + data.fold(0).dense().reshape(-1, len(counts)).T
     steps = data.fold(0)
     pairs = steps.states * (counts.shape[1] // len(counts)) + steps.actions
-    return counts.at[steps.next_states, pairs].add(steps.weights())
+    cells = steps.next_states * counts.shape[1] + pairs
+    return add_at(counts.ravel(), cells, steps.weights()).reshape(counts.shape)

@@ -10,8 +10,8 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 
-from jsparserl.common.pytree import Array, Node, matmul
-from jsparserl.common.workarounds import SLOW_MATRIX_VECTOR
+from jsparserl.common.products import einsum
+from jsparserl.common.pytree import Array, Node
 
 
 class BlockMatrix(Node, abc.ABC):
@@ -55,7 +55,7 @@ class Dense(BlockMatrix):
         if self.entries.ndim == 2:
             return product(self.entries, vectors, transpose)
         order = "kji,kj->ki" if transpose else "kij,kj->ki"
-        return jnp.einsum(order, self.entries, vectors, precision="highest")
+        return einsum(order, self.entries, vectors)
 
 
 class Factored(BlockMatrix):
@@ -87,17 +87,14 @@ class Factored(BlockMatrix):
 
 
 def padded(vectors: Array) -> jax.Array:
-    """With zeros up to whole cache lines. A matrix with such rows is multiplied twice as fast."""
-    return jnp.pad(vectors, [(0, 0)] * (vectors.ndim - 1) + [(0, -vectors.shape[-1] % 16)])
+    """With zeros up to whole vector registers, so that a product has no slow remainder."""
+    return jnp.pad(vectors, [(0, 0)] * (vectors.ndim - 1) + [(0, -vectors.shape[-1] % 8)])
 
 
 def product(matrix: Array, vectors: Array, transpose: bool = False) -> jax.Array:
     """One seed's matrix, or its transpose, times a vector or each row of `vectors`."""
-    if vectors.ndim > 1 or not SLOW_MATRIX_VECTOR:
-        return matmul(vectors, matrix if transpose else matrix.T)
-    if transpose:
-        return jnp.sum(matrix * vectors[:, None], axis=0)
-    return jnp.sum(matrix * vectors[None], axis=1)
+    order = "ji,...j->...i" if transpose else "ij,...j->...i"
+    return einsum(order, matrix, vectors)
 
 
 def row_sums(matrix: Array) -> jax.Array:

@@ -1,6 +1,7 @@
 """A linear bandit: the contexts and noise level that agents know, and the hidden θ."""
 
 import abc
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsparserl.common import bits, categorical
+from jsparserl.common import bits, categorical, gamma
 from jsparserl.common.described import Described
 from jsparserl.common.pytree import Array, Node, static
 from jsparserl.core.bandit.matrices import product, row_sums
@@ -167,23 +168,29 @@ class GaussianContexts(Contexts):
         return rounds <= _FLOAT32_ROUNDS
 
     def draw(self, key: Array) -> Context:
-        normals = jax.lax.optimization_barrier(bits.normals(key, self.shape))  # drawn only once
+        normals = gamma.normals(key, self.shape)
         common = product(normals, jnp.full(self.num_arms, 1 / self.num_arms), transpose=True)
-        return Context(self._features(normals, common[None], jnp), None)
+        return Context(_arms(normals, common[None], self.correlation, self.max_norm, jnp), None)
 
     def best_projection(self) -> float:
         """E maxₐ φₐᵀu for any unit vector u, to about 0.1%, from a fixed sample."""
-        rounds = -(-_VALUE_SAMPLES // math.prod(self.shape))
-        normals = np.random.default_rng(0).normal(size=(rounds, *self.shape))
-        features = self._features(normals, normals.mean(axis=1, keepdims=True), np)
-        # Each coordinate is such a u. The mean over arms has expectation 0, and cancels noise.
-        return float(np.mean(features.max(axis=1) - features.mean(axis=1)))
+        return _best_projection(self.shape, float(self.correlation), float(self.max_norm))
 
-    def _features(self, independent: Array, common: Array, xp: Any) -> Array:
-        spread = xp.sqrt(xp.maximum(1 + (self.num_arms - 1) * self.correlation, 0))
-        features = xp.sqrt(1 - self.correlation) * (independent - common) + spread * common
-        norms = xp.sqrt((features**2).sum(-1) if xp is np else row_sums(features**2))[..., None]
-        return features / xp.maximum(1, norms / self.max_norm)
+
+def _arms(independent: Array, common: Array, correlation: Any, max_norm: Any, xp: Any) -> Array:
+    """Gaussian arms, from independent normals [K, d] and their mean over the arms."""
+    spread = xp.sqrt(xp.maximum(1 + (independent.shape[-2] - 1) * correlation, 0))
+    features = xp.sqrt(1 - correlation) * (independent - common) + spread * common
+    norms = xp.sqrt((features**2).sum(-1) if xp is np else row_sums(features**2))[..., None]
+    return features / xp.maximum(1, norms / max_norm)
+
+
+@functools.lru_cache
+def _best_projection(shape: tuple[int, int], correlation: float, max_norm: float) -> float:
+    normals = np.random.default_rng(0).normal(size=(-(-_VALUE_SAMPLES // math.prod(shape)), *shape))
+    features = _arms(normals, normals.mean(axis=1, keepdims=True), correlation, max_norm, np)
+    # Each coordinate is a unit vector. The mean over arms has expectation 0, and cancels noise.
+    return float(np.mean(features.max(axis=1) - features.mean(axis=1)))
 
 
 class Bandit(Described):

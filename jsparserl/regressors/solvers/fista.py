@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jsparserl.common import tuning
+from jsparserl.common.products import einsum
 from jsparserl.common.pytree import Array
 
 _FLATTEST = 1e-3  # the least curvature assumed, which keeps steps finite
@@ -101,7 +102,7 @@ def fista(
             diagonal * step * (coef - at.accepted[0]),
             penalised.violations(coef, trial[1], penalty) > aim,
         )
-        rise, norm, alignment, violators = jnp.stack(terms).sum(axis=1)
+        rise, norm, alignment, violators = einsum("ij,j", jnp.stack(terms), jnp.ones_like(coef))
         accept = (rise <= 1.25 * curvature * norm) | (curvature >= trace) | (violators == 0)
         measured = rise / jnp.where(norm > 0, norm, 1)  # the curvature along this step
         flatter = jnp.clip(measured, jnp.maximum(0.9 * curvature, _FLATTEST), curvature)

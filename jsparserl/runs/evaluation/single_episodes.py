@@ -12,7 +12,7 @@ import numpy as np
 
 from jsparserl.common import bits, categorical, lanes
 from jsparserl.common.arrays import SUM_TOLERANCE
-from jsparserl.common.pytree import Array, look_up
+from jsparserl.common.pytree import Array
 from jsparserl.core.model import MDP, Episode
 from jsparserl.core.rewards import with_noise
 from jsparserl.runs.evaluation.exact import Estimate, ExactEvaluator
@@ -32,10 +32,12 @@ def _gap(
 ) -> Array:
     assert lanes.width(dynamics) == 1, "the seeds must share their MDP"
 
+    table = jnp.moveaxis(dynamics.probabilities, 2, 0)
+    product = lanes.times(table.reshape(len(table), -1, 1))
+
     def expect(values: jax.Array) -> Array:
         if dynamics.successors is None:
-            table = jnp.moveaxis(dynamics.probabilities, 2, 0).reshape(len(values), -1, 1)
-            return lanes.product(table, values).reshape(*available.shape[:2], -1)
+            return product(values).reshape(*available.shape[:2], -1)
         return lanes.total(dynamics.probabilities * values[dynamics.successors[..., 0]], axis=2)
 
     def back_up(carry: Any, stage: Any) -> tuple[Any, None]:
@@ -46,7 +48,7 @@ def _gap(
         return (gaps, jnp.maximum(defects, defect)), None
 
     allowed, zeros = available.astype(policy.dtype), jnp.zeros((len(initial), policy.shape[-1]))
-    gaps, defects = jax.lax.scan(back_up, (zeros, zeros), (policy, action_gaps), reverse=True)[0]
+    gaps, defects = lanes.scan(back_up, (zeros, zeros), (policy, action_gaps), reverse=True)[0]
     return jnp.where((defects <= SUM_TOLERANCE).all(axis=0), lanes.total(initial * gaps), jnp.nan)
 
 
@@ -64,20 +66,22 @@ def play_episode(key: Array, mdp: MDP, policy: Array) -> Episode:
 def _walk(key: Any, starts: Array, moves: Array, successors: Any, policy: Array) -> Any:
     assert lanes.width(starts, moves, successors) == 1, "the seeds must share their MDP"
     horizon, states, actions, _ = policy.shape
-    width = moves.shape[2]
+    moves, successors = jax.tree.map(
+        lambda x: x.reshape(states * actions, -1, 1), (moves, successors)
+    )
     locate = jax.vmap(categorical.locate, in_axes=-1)
 
     def advance(state: jax.Array, stage: Any) -> tuple[jax.Array, Any]:
         rule, choosing, moving = stage
-        here = np.arange(states)[:, None, None] == state[None, None]
-        action = jax.vmap(categorical.draw, in_axes=-1)(choosing, lanes.total(rule * here))
-        row = (state * actions + action) * width
-        outcome = locate(moving, look_up(moves, row[None] + np.arange(width)[:, None]))
-        following = outcome if successors is None else look_up(successors, row + outcome)
+        action = jax.vmap(categorical.draw, in_axes=-1)(choosing, lanes.pick(rule, state))
+        pair = jax.lax.optimization_barrier(state * actions + action)
+        following = outcome = locate(moving, lanes.pick(moves, pair))
+        if successors is not None:
+            following = lanes.pick(lanes.pick(successors, pair)[:, None], outcome)[0]
         return following, (following, action, outcome)
 
     times = jnp.arange(horizon + 1, dtype=jnp.uint32)[:, None]
     choosing, moving = bits.threefry([half[None] for half in key], np.uint32(0), times)
     first = jax.vmap(categorical.locate, in_axes=(0, None))(moving[0], starts[:, 0])
-    visited, *rest = jax.lax.scan(advance, first, (policy, choosing[1:], moving[1:]))[1]
+    visited, *rest = lanes.scan(advance, first, (policy, choosing[1:], moving[1:]))[1]
     return jnp.concatenate([first[None], visited]), *rest
