@@ -1,6 +1,7 @@
 """The cited learners against NumPy on the same transitions, and their guards."""
 
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -95,6 +96,31 @@ def test_values_and_policies_match_numpy(agent, mdp, learner):
     np.testing.assert_allclose(policies[0], plain.greedy(q)[..., 0], atol=1e-12)
 
 
+@pytest.mark.parametrize("dim", [None, 6, 30])
+def test_seeds_side_by_side_on_a_larger_table_match_numpy(dim):
+    """Sizes decide how the seeds are laid out, in our products and in the benchmark's peers."""
+    rng, shape, seeds = np.random.default_rng(0), (18, 3), 3
+    rewards, features = np.linspace(0, 1, 54).reshape(shape), rng.normal(size=(*shape, dim or 1))
+    mdp = jsr.envs.from_arrays(np.full((*shape, 18), 1 / 18), rewards, H, dim and features)
+    states, actions = (
+        rng.integers(18, size=(seeds, 30, H + 1)),
+        rng.integers(3, size=(seeds, 30, H)),
+    )
+    parts = states, actions, np.zeros(actions.shape), None, np.ones((seeds, 30), bool)
+    data = Episodes(*jax.tree.map(lambda x: x[:, :, None, None], parts), rewards_known=True)
+    agent = LSVIUCB(0.1, ridge=0.7).prepare(mdp.known, {}, 100)
+    keys = jax.random.split(jax.random.key(0), 1)
+    report = jax.jit(jax.vmap(lambda own: _replay(agent, mdp.known, own, keys)[2]))(data)
+
+    arguments = rewards, H, 0.1, 0.7, dim and features
+    other = plain.RecursiveLSVIUCB if dim else partial(plain.LSVIUCB, apart=True)
+    for learner in (kind(*arguments, seeds=seeds) for kind in (plain.LSVIUCB, other)):
+        for episode in zip(states.transpose(1, 2, 0), actions.transpose(1, 2, 0), strict=True):
+            learner.learn(*episode)
+        values = learner.q().max(axis=2).transpose(2, 0, 1)
+        np.testing.assert_allclose(report["values"], values, atol=1e-9)
+
+
 def test_q_learning_acts_on_q_above_its_bound():
     states, actions = walks(1)
     _, policies, report = replay(QLearningUCB(5.0), TABULAR, states, actions)
@@ -136,9 +162,9 @@ def test_normal_and_gamma_draws_have_their_distributions_in_float32():
     with enable_x64(False):
         logs = np.asarray(jax.jit(gamma.log_gammas)(key, np.tile(shapes[:, None], 50_000)), float)
         normals = jax.jit(bits.normals, static_argnums=1)(key, (49_999,))
-        seeds_last = jax.jit(gamma.normals, static_argnums=1)(key, (49_999,))
+        faster = jax.jit(gamma.normals, static_argnums=1)(key, (49_999,))
         shares = jax.jit(gamma.dirichlets)(key, np.tile(shapes[1:4, None], 20_001))
-    assert np.allclose(seeds_last, normals, atol=1e-5)
+    assert np.allclose(faster, normals, atol=1e-5)
     assert stats.kstest(shares[1], stats.beta(1, 4.8).cdf).pvalue > 1e-3
     assert abs(np.corrcoef(logs[2, :-1], logs[2, 1:])[0, 1]) < 0.02
     assert stats.kstest(normals, "norm").pvalue > 1e-3
@@ -151,7 +177,7 @@ def test_rank_one_updates_stay_accurate_over_100_000_episodes():
     features[..., 4] = features[..., 0]  # Λ stays at λ in one direction
     states, actions = walks(100_000)
     mdp = jsr.envs.from_arrays(P, R, H, features)
-    fit = replay(LSVIUCB(ridge=0.01), mdp, states, actions)[0].model.fit
+    fit = replay(LSVIUCB(ridge=0.01), mdp, states, actions)[0].steps.fitted.fit
     learner = plain.LSVIUCB(R, H, 1.0, 0.01, features)
     np.add.at(learner.counts, (states[:, 1:], states[:, :-1] * A + actions), 1)
     model, widths = (part[..., 0].T for part in learner.fit())

@@ -2,28 +2,24 @@
 
 import dataclasses
 import math
-import warnings
 from typing import Any, NamedTuple, Self, cast
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jsparserl.agents.protocol import Agent, Needs, Oracles
 from jsparserl.agents.rivals import value_iteration as vi
-from jsparserl.agents.rivals.online_ridge import DenseRidge, DiagonalRidge, LinearModel, Totals
-from jsparserl.agents.rivals.stored_steps import StoredSteps, greedy_rule, sampled_columns
+from jsparserl.agents.rivals.online_ridge import LinearModel
+from jsparserl.agents.rivals.stored_steps import StoredSteps
+from jsparserl.agents.rivals.table_steps import TableSteps
 from jsparserl.common import checks
-from jsparserl.common.pytree import Array, in_float64, matmul
+from jsparserl.common.pytree import Array, matmul
 from jsparserl.core.environment import Known
 from jsparserl.features.base import Policy
 from jsparserl.features.units import ColumnUnits, with_levels
 
 _LEAST_GROWTH = 1.001
 _LEAST_DEFAULT_RIDGE = 1e-4
-_SIMULATOR_GROWTH = 1.05
-_COPIES = 6  # of a simulator's stored features, while they are refitted
-_SLOW_WORK = 1e11  # multiplications for one seed
 
 
 class Exploration(NamedTuple):
@@ -37,11 +33,7 @@ class Exploration(NamedTuple):
 class LSVIState(NamedTuple):
     """What a least-squares learner carries."""
 
-    known: Known
-    model: Any  # a table's `LinearModel`; in a simulator each plan fits one to what is stored
-    counts: jax.Array | None = None  # [S, S·A], for refits on a table
-    earned: jax.Array | None = None  # [S·A], for those with unknown rewards
-    stored: StoredSteps | None = None  # in a simulator
+    steps: TableSteps | StoredSteps
     phase: Array = np.zeros((), np.int32)
 
 
@@ -52,7 +44,6 @@ class LSVI(Agent):
     ridge: Any = None
     schedule: Any = None
 
-    why_tabular = "it clips each one's value before it takes the maximum"
     # Set by `prepare`.
     scales = None  # [H]: the size of the bonus or noise, for known rewards in [0, 1]
     reward_scale = 0.0  # what it gains for each unit of the rewards' uncertainty
@@ -95,155 +86,71 @@ class LSVI(Agent):
         return greedy, weights if noise is None else weights + scales[:, None] * noise
 
     def prepare(self, known: Known, oracles: Oracles, episodes: int) -> Self:
-        schedule = self.schedule or ("episode" if known.is_finite else _SIMULATOR_GROWTH)
+        kind = _kind(known)
+        schedule = self.schedule or kind.schedule
         growth: Any = 2.0 if schedule == "doubling" else schedule
         lengths = None if growth == "episode" else _lengths(growth, episodes)
-        prepared = self._with(schedule=schedule, lengths=lengths)
-        if known.is_finite:
-            super().prepare(known, oracles, episodes)
-        if _is_dense(known):
-            checks.fits_memory(
-                f"{type(self).__name__}'s d×d matrices for one seed, with d = {known.dim:,},",
-                (3 if known.is_finite else 16) * 8 * known.dim**2,
-                "The Lasso-FQI agents need none.",
-            )
-        if not known.is_finite:
-            prepared = prepared._with(capacity=prepared._capacity(known, episodes))
+        prepared = kind.prepare(self._with(schedule=schedule, lengths=lengths), known, episodes)
         scale, noise, papers = self.exploration(known, episodes)
         if papers:  # as if the features were scaled to ‖φ‖ ≤ 1, which the papers assume
-            ridge = self.ridge or checks.number("ridge", _largest_square(known)) or 1.0
+            ridge = self.ridge or _largest_square(kind.columns(known))
             return prepared._with(ridge=ridge, scales=np.full(known.horizon, scale))
-        noise *= float(vi.UnitRewards.of(known).noise) if known.is_finite else 0.0
         return prepared._with(
             ridge=self.ridge or max(scale**2, _LEAST_DEFAULT_RIDGE),
-            standard=self.ridge is None and _is_dense(known),
-            scales=scale * vi.steps_after(known.horizon) + noise,
+            standard=self.ridge is None and kind.memory(prepared, known) > 0,
+            scales=scale * vi.steps_after(known.horizon) + noise * kind.reward_noise(known),
             reward_scale=0.0 if known.rewards_known else scale,
         )
 
     def needs(self, known: Known, episodes: int) -> Needs:
-        dense = _is_dense(known)
-        float64 = dense or vi.UnitRewards.of(known, linear=True).need_float64(episodes)
-        pairs = known.num_actions * (known.num_states if known.is_finite else 2 * self.capacity)
-        refit = 8 * known.dim * (4 * known.dim + 2 * pairs)
+        memory = _kind(known).memory(self, known)
+        float64 = memory > 0 or vi.UnitRewards.of(known, linear=True).need_float64(episodes)
         if self.lengths is None:
-            memory = dense * 16 * known.dim**2 if known.is_finite else refit
             return Agent.needs(self, known, episodes)._replace(float64=float64, memory=memory)
         longest = int(self.lengths[:-1].max(initial=1))
-        return Needs(len(self.lengths), "counts", longest, float64=float64, memory=dense * refit)
+        return Needs(len(self.lengths), "counts", longest, float64=float64, memory=memory)
 
     def init(self, key: Array, known: Known, oracles: Oracles, episodes: Array) -> LSVIState:
-        if _is_dense(known) and jnp.result_type(float) != np.float64:
+        if _kind(known).memory(self, known) and jnp.result_type(float) != np.float64:
             raise ValueError(
                 f"{type(self).__name__} needs float64 unless the features are one-hot: in float32 "
                 "its confidence widths are lost to rounding"
             )
-        if not known.is_finite:
-            return LSVIState(known, None, stored=StoredSteps.empty(known, self.capacity))
-        rewards = vi.UnitRewards.of(known, linear=not self.standard)
-        counts, earned = vi.no_counts(known), vi.no_earnings(known)
-        units, columns = None, _columns(known)
-        if columns is None:
-            diagonal = DiagonalRidge.fit(counts, earned, self.ridge)
-            return LSVIState(known, LinearModel(rewards, None, None, diagonal))
-        if self.standard:
-            units = ColumnUnits.of(columns.T, known.available.reshape(-1).astype(float))
-            columns = units.standard(columns.T).T
-        fit = DenseRidge.empty(columns, known.num_states, known.rewards_known, self.ridge)
-        totals = () if self.lengths is None else (counts, earned)
-        return LSVIState(known, LinearModel(rewards, units, columns, fit), *totals)
+        return LSVIState(_kind(known).empty(self, known))
 
     def plan(self, key: Array, state: LSVIState) -> tuple[Policy, Array | int]:
-        known, model = state.known, self._model(state)
+        steps, model = state.steps, state.steps.model(self)
         length = 1 if self.lengths is None else jnp.asarray(self.lengths)[state.phase]
-        greedy, weights = self.solve(key, model, large=not known.is_finite)
-        if known.is_finite:
-            return greedy.policy, length
-        rewards = model.rewards
-        stages = weights, self._scales(rewards), rewards.lower_bounds, rewards.upper_bounds
-        root = cast(DenseRidge, model.fit).root if self.noise_weights(None, model) is None else None
-        return jax.tree_util.Partial(greedy_rule, known.actions, model.units, stages, root), length
+        greedy, weights = self.solve(key, model, steps.large)
+        bonus = self._scales(model.rewards) if self.noise_weights(None, model) is None else None
+        return steps.policy(greedy, model, weights, bonus), length
 
     def update(self, key: Array, state: LSVIState, data: Any) -> LSVIState:
-        known, model, counts, earned, stored, phase = state
-        if stored:
-            before = phase
-            if self.lengths is not None:
-                before = (jnp.cumsum(self.lengths) - self.lengths)[phase]
-            stored = stored.including(known, data.fold(0), before * known.horizon)
-            return state._replace(stored=stored, phase=phase + 1)
-        rewards, _, columns, fit = model
-        if isinstance(fit, DiagonalRidge):
-            totals = vi.counted(fit.counts, data), vi.earned(fit.earned, data, rewards)
-            fit = DiagonalRidge.fit(*totals, self.ridge)
-        elif counts is None:
-            steps = data.replace(rewards=rewards.scaled(data.rewards)).fold(0)
-            rows = columns.T[steps.states * known.num_actions + steps.actions]
-            fit = fit.updated(columns, rows, steps.next_states, steps.rewards)
-        else:
-            counts, earned = vi.counted(counts, data), vi.earned(earned, data, rewards)
-            fit = DenseRidge.fit(columns, Totals.of(columns, counts, earned), self.ridge)
-        return LSVIState(known, model._replace(fit=fit), counts, earned, None, phase + 1)
+        (steps, phase), lengths = state, self.lengths
+        before = phase if lengths is None else (jnp.cumsum(lengths) - lengths)[phase]
+        return LSVIState(steps.including(self, data, before), phase + 1)
 
     def report(self, state: LSVIState) -> dict[str, Array]:
-        known, model = state.known, self._model(state)
-        (greedy, weights), rewards = self.solve(None, model, not known.is_finite), model.rewards
+        steps, model = state.steps, state.steps.model(self)
+        known, rewards = steps.known, model.rewards
+        greedy, weights = self.solve(None, model, steps.large)
         summed = vi.steps_after(known.horizon) + (not known.rewards_known)  # rewards in φᵀw_h
         weights, levels = rewards.span * weights, rewards.origin * jnp.asarray(summed)
         report = _in_users_columns(known, model.units, weights, levels)
-        return report if state.stored else report | {"values": rewards.restore(greedy.values)}
-
-    def _model(self, state: LSVIState) -> LinearModel:
-        if state.stored is None:
-            return state.model
-        return state.stored.model(state.known, self.ridge, self.standard)
+        return report | steps.values(greedy, model)
 
     def _scales(self, rewards: vi.UnitRewards) -> Array:
         return cast(Array, self.scales) + self.reward_scale * rewards.uncertainty
 
-    def _capacity(self, known: Known, episodes: int) -> int:
-        """The next states to keep of a simulator, if they fit. No fit follows the last phase."""
-        name, row = type(self).__name__, known.num_actions * known.dim
-        each = (
-            8 * known.horizon * _COPIES * (row + 2 * known.dim + known.horizon * known.num_actions)
-        )
-        kept = episodes - 1
-        if self.lengths is not None:  # each phase's data are padded to the longest
-            kept = int(self.lengths[:-2].sum() + self.lengths[:-1].max(initial=0))
-        checks.fits_memory(
-            f"{name} keeps the features of every state that it meets in a simulator, and for one "
-            f"seed's {kept * known.horizon:,} steps that",
-            each * kept,
-            f"Use at most {int(0.8 * checks.free_memory() / each):,} episodes, or LassoFQI, which "
-            "keeps far less.",
-        )
-        if self.lengths is None and (kept * known.horizon) ** 2 * row > _SLOW_WORK:
-            warnings.warn(
-                f"{name} plans over all stored steps before each episode, so in a simulator its "
-                f"time grows with N², and {episodes:,} episodes take minutes for each seed. "
-                "By default it plans only when the data have grown by 5%.",
-                stacklevel=2,
-            )
-        return max(1, kept) * known.horizon
+
+def _kind(known: Known) -> type[TableSteps | StoredSteps]:
+    return TableSteps if known.is_finite else StoredSteps
 
 
-def _is_dense(known: Known) -> bool:
-    """Whether Λ is a full matrix."""
-    return not known.is_finite or _columns(known) is not None
-
-
-def _columns(known: Known) -> Any:
-    """A table's φ as [d, S·A], or None if each (x, a) has its own indicator."""
-    return getattr(known.actions.design(None), "transposed", None)
-
-
-def _largest_square(known: Known) -> float:
-    """The largest ‖φ‖², which in a simulator is judged from some first states."""
-    if known.is_finite:
-        columns = _columns(known)
-    else:
-        columns = np.nan_to_num(in_float64(sampled_columns, known.actions), posinf=0, neginf=0)
-    return 1.0 if columns is None else np.einsum("ij,ij->j", columns, columns).max()
+def _largest_square(columns: Any) -> float:
+    """The largest ‖φ‖², or 1 if they are all 0."""
+    square = 1.0 if columns is None else np.einsum("ij,ij->j", columns, columns).max()
+    return checks.number("ridge", square) or 1.0
 
 
 def _in_users_columns(
@@ -254,7 +161,7 @@ def _in_users_columns(
     The intercepts are 0 if the user's features hold a constant that can take them.
     """
     features, horizon = known.actions, known.horizon
-    width = known.dim if known.is_finite else features.width
+    width = getattr(features, "width", known.dim)
     blocks = known.dim // width  # several if each action has its own weights, the first a constant
     constant = features.constant_weights() if blocks == 1 else np.eye(1, width)[0]
     weights, levels = weights.reshape(horizon * blocks, -1), levels.repeat(blocks)
