@@ -80,7 +80,7 @@ def scan(step: Callable[..., Any], start: Any, stages: Any, reverse: bool = Fals
     return last, jax.tree.map(lambda x, shape: x.reshape(length, *shape), kept, shapes[-1])
 
 
-def fold(combine: Callable[..., Any], array: jax.Array, axis: int = 0) -> jax.Array:
+def fold(combine: Any, array: Any, axis: int = 0) -> jax.Array:
     """A reduction by a ufunc. Over a short axis it is spelled out, since XLA is slow at those."""
     if array.shape[axis] > _SPELLED_OUT:
         return combine.reduce(array, axis=axis)
@@ -109,7 +109,7 @@ def is_small(rows: int, columns: int) -> bool:
     return rows <= _SHORT or (rows <= _SPELLED_OUT and rows * columns <= _SMALL)
 
 
-def times(matrix: jax.Array) -> Callable[[jax.Array], jax.Array]:
+def times(matrix: Any) -> Callable[[jax.Array], jax.Array]:
     """The function v ↦ Σᵢ matrix[i, j]·v[i]. Make it outside a loop that uses it."""
 
     def spelled_out(vectors: jax.Array) -> jax.Array:

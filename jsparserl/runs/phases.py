@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jsparserl.agents.protocol import Agent, Stop, Until
 from jsparserl.common import bits, user_code
@@ -152,7 +151,7 @@ class PhaseLoop(Loop):
 
     def _plan(self, mdp: Any, state: Any, account: _Account, last: bool) -> tuple[_Keys, Any, Any]:
         """The phase's keys, its policy, and its length or its search."""
-        pairs = (bits.threefry(account.stream, account.phases, np.uint32(i)) for i in range(5))
+        pairs = (bits.threefry(account.stream, account.phases, jnp.uint32(i)) for i in range(5))
         keys = _Keys(*(jnp.stack(jax.lax.optimization_barrier(pair)) for pair in pairs))
         policy, asked = self.agent.plan(bits.as_key(keys.planning), state)
         policy = mdp.known.playable(policy)

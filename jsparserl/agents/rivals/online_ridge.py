@@ -4,7 +4,7 @@ With Λ = λI + Σ φφᵀ, the weights are Λ⁻¹·Σ φ·V(x′). They are li
 the weights of each next state's indicator. Unknown rewards are one more target, with weights θ.
 """
 
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -104,7 +104,7 @@ class DenseRidge(Node):
         weights = self.psi
         if self.theta is not None:
             weights = jnp.vstack([weights, self.theta])
-            targets = jnp.column_stack([targets, rewards])
+            targets = jnp.column_stack([targets, cast(Array, rewards)])
         layout = lanes.seeds_last if lanes.is_small(*self.root.shape) else lanes.one_lane
         root, weights, drop = layout(_included)(self.root, weights, columns, rows, targets)
         theta = None if self.theta is None else weights[size]

@@ -86,14 +86,14 @@ class QLearningUCB(Optimistic):
             slow, fast = rewards.bonus_scales()
             noise = rewards.noise if self.bonus is None else 0
             bonus = (self._scale() * slow + noise) / jnp.sqrt(t) + self._scale() * fast / t
-        paid = look_up(rewards.table, states[:-1] * choices + actions)
+        paid: Array = look_up(rewards.table, states[:-1] * choices + actions)
         paid = paid if data.rewards_known else rewards.scaled(data.rewards[0, 0])
         change = (horizon + 1) / (horizon + t) * (paid + following + bonus - q)
         return state._replace(
             q=add_at(state.q.ravel(), place, jax.lax.optimization_barrier(change)).reshape(
                 state.q.shape
             ),
-            visits=add_at(state.visits.ravel(), place, 1).reshape(state.q.shape),
+            visits=add_at(state.visits.ravel(), place, jnp.ones_like(t)).reshape(state.q.shape),
         )
 
     def report(self, state: QLearningState) -> dict[str, Array]:
