@@ -1,5 +1,7 @@
 """Simulators as people have them: without features, with legal actions, and with distractors."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 
 import jsparserl as jsr
 from jsparserl import agents
+from jsparserl.features.selection import select_state
 
 
 def lure(**options):
@@ -144,3 +147,91 @@ def test_distractors_drift_and_change_nothing_else():
     assert shown.std(axis=0).max() > 100
     with pytest.raises(ValueError, match="with_irrelevant_features"):
         jsr.envs.with_distractors(jsr.envs.chain(), 3)
+
+
+def sometimes_over():
+    """Half of the episodes start at 0, with no legal action. The others pay 3 − x, once."""
+    return jsr.envs.from_functions(
+        lambda key: jnp.array([0.0, 0, 1, 2])[jax.random.randint(key, (), 0, 4)],
+        lambda key, x, action: (x, 3 - x, False),
+        num_actions=1,
+        horizon=1,
+        available=lambda x: (x > 0)[None],
+    )
+
+
+def test_an_episode_that_starts_with_no_legal_action_gives_no_data():
+    env, keys = sometimes_over(), jax.random.split(jax.random.key(0), 40)
+    agent = agents.FQI(40, regressor="least-squares")
+    online = jsr.estimate_return(env, agent, 50, 1, record="weights").records["weights"][0]
+    rollouts = jax.vmap(lambda key: jsr.rollout(key, env, env.exploratory))(keys)
+    for weights in online, jsr.fitted_q(env.known, rollouts, regressor="least-squares").weights:
+        np.testing.assert_allclose(weights, [[3, -1]], atol=1e-3)
+    log = jsr.offline.collect(env, 40)
+    np.testing.assert_array_equal(log.rewards, 3 - log.states[:, 0])
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
+def test_a_vector_environment_ends_an_episode_that_starts_with_no_legal_action(mode):
+    env = jsr.interop.to_gymnasium_vector(sometimes_over(), 16, autoreset_mode=mode)
+    first = env.reset(seed=0)[0][:, 0]
+    _, rewards, terminated, truncated, _ = env.step(np.zeros(16, int))
+    assert (
+        terminated.any() and (terminated == (first == 0)).all() and (truncated ^ terminated).all()
+    )
+    np.testing.assert_array_equal(rewards, np.where(first > 0, 3 - first, 0))
+
+
+@pytest.mark.parametrize("options", [{}, {"available": None}])
+def test_a_policy_that_gives_an_action_can_be_mixed(options):
+    env = lure(**options)
+    mixed = jsr.policies.mix(env, 0.25, lambda *_: 0, lambda *_: jnp.int32(1))
+    np.testing.assert_allclose(mixed(0, jnp.eye(3)[0]), [0.25, 0.75, 0])
+
+
+@pytest.mark.slow
+def test_a_column_that_only_makes_an_action_legal_is_selected():
+    """Action 1 orders what action 2 sells for 1, two steps later. Action 0 pays 0.1 at once."""
+    env = jsr.envs.from_functions(
+        lambda key: jnp.zeros(2),
+        lambda key, x, a: (jnp.array([a == 1, x[0]], float), jnp.array([0.1, 0, 1])[a], False),
+        num_actions=3,
+        horizon=20,
+        available=lambda x: jnp.array([True, True, x[1] > 0]),
+    )
+    env, agent = jsr.envs.with_distractors(env, 4), agents.SparseQ(basis_size=32, max_columns=4)
+    result = jsr.estimate_return(env, agent, 100, 1, record="selected")
+    assert result.records["selected"][0, 0] and result.per_episode[0, -1] == pytest.approx(10, 0.01)
+    log = jsr.offline.collect(env, 200)
+    policy = jsr.offline.as_policy(jsr.offline.fitted_q(log, discount=0.9, resamples=0), env)
+    assert jsr.rollout(jax.random.key(0), env, policy).rewards.sum() == pytest.approx(10, 0.01)
+
+
+class Point(NamedTuple):
+    x: float
+    y: float
+
+
+def test_a_fit_reads_a_named_tuple_by_its_names_and_explains_a_whole_state():
+    env = jsr.envs.from_functions(
+        lambda key: Point(*jax.random.normal(key, (2,))),
+        lambda key, at, action: (at, at.x + 10 * at.y, False),
+        num_actions=1,
+        horizon=1,
+    )
+    fit = jsr.offline.fitted_q(
+        jsr.offline.collect(env, 50), horizon=1, lam=0, basis="linear", resamples=0
+    )
+    two = Point(np.array([1.0, 2]), np.array([3.0, 4]))
+    np.testing.assert_allclose(fit.q_values(two), [[31], [42]], rtol=1e-3)
+    with pytest.raises(ValueError, match=r"pass its `\.state`"):
+        fit.act(jsr.reset(jax.random.key(0), env))
+
+
+def test_columns_that_predict_the_reward_get_slots_before_those_of_the_legal_actions():
+    rng, n = np.random.default_rng(0), 1000
+    states, following = rng.normal(size=(2, n, 8))
+    rewards, zeros = 0.3 * states[:, 7] + rng.normal(size=n), np.zeros(n, int)
+    steps = states, rng.integers(6, size=n), rewards, following, zeros > 0, zeros + 1.0, zeros
+    found = select_state(*steps, num_actions=6, capacity=3, next_available=states[:, :6] > 0)
+    assert 7 in found.columns.tolist() and found.columns.min() >= 0 and found.overflow

@@ -4,6 +4,7 @@ import abc
 from collections.abc import Hashable
 from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 
 from jsparserl.common.described import Described
@@ -87,6 +88,10 @@ class Known(Node):
         """Bounds on the return of so many steps: [0, steps] for rewards in [0, 1]."""
         lowest, highest = self.actions.reward_range()
         return steps * jnp.minimum(0, lowest), steps * jnp.maximum(1, highest)
+
+    def has_steps(self, episode: Episode) -> Array:
+        """False for an episode that starts with no available action, and so is over at once."""
+        return self.actions.has_action(jax.tree.map(lambda leaf: leaf[0], episode.states))
 
     def playable(self, policy: Any) -> Policy:
         """What an agent's `plan` gave, with its shape checked."""

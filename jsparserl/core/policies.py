@@ -85,7 +85,7 @@ def mix(mdp: Environment | Known, share: Any, one: Policy, other: Policy) -> Pol
     Args:
         mdp: a table or a simulator, or its `known`.
         share: in [0, 1].
-        one: a policy that gives probabilities, such as `uniform(mdp)`.
+        one: a policy, such as `uniform(mdp)`.
         other: another.
     """
     share = share if is_traced(share) else checks.number("share", share, least=0, most=1)

@@ -103,7 +103,7 @@ class Simulator(Environment):
     def reset(self, key: Array) -> SimulatorState:
         state = jax.tree.map(jnp.asarray, self.first_state(bits.as_key(key)))
         state = jax.tree.map(lambda x: x.astype(x.dtype) if jax.typeof(x).weak_type else x, state)
-        return SimulatorState(state, jnp.int32(0), self._is_stuck(state))
+        return SimulatorState(state, jnp.int32(0), ~self.actions.has_action(state))
 
     def step(self, key: Array, at: SimulatorState, action: Array) -> tuple[SimulatorState, Array]:
         """The next state and the reward, which is NaN for an unavailable action or a NaN ending."""
@@ -117,8 +117,8 @@ class Simulator(Environment):
         )
         reward = jnp.where(exists & ~jnp.isnan(ended), jnp.asarray(reward, float), jnp.nan)
         reward = jnp.where(at.terminated, 0, reward)
-        terminated = at.terminated | (moves & jnp.asarray(ended, bool)) | self._is_stuck(state)
-        return SimulatorState(state, at.time + 1, terminated), reward
+        ends = (moves & jnp.asarray(ended, bool)) | ~self.actions.has_action(state)
+        return SimulatorState(state, at.time + 1, at.terminated | ends), reward
 
     def step_anyway(self, key: Array, at: SimulatorState, action: Array) -> tuple[Any, Array]:
         """As `step`, but a random available action takes the place of an unavailable one."""
@@ -128,11 +128,6 @@ class Simulator(Environment):
             drawn = categorical.draw(bits.random_bits(key, (), stream=2**31), rule)
             action = jnp.where(lacking.any(), drawn, action)
         return self.step(key, at, action)
-
-    def _is_stuck(self, state: Any) -> Array:
-        """A state with no available action ends its episode."""
-        available = self.actions.available
-        return jnp.bool_(False) if available is None else ~jnp.any(available(state))
 
     def take_step(self, key: Array, state: Any, action: Any) -> tuple[Any, Array, Array]:
         return call_cached(_step, bits.key_bits(key), self, state, action)
@@ -153,7 +148,7 @@ class Simulator(Environment):
 
         def advance(at: SimulatorState, stage: tuple[Array, Array]) -> tuple[SimulatorState, Any]:
             time, random = stage
-            rule = self.actions.restricted(self._rule(policy(time, at.state)), at.state)
+            rule = self.actions.rule(policy(time, at.state), at.state)
             action = categorical.draw(random[2], rule)
             after, reward = self.step(random[:2], at, action)
             return after, keep(Move(time, at, rule, action, reward, after))
@@ -161,17 +156,6 @@ class Simulator(Environment):
         # The stage is counted apart from the state, so that vmapped episodes share it.
         stages = jnp.arange(self.horizon, dtype=jnp.int32), keys[1:]
         return jax.lax.scan(advance, self.reset(keys[0, :2]), stages)
-
-    def _rule(self, answer: Any) -> Array:
-        answer = jnp.asarray(answer)
-        if answer.shape == () and not jnp.issubdtype(answer.dtype, jnp.floating):
-            return (jnp.arange(self.num_actions) == answer).astype(float)
-        if answer.shape != (self.num_actions,):
-            raise ValueError(
-                f"a policy (stage, state) must return {self.num_actions} probabilities or an "
-                f"action's number, but gave {answer.dtype} of shape {list(answer.shape)}"
-            )
-        return answer.astype(float)
 
 
 class Move(NamedTuple):

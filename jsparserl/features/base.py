@@ -64,6 +64,10 @@ class Features(Node, abc.ABC):
     def uniform(self) -> Rule:
         """The rule that is uniform over all actions."""
 
+    def has_action(self, state: Any) -> Array:
+        """Whether any action is available. In a simulator, a state with none ends its episode."""
+        return jnp.bool_(True)
+
     def as_policy(self, rules: Any) -> Policy:
         """Rules from `greedy`, in the form that is played."""
         return rules

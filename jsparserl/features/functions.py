@@ -93,9 +93,24 @@ class FunctionFeatures(Features):
         legal = jnp.asarray(self.available(state), bool)
         return legal | ~legal.any()
 
+    def has_action(self, state: Any) -> Array:
+        return jnp.bool_(True) if self.available is None else jnp.any(self.available(state))
+
     def masked(self, q: Array, state: Any) -> Any:
         """Q[A], with −∞ for the unavailable actions."""
         return q if self.available is None else jnp.where(self.allowed(state), q, -jnp.inf)
+
+    def rule(self, answer: Any, state: Any) -> Array:
+        """A policy's answer, an action or probabilities, as `restricted` probabilities [A]."""
+        answer = jnp.asarray(answer)
+        if answer.shape == () and not jnp.issubdtype(answer.dtype, jnp.floating):
+            answer = jnp.arange(self.num_actions) == answer
+        if answer.shape != (self.num_actions,):
+            raise ValueError(
+                f"a policy (stage, state) must return {self.num_actions} probabilities or an "
+                f"action's number, but gave {answer.dtype} of shape {list(answer.shape)}"
+            )
+        return self.restricted(answer.astype(float), state)
 
     def restricted(self, rule: Array, state: Any) -> Array:
         """Probabilities [A], given that the action is available. Their sum stays as it was."""
@@ -322,7 +337,7 @@ def _fixed(probabilities: Array, stage: Array, state: Any) -> Array:
 def _mixed(
     features: FunctionFeatures, share: Array, one: Policy, other: Policy, stage: Array, state: Any
 ) -> Array:
-    first, second = (features.restricted(policy(stage, state), state) for policy in (one, other))
+    first, second = (features.rule(policy(stage, state), state) for policy in (one, other))
     return share * first + (1 - share) * second
 
 

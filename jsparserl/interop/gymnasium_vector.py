@@ -61,7 +61,8 @@ class MDPVectorEnv(VectorEnv):
         return self._observer(self._states, self._times), self._info(chosen)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        waiting = np.logical_or(*self._host.ended(self._states, self._times))
+        # An episode that starts with no available action has yet to report its ending.
+        waiting = np.logical_or(*self._host.ended(self._states, self._times)) & (self._times > 0)
         if not self._started or (self.autoreset_mode is AutoresetMode.DISABLED and waiting.any()):
             raise ResetNeeded
         actions = checked_actions("actions", actions, (self.num_envs,), self._host.num_actions)

@@ -56,7 +56,8 @@ def collect(
     else:
         states, ends = describe[played.states], _is_spent(env)[played.states[:, 1:]]
         legal = np.asarray(env.available)[played.states]
-    live = np.cumsum(ends, axis=1) - ends == 0
+    has_steps = np.asarray(jax.vmap(env.known.has_steps)(played))
+    live = (np.cumsum(ends, axis=1) - ends == 0) & has_steps[:, None]
     steps = states[:, :-1], played.actions, played.rewards, states[:, 1:], ends
     states, actions, rewards, following, terminated = (x[live] for x in steps)
     masks = _masks(actions, legal[:, :-1][live], legal[:, 1:][live] | terminated[:, None])

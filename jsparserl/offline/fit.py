@@ -12,6 +12,8 @@ from jsparserl.common import checks, ties
 from jsparserl.common.files import PathLike
 from jsparserl.common.pytree import namespace
 from jsparserl.common.tables import text_table
+from jsparserl.core.episodes import State
+from jsparserl.core.simulator import SimulatorState
 from jsparserl.features.automatic import Basis, used_columns
 from jsparserl.offline import fit_files, fit_plots
 from jsparserl.offline.behaviour import Behaviour, supported
@@ -220,6 +222,11 @@ class Fit:
 
     def _encode(self, states: Any) -> np.ndarray:
         """The values of the `_needed` features."""
+        if isinstance(states, SimulatorState | State):
+            raise ValueError(
+                "this is where an episode is, with its time: pass its `.state` (or for a table the "
+                "features of its `.index`), and its `.time` as `stage`"
+            )
         if self.function:
             return np.asarray(self.function(states))[..., self._needed]
         return encode(states, self.features, self._needed)

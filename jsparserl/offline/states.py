@@ -17,6 +17,8 @@ from jsparserl.offline.reading.sources import plain_columns, read_table
 def encode(rows: Any, features: Sequence[Feature], needed: np.ndarray) -> np.ndarray:
     """The `needed` features of an array [n, p] or of named columns, as [n, len(needed)]."""
     wanted = [features[place] for place in needed]
+    if isinstance(rows, tuple) and hasattr(rows, "_asdict"):  # its fields are columns, not rows
+        rows = rows._asdict()
     if isinstance(rows, Mapping):
         rows = _as_frame(rows, {feature.column for feature in features})
     if isinstance(rows, pd.Series) and rows.index.dtype.kind == "O":  # one row of a frame

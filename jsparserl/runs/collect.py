@@ -89,8 +89,9 @@ class PlayedEpisodes(Collector):
 
     def draw(self, key: Array, mdp: Any, policy: Policy, lengths: Array) -> Any:
         def play(given: tuple[Array, Array]) -> Any:
-            steps, known = mdp.episode(given[0], policy)._asdict(), mdp.known.rewards_known
-            return self._kept(Episodes(**steps, played=given[1], rewards_known=known))
+            episode, known = mdp.episode(given[0], policy), mdp.known.rewards_known
+            played = given[1] & mdp.known.has_steps(episode)
+            return self._kept(Episodes(**episode._asdict(), played=played, rewards_known=known))
 
         # Each episode has its own counter, so its draws do not depend on how many are played.
         counters = np.indices((self.drawn_folds, self.width), np.uint32)

@@ -51,8 +51,8 @@ class SparseQ(Agent):
     column stands out. Its last policy, for up to a fifth of the episodes, is greedy for a Q
     without optimism.
 
-    Step 1 starts from the columns that predict the reward or the ending, and follows their next
-    values until nothing is new:
+    Step 1 starts from the columns that predict the reward, the ending or the next available
+    actions, and follows their next values until nothing is new:
 
     - A column is a group of terms: a cubic, and its products with each action and each kept column.
       The penalty is the correlation that luck could reach among so many columns. A column stays
@@ -124,10 +124,13 @@ class SparseQ(Agent):
         memory, learn = state.memory.including(key, steps, data.counts > 0), SparseQ._learn
         if tuning.for_platform().one_heavy_seed:  # a loop then skips what its seed does not need
             learn = jax.custom_batching.sequential_vmap(learn)
-        q, overflow = learn(self, memory, state.q, ~self._is_last(state.phase + 1))
+        available = None if features.available is None else memory.legal
+        q, overflow = learn(self, memory, state.q, ~self._is_last(state.phase + 1), available)
         return SparseQState(state.known, memory, q, overflow, state.phase + 1)
 
-    def _learn(self, memory: Memory, q: QFunction, explores: Array) -> tuple[QFunction, Array]:
+    def _learn(
+        self, memory: Memory, q: QFunction, explores: Array, available: Array | None
+    ) -> tuple[QFunction, Array]:
         columns, overflow = q.basis.columns, jnp.bool_(False)
         if self.columns is None:
             columns, _, overflow = select_state(
@@ -141,6 +144,7 @@ class SparseQ(Agent):
                 num_actions=len(q.weights),
                 controlled=True,
                 start=columns,
+                next_available=available,
             )
         basis = Basis.of(memory.states, memory.weights, columns, self.basis_size, additive=False)
         return refit(memory, basis, q, self.discount, explores), overflow

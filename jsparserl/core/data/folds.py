@@ -52,7 +52,7 @@ def _cut(known: Known, rollouts: Episode) -> Episodes:
             f"multiple of H; got rewards of shape {list(rollouts.rewards.shape)}"
         )
     cut = jax.tree.map(lambda x: x.reshape(known.horizon, -1, *x.shape[1:]), rollouts)
-    return Episodes(**cut._asdict(), played=jnp.ones(cut.rewards.shape[:2], bool))
+    return Episodes(**cut._asdict(), played=jax.vmap(jax.vmap(known.has_steps))(cut))
 
 
 def _from_simulator(known: Known, data: Any) -> Transitions:

@@ -83,7 +83,7 @@ class Episodes(Node):
     actions: Any  # [F, R, H]
     rewards: Array  # [F, R, H]
     terminated: Array | None  # [F, R, H]: in a simulator, true from the step that terminates on
-    played: Array  # [F, R], bool: False for the padding after a short phase
+    played: Array  # [F, R], bool: False for padding, and for an episode with no step
     rewards_known: bool = static(default=False)  # if so, `transitions` leaves them out
 
     def fold(self, index: Array | int) -> Transitions:

@@ -44,6 +44,7 @@ def select_state(
     capacity: int = CAPACITY,
     controlled: bool = False,
     start: Array | None = None,
+    next_available: Array | None = None,
 ) -> Selection:
     """The columns on which the reward and the ending depend, now or through later states.
 
@@ -61,6 +62,7 @@ def select_state(
         controlled: whether up to half of the slots may go to columns that the action moves,
             directly or through others. A learner needs them before it has seen what they lead to.
         start: the `columns` of an earlier selection, from which the search takes fewer rounds.
+        next_available: [n, A], if some actions can be unavailable. What predicts them matters too.
 
     Returns:
         `.columns[capacity]`, padded with -1, their `.scores` and `.overflow`.
@@ -71,11 +73,27 @@ def select_state(
     states, ended = jnp.asarray(states, float), jnp.asarray(terminated, bool)
     indicators = actions[:, None] == jnp.arange(1, max(num_actions, 2))[None]
     outcomes = jnp.stack([jnp.asarray(rewards, float), ended.astype(float)], axis=1)
+    if next_available is not None:
+        outcomes = jnp.concatenate([outcomes, next_available | ended[:, None]], axis=1, dtype=float)
     changes = next_states - states
     known = (controlled | ~ended) & jnp.isfinite(changes).all(axis=1)
     with jax.numpy_rank_promotion("allow"):
         rows = Rows.of(states, changes, indicators, outcomes, known, weights, episodes)
-        return _search(rows, jnp.full(capacity, -1) if start is None else start, controlled)
+        start = jnp.full(capacity, -1) if start is None else start
+        if next_available is None:
+            return _search(rows, start, controlled)
+
+        # Two searches, so that the columns behind the reward and the ending get their slots first.
+        def search(index: Array, earlier: Selection) -> Selection:
+            counted = (jnp.arange(len(rows.outcomes)) < 2) | (index > 0)
+            some = rows.replace(outcomes=rows.outcomes * counted[:, None])
+            return _search(some, earlier.columns, controlled)
+
+        return jax.lax.fori_loop(0, 2, search, _untested(start))
+
+
+def _untested(columns: Array) -> Selection:
+    return Selection(jnp.asarray(columns, jnp.int32), jnp.zeros(len(columns)), jnp.bool_(False))
 
 
 class _Search(NamedTuple):
@@ -110,12 +128,11 @@ def _search(rows: Rows, start: Array, controlled: bool) -> Selection:
         found = Selection(*kept, passed.any() & jnp.all(held >= 0))
         return _Search(after, dropped, found, jnp.any(after != held), search.rounds + 1)
 
-    start = jnp.asarray(start, jnp.int32)
-    nothing = Selection(start, jnp.zeros(capacity), jnp.bool_(False))
+    nothing = _untested(start)
     return jax.lax.while_loop(
         lambda search: search.changed & (search.rounds < 3 * capacity),
         advance,
-        _Search(start, jnp.zeros(width, bool), nothing, jnp.bool_(True), jnp.int32(0)),
+        _Search(nothing.columns, jnp.zeros(width, bool), nothing, jnp.bool_(True), jnp.int32(0)),
     ).found
 
 
