@@ -123,3 +123,10 @@ def times(matrix: Any) -> Callable[[jax.Array], jax.Array]:
     # Each seed's matrix in one piece, which a CPU reads three times as fast.
     own = jnp.moveaxis(matrix, -1, 0)
     return lambda vectors: jax.lax.optimization_barrier(einsum("ni,nij->nj", vectors.T, own).T)
+
+
+def product(matrix: Any, vectors: jax.Array) -> jax.Array:
+    """`times`, for a result that later products read. Without barriers, each would redo it."""
+    if BARRIERS_HOLD:
+        return times(matrix)(vectors)
+    return jnp.sum(matrix * vectors[:, None], axis=0)

@@ -120,9 +120,9 @@ def _included(root: Array, weights: Array, columns: Array, rows: Array, targets:
 
     def include(carry: Any, step: Any) -> tuple[Any, Array]:
         (root, weights), (feature, target) = carry, step
-        whitened, fitted = (lanes.times(x.swapaxes(0, 1))(feature) for x in (root, weights))
+        whitened, fitted = (lanes.product(x.swapaxes(0, 1), feature) for x in (root, weights))
         deviation = jnp.sqrt(1 + lanes.total(whitened**2))[None]
-        direction = lanes.times(root)(whitened) / deviation  # Λ⁻¹ loses its outer product
+        direction = lanes.product(root, whitened) / deviation  # Λ⁻¹ loses its outer product
         shrinking, error, direction = jax.lax.optimization_barrier(
             (whitened / (1 + deviation), (target - fitted) / deviation, direction)
         )
@@ -133,7 +133,7 @@ def _included(root: Array, weights: Array, columns: Array, rows: Array, targets:
     seeds = lanes.width(root, weights, rows, targets)
     start = tuple(jnp.broadcast_to(x, (*x.shape[:-1], seeds)) for x in (root, weights))
     last, directions = lanes.scan(include, start, (rows, targets))
-    return *last, lanes.total(jax.vmap(lanes.times(columns))(directions) ** 2)
+    return *last, lanes.total(jax.vmap(lanes.product, (None, 0))(columns, directions) ** 2)
 
 
 class LinearModel(NamedTuple):
