@@ -134,12 +134,15 @@ class PhaseLoop(Loop):
             history = stage(History.extended, *arguments, light=True)
             data = history.data
         state = stage(_learn, self.agent, played.keys.learning, state, data)
-        account = stage(PhaseLoop._count, self, world.mdp, account, played, light=True)[0]
+        # Without the parts that it does not read, this stage is the same for any d.
+        counter, mdp = self.replace(agent=None, world=None), world.mdp if self.recorders else None
+        account = stage(PhaseLoop._count, counter, mdp, account, played, light=True)[0]
         return _Carry(state, history, account)
 
     def _play(self, stage: Stage, world: World, carry: _Carry, last: bool) -> _Played:
-        arguments = self, world.mdp, carry.state, carry.account, last
-        keys, policy, length = stage(PhaseLoop._plan, *arguments, light=True)
+        keys = stage(_phase_keys, carry.account.stream, carry.account.phases, light=True)
+        arguments = self, keys.planning, world.mdp, carry.state, carry.account.regret.played, last
+        policy, length = stage(PhaseLoop._plan, *arguments, light=True)
         mdp, evaluator = world.mdp.without_vectors(), world.evaluator  # the same stages for any d
         if isinstance(length, Until):
             stop, estimate = stage(_search, keys.playing, mdp, evaluator, policy, length)
@@ -149,20 +152,18 @@ class PhaseLoop(Loop):
         estimate = stage(type(evaluator).estimate, evaluator, keys.evaluating, mdp, policy, rewards)
         return _Played(keys, policy, length, estimate, data)
 
-    def _plan(self, mdp: Any, state: Any, account: _Account, last: bool) -> tuple[_Keys, Any, Any]:
-        """The phase's keys, its policy, and its length or its search."""
-        pairs = (bits.threefry(account.stream, account.phases, jnp.uint32(i)) for i in range(5))
-        keys = _Keys(*(jnp.stack(jax.lax.optimization_barrier(pair)) for pair in pairs))
-        policy, asked = self.agent.plan(bits.as_key(keys.planning), state)
+    def _plan(self, key: Array, mdp: Any, state: Any, played: Array, last: bool) -> tuple[Any, Any]:
+        """The phase's policy, and its length or its search."""
+        policy, asked = self.agent.plan(bits.as_key(key), state)
         policy = mdp.known.playable(policy)
         if user_code.holds_users_code(self.agent):  # ours leave nothing out
             policy = mdp.completed(policy)
-        left = self.checkpoints[-1] - account.regret.played
+        left = self.checkpoints[-1] - played
         if not isinstance(asked, Until):
-            return keys, policy, left if last else jnp.clip(asked, 0, left).astype(left.dtype)
+            return policy, left if last else jnp.clip(asked, 0, left).astype(left.dtype)
         if last:
             raise ValueError("the last phase runs until episode N: it cannot be an Until")
-        return keys, policy, asked._replace(most=jnp.clip(asked.most, 0, left).astype(left.dtype))
+        return policy, asked._replace(most=jnp.clip(asked.most, 0, left).astype(left.dtype))
 
     def _count(self, mdp: Any, account: _Account, played: _Played) -> tuple[_Account, Phase]:
         (stream, phases, regret, noise, notes), (keys, policy, length, estimate, data) = (
@@ -189,6 +190,11 @@ class PhaseLoop(Loop):
         )
         ending = Ending(world.mdp, report, mdp_measures(world.mdp, world.evaluator, report, last))
         return self.conclude(account.regret.curve, account.notes, ending, records)
+
+
+def _phase_keys(stream: Array, phase: Array) -> _Keys:
+    pairs = (bits.threefry(stream, phase, jnp.uint32(i)) for i in range(len(_Keys._fields)))
+    return _Keys(*(jnp.stack(jax.lax.optimization_barrier(pair)) for pair in pairs))
 
 
 def _search(
