@@ -64,7 +64,7 @@ def host_waits(mdp, agent, seeds, quick=True):
             )
             return jax.core.eval_jaxpr(alone, [], *bound.values())
         if name == "cond":
-            waits += 1
+            waits += not params.get("branches_platforms")  # the compiler makes that choice
             return call(params["branches"][int(inputs[0])], *inputs[1:])
         if name == "while":
             first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
