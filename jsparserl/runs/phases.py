@@ -134,9 +134,7 @@ class PhaseLoop(Loop):
             history = stage(History.extended, *arguments, light=True)
             data = history.data
         state = stage(_learn, self.agent, played.keys.learning, state, data)
-        # Without the parts that it does not read, this stage is the same for any d.
-        counter, mdp = self.replace(agent=None, world=None), world.mdp if self.recorders else None
-        account = stage(PhaseLoop._count, counter, mdp, account, played, light=True)[0]
+        account = stage(PhaseLoop._count, self, world.mdp, account, played, light=True)[0]
         return _Carry(state, history, account)
 
     def _play(self, stage: Stage, world: World, carry: _Carry, last: bool) -> _Played:
