@@ -12,6 +12,7 @@ import numpy as np
 
 from jsparserl.common import checks, lanes, ties
 from jsparserl.common.pytree import Array, add_at, namespace
+from jsparserl.common.workarounds import BARRIERS_HOLD
 from jsparserl.core.data.counts import Counts
 from jsparserl.core.data.transitions import Episodes, Transitions
 from jsparserl.core.environment import Known
@@ -137,7 +138,7 @@ def _value_iteration(
             values = product(values)
         return values
 
-    def back_up(following: jax.Array, stage: Any) -> tuple[Array, Greedy]:
+    def back_up(following: jax.Array, stage: Any) -> tuple[Array, Any]:
         (lowest, highest), scales, own = stage
         values = expected(following)
         if bernstein is not None:
@@ -149,12 +150,15 @@ def _value_iteration(
         q = rewards + values.reshape(*rewards.shape[:2], -1)
         q = jnp.where(q > highest[None, None], highest[None, None], q)  # `clip` is slower
         q = jnp.where(q < lowest[None, None], lowest[None, None], q)
-        rule = _greedy(jax.lax.optimization_barrier(jnp.where(available, q, -jnp.inf)), rewards)
-        return rule.values, rule
+        q = jax.lax.optimization_barrier(jnp.where(available, q, -jnp.inf))
+        rule = _greedy(q, rewards)
+        return rule.values, rule if BARRIERS_HOLD else q
 
     seeds = lanes.width(rewards, available, bounds, factors, extras, bernstein)
     stages = bounds, [x for x, _ in extras], [x if x.ndim == 3 else None for _, x in extras]
-    return lanes.scan(back_up, jnp.zeros((len(rewards), seeds)), stages, reverse=True)[1]
+    kept = lanes.scan(back_up, jnp.zeros((len(rewards), seeds)), stages, reverse=True)[1]
+    # Ties must be read from a stored Q: kernels that each work it out may round it differently.
+    return kept if BARRIERS_HOLD else _greedy(kept, rewards[None])
 
 
 def _greedy(q: Array, rewards: Array) -> Greedy:
