@@ -6,6 +6,7 @@ from sklearn.datasets import load_wine
 
 import jsparserl as jsr
 from jsparserl.agents import ESTC, DRLasso, LassoBandit, LinTS, LinUCB, SALasso, ThresholdedLasso
+from jsparserl.studies.paper.bandits import costly_information
 
 SCALES, ORIGINS = 10.0 ** np.array([-3, 0, 3, 1, -1]), np.array([5, -200, 0, 1e3, 3])
 
@@ -71,3 +72,11 @@ def test_lasso_bandit_is_no_worse_with_less_noise():
 def test_wine_works_as_it_comes(agent):
     wine = jsr.envs.from_labels(*load_wine(return_X_y=True))
     assert jsr.estimate_regret(wine, agent(), 1000, 8).mean < 250  # uniform play has 667
+
+
+@pytest.mark.parametrize("explore", [None, "design"])
+def test_estc_fits_the_columns_that_its_design_identifies(explore):
+    # On the arms of the raw design, the costly feature is always 1.
+    bandit, agent = costly_information(8), jsr.agents.ESTC(2000, explore=explore)
+    result = jsr.estimate_regret(bandit, agent, 3000, 16, record="gap")
+    assert not result.records["gap"].any()

@@ -37,8 +37,9 @@ class ESTC(Standardising):
 
     The defaults are practical ones, not a theorem's.
 
-    With `explore="design"` the arms must span all d dimensions, while the default design stays
-    within what they span. On Gaussian contexts a seed keeps N1 × d numbers.
+    With `explore="design"` it explores and fits on the raw columns, with no intercept, and the arms
+    must span all d dimensions. The default design stays within what they span. On Gaussian
+    contexts a seed keeps N1 × d numbers.
 
     Args:
         explore_episodes: N1. By default (N²·log 2d)^⅓, and at most N/2.
@@ -95,7 +96,9 @@ class ESTC(Standardising):
         prepared = super().prepare(known, episodes)._with(explore=explore, explore_episodes=length)
         if explore == "uniform":
             return prepared
-        return prepared._with(design=_design(known, None if self.explore else prepared.units))
+        if self.explore:  # the raw columns' design may confound one of them with an intercept
+            prepared = prepared._with(units=None)
+        return prepared._with(design=_design(known, prepared.units))
 
     def needs(self, known: Contexts, episodes: int) -> BanditNeeds:
         length = int(self.explore_episodes)
