@@ -15,6 +15,6 @@ def is_tied(gap: Array, size: Array, slack: Array | float = 0.0) -> Array:
     return gap <= slack + rounding(size)
 
 
-def uniform_over(chosen: Array, axis: int = -1) -> Array:
-    """Equal probabilities for the entries that are 1 along an axis of 0s and 1s."""
-    return chosen / chosen.sum(axis=axis, keepdims=True)
+def uniform_over(chosen: Array) -> Array:
+    """Equal probabilities for the entries that are 1 along a last axis of 0s and 1s."""
+    return chosen / chosen.sum(axis=-1, keepdims=True)
